@@ -1,0 +1,107 @@
+use std::{
+    hash::{BuildHasher, RandomState},
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    thread,
+    time::Duration,
+};
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+use sbfm_hil::{
+    bench::{self, Bench},
+    faults::Fault,
+    plant,
+};
+use sbfm_runtime::{
+    config::{NS_PER_MS, Realtime},
+    link::{self, End, Link},
+    realtime,
+    setup::Setup,
+};
+
+use crate::{
+    options,
+    output::{Output, progress},
+    signals,
+};
+
+const REDRAW: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Arguments {
+    config: PathBuf,
+    /// A serial device, the runtime's udp://ADDR:PORT, or pty:PATH to make a pseudo-terminal
+    #[arg(long)]
+    link: Option<String>,
+    #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
+    episodes: u32,
+    /// Give up when no runtime has answered for this long
+    #[arg(long, default_value_t = 10)]
+    patience_s: u32,
+    /// Shorten longer gaps between episodes to this
+    #[arg(long)]
+    max_gap_ms: Option<u32>,
+    #[command(flatten)]
+    settings: options::Loop,
+    #[command(flatten)]
+    faults: options::Faults,
+}
+
+pub fn run(arguments: Arguments) -> Result<Output> {
+    let stop = signals::stop_flag()?;
+    let mut config = arguments.settings.open(&arguments.config)?;
+    config.link.address = arguments.link.unwrap_or(config.link.address);
+    let setup = Setup::load(config)?;
+    let mut bench =
+        new_bench(&setup, arguments.episodes, arguments.faults.of_one_end(false)?, arguments.max_gap_ms)?;
+    let link = link::open(&setup.config.link, End::Bench, &Arc::default())?;
+    drive(&mut bench, &setup, &*link, arguments.patience_s, &stop, || ())?;
+    Ok(Output::new(bench.report())?.live_summary())
+}
+
+pub fn new_bench(setup: &Setup, episodes: u32, faults: Vec<Fault>, max_gap_ms: Option<u32>) -> Result<Bench> {
+    let (nonce, max_gap_ns) =
+        (RandomState::new().hash_one(()) as u32, max_gap_ms.map(|ms| u64::from(ms) * NS_PER_MS));
+    Bench::new(
+        setup,
+        plant::open(&setup.config, setup.config.seed)?,
+        bench::Options { episodes, faults, max_gap_ns, nonce },
+    )
+}
+
+/// Runs the bench in real time, while another thread shows its progress and calls `watch`.
+pub fn drive(
+    bench: &mut Bench,
+    setup: &Setup,
+    link: &dyn Link,
+    patience_s: u32,
+    stop: &AtomicBool,
+    mut watch: impl FnMut() + Send,
+) -> Result<()> {
+    let (bar, ticks, done) = (progress(bench.planned_ticks()), AtomicU64::new(0), AtomicBool::new(false));
+    thread::scope(|scope| {
+        let watcher = scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                watch();
+                match ticks.load(Ordering::Relaxed) {
+                    0 => {}
+                    ticks => bar.set_position(ticks),
+                }
+                thread::park_timeout(REDRAW);
+            }
+        });
+        // The config's core and locked memory are the runtime's.
+        realtime::enter(&Realtime { core: None, lock_memory: false, ..setup.config.realtime });
+        let result = bench::drive(bench, link, u64::from(patience_s) * 1000 * NS_PER_MS, |bench| {
+            ticks.store(bench.ticks(), Ordering::Relaxed);
+            !stop.load(Ordering::Relaxed)
+        });
+        done.store(true, Ordering::Relaxed);
+        watcher.thread().unpark();
+        result
+    })
+}

@@ -1,0 +1,63 @@
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use clap::Args;
+use sbfm_hil::{
+    faults::{Dice, FaultyEngine, Kind},
+    score::JournalScore,
+};
+use sbfm_runtime::{
+    live::{self, Options, WrapEngine},
+    setup::Setup,
+};
+
+use crate::{options, output::Output, signals};
+
+#[derive(Args)]
+pub struct Arguments {
+    config: PathBuf,
+    /// A serial device, udp://ADDR:PORT to listen on, or pty:PATH to make a pseudo-terminal
+    #[arg(long)]
+    link: Option<String>,
+    /// Stop after so many
+    #[arg(long)]
+    episodes: Option<u64>,
+    /// Stop when the process that started this one ends
+    #[arg(long, hide = true)]
+    with_parent: bool,
+    #[command(flatten)]
+    settings: options::Loop,
+    #[command(flatten)]
+    record: options::Record,
+    #[command(flatten)]
+    faults: options::Faults,
+}
+
+pub fn run(arguments: Arguments) -> Result<Output> {
+    let stop = signals::stop_flag()?;
+    if arguments.with_parent {
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
+    }
+    let mut config = arguments.settings.open(&arguments.config)?;
+    config.link.address = arguments.link.unwrap_or(config.link.address);
+    let setup = Setup::load(config)?;
+
+    let faults = arguments.faults.of_one_end(true)?;
+    let dice = Dice::new(&faults, setup.config.seed);
+    let poison_every = dice.value(Kind::Diverge).map(|chance| chance.recip().round() as u64);
+    let stall = |ns| std::thread::sleep(Duration::from_nanos(ns));
+    let wrap: WrapEngine =
+        Box::new(move |engine| Box::new(FaultyEngine { engine, dice, stall: Box::new(stall) }));
+    let score = JournalScore::new(&setup);
+    let options = Options {
+        stop,
+        episodes: arguments.episodes,
+        record: arguments.record.destination(),
+        listener: Some(Box::new(score.clone())),
+        wrap_engine: (!faults.is_empty()).then_some(wrap),
+        poison_every,
+    };
+    let mut output = Output::new(live::run(&setup, options)?)?;
+    output.json.insert("scores".into(), serde_json::to_value(score.scores())?);
+    Ok(output.live_summary())
+}

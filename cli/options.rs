@@ -1,0 +1,122 @@
+//! Options that several commands share.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use sbfm_hil::faults::{Fault, Kind};
+use sbfm_runtime::{config::Config, engine::EngineKind, recording::Destination};
+
+/// These take the place of the config's settings.
+#[derive(Args)]
+pub struct Model {
+    /// auto, tract, ort-cpu or cuda
+    #[arg(long)]
+    pub engine: Option<EngineKind>,
+    #[arg(long)]
+    pub particles: Option<usize>,
+    #[arg(long)]
+    pub seed: Option<u64>,
+}
+
+impl Model {
+    pub fn apply(&self, config: Config) -> Config {
+        Config {
+            engine: self.engine.unwrap_or(config.engine),
+            particles: self.particles.or(config.particles),
+            seed: self.seed.unwrap_or(config.seed),
+            ..config
+        }
+    }
+
+    /// The same options, for another process.
+    pub fn words(&self) -> impl Iterator<Item = OsString> {
+        let engine = self.engine.map(|engine| format!("--engine={engine}"));
+        let particles = self.particles.map(|particles| format!("--particles={particles}"));
+        [engine, particles, self.seed.map(|seed| format!("--seed={seed}"))]
+            .into_iter()
+            .flatten()
+            .map(Into::into)
+    }
+}
+
+#[derive(Args)]
+pub struct Loop {
+    #[command(flatten)]
+    pub model: Model,
+    /// Another bundle than the config's
+    #[arg(long)]
+    pub bundle: Option<PathBuf>,
+}
+
+impl Loop {
+    pub fn open(&self, config: &Path) -> Result<Config> {
+        let config = self.model.apply(Config::open(config)?);
+        Ok(match &self.bundle {
+            Some(bundle) => Config { bundle: bundle.clone(), folder: PathBuf::new(), ..config },
+            None => config,
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Record {
+    /// Record the run as MCAP, for `sbfm replay`
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// Let the recording replace a file that exists
+    #[arg(long, requires = "record")]
+    pub overwrite: bool,
+}
+
+impl Record {
+    pub fn destination(&self) -> Option<Destination> {
+        self.record.clone().map(|path| Destination { path, overwrite: self.overwrite })
+    }
+}
+
+#[derive(Args)]
+pub struct Faults {
+    /// Inject a fault: NAME, NAME=CHANCE per tick, baud[=RATE] or all (see docs/safety.md)
+    #[arg(long = "fault", value_name = "FAULT", value_delimiter = ',')]
+    names: Vec<String>,
+}
+
+impl Faults {
+    /// Those that happen inside the runtime, and those of the bench.
+    pub fn by_end(&self) -> Result<(Vec<Fault>, Vec<Fault>)> {
+        let all = self
+            .names
+            .iter()
+            .any(|name| name == "all")
+            .then(Kind::recoverable)
+            .into_iter()
+            .flatten()
+            .map(Fault::from);
+        let named: Vec<_> = self.named().collect::<Result<_>>()?;
+        Ok(all.chain(named).partition(|fault| fault.kind.is_runtimes()))
+    }
+
+    /// One end's faults; naming one of the other's is an error.
+    pub fn of_one_end(&self, runtime: bool) -> Result<Vec<Fault>> {
+        if let Some(stray) = self.named().flatten().find(|fault| fault.kind.is_runtimes() != runtime) {
+            let command = if runtime { "hil" } else { "run" };
+            bail!(
+                "the fault `{}` happens at the other end; give it to `sbfm {command}` or `sbfm demo`",
+                stray.kind.name()
+            );
+        }
+        let (runtimes, benchs) = self.by_end()?;
+        Ok(if runtime { runtimes } else { benchs })
+    }
+
+    fn named(&self) -> impl Iterator<Item = Result<Fault>> {
+        let parse = |name: &String| {
+            name.parse().map_err(|error: anyhow::Error| error.context(format!("--fault {name}")))
+        };
+        self.names.iter().filter(|name| *name != "all").map(parse)
+    }
+}

@@ -1,0 +1,127 @@
+//! A command's report: one JSON object, or the same facts as a short table.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+const LABEL_WIDTH: usize = 12;
+
+pub struct Output {
+    pub json: Map<String, Value>,
+    lines: Vec<String>,
+    passed: bool,
+}
+
+impl Output {
+    pub fn new(report: impl Serialize) -> Result<Self> {
+        Ok(Self {
+            json: serde_json::from_value(serde_json::to_value(report)?)?,
+            lines: Vec::new(),
+            passed: true,
+        })
+    }
+
+    pub fn passed(self, passed: bool) -> Self {
+        Self { passed, ..self }
+    }
+
+    pub fn line(mut self, label: &str, text: impl std::fmt::Display) -> Self {
+        self.lines.push(format!("{label:LABEL_WIDTH$} {text}"));
+        self
+    }
+
+    /// Several lines under one label.
+    pub fn lines(self, label: &str, texts: impl IntoIterator<Item = String>) -> Self {
+        texts
+            .into_iter()
+            .enumerate()
+            .fold(self, |output, (index, text)| output.line(if index == 0 { label } else { "" }, text))
+    }
+
+    /// The numbers at `pointer` in the JSON, each with its standard error.
+    pub fn scores(self, label: &str, pointer: &str) -> Self {
+        let scores = self.object(pointer);
+        let line = |(name, value): (&String, &Value)| {
+            let error = scores
+                .get(&format!("{name}_stderr"))
+                .and_then(Value::as_f64)
+                .map(|error| format!(" ± {error:.4}"));
+            Some(format!(
+                "{name:17} {:.4}{}",
+                value.as_f64().filter(|_| !name.ends_with("_stderr"))?,
+                error.unwrap_or_default()
+            ))
+        };
+        self.lines(label, scores.iter().filter_map(line))
+    }
+
+    /// The counts at `pointer` that are not zero, if there are any.
+    pub fn counts(self, label: &str, pointer: &str) -> Self {
+        let counts = self.object(pointer).into_iter().filter(|(_, count)| count.as_u64() != Some(0));
+        let counts: Vec<_> =
+            counts.map(|(name, count)| format!("{count} {}", name.replace('_', " "))).collect();
+        self.lines(label, (!counts.is_empty()).then(|| counts.join(", ")))
+    }
+
+    pub fn percentiles(self, label: &str, pointer: &str) -> Self {
+        let times = self.object(pointer);
+        let times: Vec<_> = times
+            .iter()
+            .map(|(name, us)| format!("{name} {:.1} µs", us.as_f64().unwrap_or_default()))
+            .collect();
+        self.line(label, times.join(", "))
+    }
+
+    /// The summary that every real-time run ends with.
+    pub fn live_summary(self) -> Self {
+        let number = |key: &str| self.json.get(key).and_then(Value::as_f64).unwrap_or_default();
+        let [period_us, ticks, episodes, missed, run] =
+            ["period_us", "ticks", "episodes", "missed", "longest_miss_run"].map(number);
+        let engine = self.json.get("engine").and_then(Value::as_str).map(str::to_owned);
+        let recorded = self.object("/recording");
+        let files =
+            recorded.get("files").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
+        let lost = recorded
+            .get("lost_events")
+            .filter(|lost| lost.as_u64() != Some(0))
+            .map(|lost| format!("{lost} events were not recorded"));
+        self.lines("engine", engine)
+            .line(
+                "rate",
+                format!("{} Hz; {ticks} ticks in {episodes} episodes", (1e9 / period_us).round() / 1e3),
+            )
+            .percentiles("latency", "/latency_us")
+            .line("missed", format!("{missed} ({:.2} %); longest run {run}", 100.0 * missed / ticks.max(1.0)))
+            .counts("injected", "/faults")
+            .counts("noticed", "/counters")
+            .scores("scores", "/scores")
+            .lines("recording", files.map(str::to_owned).chain(lost))
+    }
+
+    /// Returns whether the command passed.
+    pub fn print(self, json: bool) -> Result<bool> {
+        let text = if json { serde_json::to_string(&self.json)? } else { self.lines.join("\n") };
+        match writeln!(std::io::stdout(), "{text}") {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+            _ => Ok(self.passed),
+        }
+    }
+
+    fn object(&self, pointer: &str) -> Map<String, Value> {
+        Value::Object(self.json.clone())
+            .pointer(pointer)
+            .and_then(Value::as_object)
+            .cloned()
+            .unwrap_or_default()
+    }
+}
+
+/// On standard error, and only if that is a terminal.
+pub fn progress(ticks: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} ticks")
+        .expect("the template is valid");
+    ProgressBar::new(ticks).with_style(style).with_finish(ProgressFinish::AndClear)
+}

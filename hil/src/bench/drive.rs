@@ -1,0 +1,75 @@
+//! Runs a bench in real time on a real link.
+
+use anyhow::{Result, anyhow};
+use sbfm_runtime::{
+    clock::{Clock, Monotonic},
+    config::NS_PER_MS,
+    counters::Count,
+    link::{Link, READ_BYTES, Received, Urgency},
+};
+
+use super::Bench;
+use crate::faults::Posture;
+
+/// The longest between two calls of `keep_going`.
+const IDLE_NS: u64 = 20 * NS_PER_MS;
+
+/// The run ended because the runtime did not answer.
+#[derive(Debug)]
+pub struct RuntimeLost;
+
+impl std::fmt::Display for RuntimeLost {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("the bench gave up")
+    }
+}
+
+/// Runs until the episodes are over, `keep_going` says no, or hellos go unanswered for `patience_ns`.
+pub fn drive(
+    bench: &mut Bench,
+    link: &dyn Link,
+    patience_ns: u64,
+    mut keep_going: impl FnMut(&Bench) -> bool,
+) -> Result<()> {
+    let (mut buffer, mut contented_ns) = (vec![0; READ_BYTES], Monotonic.now_ns());
+    loop {
+        let now_ns = Monotonic.now_ns();
+        if !keep_going(bench) {
+            bench.leave(now_ns)?;
+        }
+        bench.advance(now_ns, |bytes| _ = link.send(bytes, Urgency::Normal))?;
+        let Some(wake_ns) = bench.wake_ns() else { return Ok(()) };
+        if bench.hello_ns.is_none() {
+            contented_ns = now_ns;
+        } else if now_ns - contented_ns > patience_ns {
+            return Err(explain_silence(bench, patience_ns).context(RuntimeLost));
+        }
+        let wake_ns = wake_ns.min(now_ns + IDLE_NS);
+        match bench.line.posture(now_ns) {
+            Posture::Listening => {
+                if let Received::Bytes(len) = link.receive(&mut buffer, wake_ns) {
+                    bench.receive(Monotonic.now_ns(), &buffer[..len]);
+                }
+            }
+            Posture::Deaf => Monotonic.sleep_until(wake_ns),
+            Posture::Unplugged => {
+                link.unplug();
+                Monotonic.sleep_until(wake_ns);
+            }
+        }
+    }
+}
+
+fn explain_silence(bench: &Bench, patience_ns: u64) -> anyhow::Error {
+    let advice = match (
+        bench.counters.get(Count::WrongVersionFrames),
+        bench.counters.get(Count::BadFrames),
+        bench.heard_ns,
+    ) {
+        (1.., ..) => "it speaks another version of the wire format; use one version of sbfm at both ends",
+        (_, 1.., None) => "only noise came back; check the baud rate at both ends",
+        (.., None) => "start `sbfm run` on the other end of the link",
+        _ => "it has stopped, or the link is down",
+    };
+    anyhow!("no runtime answered for {} s: {advice}", patience_ns as f64 / 1e9)
+}

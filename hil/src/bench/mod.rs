@@ -1,0 +1,361 @@
+//! The bench's end of the protocol. It does no I/O and reads no clock: give it bytes with
+//! [`Bench::receive`], call [`Bench::advance`] then and at [`Bench::wake_ns`], and send what that gives.
+
+mod drive;
+mod ledger;
+mod sampling;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result, bail, ensure};
+use sbfm_runtime::{
+    config::{NS_PER_MS, Pacing},
+    counters::{Count, Counters},
+    link::{Framer, Unframer},
+    setup::Setup,
+    terms::Terms,
+    timing::{Misses, PercentilesUs},
+};
+use sbfm_wire::{Encoding, Frame, Header, Hello, Message, Refusal, SafeReason, Status};
+use serde::Serialize;
+
+pub use self::drive::{RuntimeLost, drive};
+use self::{ledger::Ledger, sampling::Sampling};
+use crate::{
+    faults::{Dice, Fault, Kind, Line, Posture},
+    plant::{Plant, channel_lists},
+    score::{Scores, WireScore},
+};
+
+const HELLO_REPEAT_NS: u64 = 20 * NS_PER_MS;
+/// Between the handshake and the first sample, for the runtime to draw its first particles.
+const LEAD_IN_NS: u64 = 20 * NS_PER_MS;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub episodes: u32,
+    pub faults: Vec<Fault>,
+    /// Shortens longer gaps between episodes to this.
+    pub max_gap_ns: Option<u64>,
+    /// Differs from run to run, so that the runtime can tell a restart.
+    pub nonce: u32,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub period_us: u32,
+    pub episodes: u32,
+    pub ticks: u64,
+    #[serde(flatten)]
+    pub misses: Misses,
+    /// From when a sample was due to be taken to when its answer was read.
+    pub latency_us: PercentilesUs,
+    pub invalid_answers: u64,
+    /// Other than at the end of an episode.
+    pub safe_outputs: u64,
+    /// How often the runtime went quiet and the bench fell back.
+    pub timeouts: u64,
+    pub bad_frames: u64,
+    /// How often each injected fault struck.
+    pub faults: BTreeMap<&'static str, u64>,
+    pub scores: Scores,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    /// Nothing moves until the handshake agrees.
+    Greeting,
+    Sampling,
+    /// The last answers are awaited.
+    Closing,
+    Done,
+}
+
+pub struct Bench {
+    pub line: Line,
+    options: Options,
+    terms: Terms,
+    lockstep: bool,
+    timeout_ticks: u64,
+    sampling: Sampling,
+    ledger: Ledger,
+    score: WireScore,
+    framer: Framer,
+    /// Taken out while its frames are handled.
+    unframer: Option<Unframer>,
+    counters: Arc<Counters>,
+    phase: Phase,
+    /// When to say hello next; `None` while the handshake stands.
+    hello_ns: Option<u64>,
+    /// The episode that is number 0 on the wire.
+    first_episode: u32,
+    heard_ns: Option<u64>,
+    ticks: u64,
+    safe_outputs: u64,
+    timeouts: u64,
+}
+
+impl Bench {
+    pub fn new(setup: &Setup, plant: Box<dyn Plant>, options: Options) -> Result<Self> {
+        let (config, terms) = (&setup.config, setup.terms.clone());
+        terms.require_sendable()?;
+        let dice = Dice::new(&options.faults, config.seed);
+        let baud = |rate: f64| {
+            (rate > 0.0)
+                .then_some(rate as u32)
+                .or(config.link.baud)
+                .context("say baud=RATE, or set `baud` under [link]")
+        };
+        let baud = dice.value(Kind::Baud).map(baud).transpose()?;
+        let lockstep = config.pacing == Pacing::Lockstep;
+        let allowed_ns =
+            if lockstep { u64::from(config.safety.give_up_ms) * NS_PER_MS } else { terms.latency_ns() };
+        let answer_ns = if lockstep { allowed_ns } else { terms.period_ns() * u64::from(terms.answer_every) };
+        Ok(Self {
+            line: Line::new(dice, baud, terms.period_ns()),
+            lockstep,
+            timeout_ticks: (u64::from(config.safety.silence_ms) * NS_PER_MS).div_ceil(answer_ns),
+            sampling: Sampling::new(plant, &terms),
+            ledger: Ledger::new(allowed_ns),
+            score: WireScore::new(&terms, &setup.bundle.manifest),
+            framer: Framer::default(),
+            unframer: None,
+            counters: Arc::default(),
+            phase: Phase::Greeting,
+            hello_ns: Some(0),
+            first_episode: 0,
+            heard_ns: None,
+            ticks: 0,
+            safe_outputs: 0,
+            timeouts: 0,
+            options,
+            terms,
+        })
+    }
+
+    pub fn receive(&mut self, now_ns: u64, bytes: &[u8]) {
+        self.line.receive(now_ns, bytes);
+    }
+
+    /// Does all that is due. It fails if the runtime refuses the handshake.
+    pub fn advance(&mut self, now_ns: u64, mut send: impl FnMut(&[u8])) -> Result<()> {
+        while let Some((arrival_ns, bytes)) = self.line.next_inbound(now_ns) {
+            let (mut unframer, counters) = (self.unframer.take().unwrap_or_default(), self.counters.clone());
+            let taken = unframer.feed(&bytes, &counters, |frame| self.take(frame, arrival_ns));
+            self.unframer = Some(unframer);
+            taken?;
+        }
+        self.ledger.judge(now_ns);
+        if self.hello_ns.is_none() && self.ledger.misses.run >= self.timeout_ticks {
+            self.timeouts += 1;
+            self.ask_again(now_ns);
+        }
+        if self.hello_ns.is_some_and(|hello_ns| now_ns >= hello_ns) && self.phase != Phase::Done {
+            self.say_hello(now_ns)?;
+        }
+        while self.sample_ns().is_some_and(|due_ns| due_ns <= now_ns) {
+            self.sample(now_ns)?;
+        }
+        if self.phase == Phase::Closing && self.ledger.open_until_ns().is_none() {
+            self.leave(now_ns)?;
+        }
+        while let Some(bytes) = self.line.next_outbound(now_ns) {
+            if self.line.posture(now_ns) != Posture::Unplugged {
+                send(&bytes);
+            }
+        }
+        Ok(())
+    }
+
+    /// When `advance` must next be called; `None` once the run is over.
+    pub fn wake_ns(&self) -> Option<u64> {
+        if self.phase == Phase::Done {
+            return self.line.outbound_due_ns();
+        }
+        // Otherwise the next sample wakes us soon enough, and answers keep their own times of arrival.
+        let waiting =
+            self.sample_ns().is_none().then(|| [self.ledger.open_until_ns(), self.line.inbound_due_ns()]);
+        [self.sample_ns(), self.hello_ns, self.line.outbound_due_ns()]
+            .into_iter()
+            .chain(waiting.into_iter().flatten())
+            .flatten()
+            .min()
+    }
+
+    /// Ends the run now.
+    pub fn leave(&mut self, now_ns: u64) -> Result<()> {
+        if std::mem::replace(&mut self.phase, Phase::Done) == Phase::Done {
+            return Ok(());
+        }
+        self.send(now_ns, 0, Message::Bye)
+    }
+
+    pub fn ticks(&self) -> u64 {
+        self.ticks
+    }
+
+    pub fn planned_ticks(&self) -> u64 {
+        u64::from(self.options.episodes) * u64::from(self.sampling.plant.episode_ticks())
+    }
+
+    pub fn report(&mut self) -> Report {
+        Report {
+            period_us: self.terms.period_us,
+            episodes: self.sampling.episode,
+            ticks: self.ticks,
+            misses: self.ledger.misses,
+            latency_us: self.ledger.latency.percentiles_us(),
+            invalid_answers: self.counters.get(Count::InvalidAnswers),
+            safe_outputs: self.safe_outputs,
+            timeouts: self.timeouts,
+            bad_frames: self.counters.get(Count::BadFrames),
+            faults: self.line.dice.counts(),
+            scores: self.score.scores(),
+        }
+    }
+
+    fn take(&mut self, frame: Frame, now_ns: u64) -> Result<()> {
+        match frame.message {
+            Message::Accept(accept)
+                if accept.agreed.nonce == self.options.nonce && self.hello_ns.is_some() =>
+            {
+                ensure!(
+                    accept == self.terms.accept(self.options.nonce),
+                    "the runtime lays out its frames otherwise; give both ends the same config"
+                );
+                (self.hello_ns, self.ledger.misses.run) = (None, 0);
+                if self.phase == Phase::Greeting {
+                    self.begin_episode(now_ns, now_ns + LEAD_IN_NS)?;
+                }
+            }
+            Message::Refuse(Refusal::Mismatch, why) => bail!(
+                "the runtime refused the handshake: {}",
+                why.escape_debug().to_string().replace("\\\"", "\"")
+            ),
+            Message::Refuse(Refusal::NotArmed, _) => self.ask_again(now_ns),
+            Message::Answers(rows) => self.take_answers(frame.header, rows, now_ns),
+            Message::Safe(reason, actions) => {
+                self.safe_outputs += u64::from(reason != SafeReason::EpisodeOver);
+                self.ledger.fall_back(Some(Encoding::F32.read(actions).collect()));
+            }
+            Message::Accept(_) => {}
+            // Our own kinds of frame: an echo is no sign of a runtime.
+            _ => return Ok(()),
+        }
+        self.heard_ns = Some(now_ns);
+        Ok(())
+    }
+
+    fn take_answers(&mut self, header: Header, rows: &[u8], now_ns: u64) {
+        for (index, row) in rows.chunks_exact(self.terms.answer_row_bytes()).enumerate() {
+            let tick = header.tick.wrapping_add(index as u32 * u32::from(self.terms.answer_every));
+            let in_time = self.ledger.answer(header.episode, tick, now_ns);
+            let trusted = Status::from_byte(row[0]).is_some_and(Status::is_trusted);
+            self.counters.add(Count::InvalidAnswers, (!trusted).into());
+            if in_time && header.episode == self.wire_episode() {
+                let (actions, forecast) =
+                    row[1..].split_at(self.terms.actions.len() * Encoding::F32.value_bytes());
+                self.ledger
+                    .plan(tick + u32::from(self.terms.latency_ticks), Encoding::F32.read(actions).collect());
+                if trusted {
+                    self.score.forecast(tick, self.terms.answer_encoding.read(forecast).collect());
+                }
+            }
+        }
+    }
+
+    /// The runtime is gone or has restarted. The plant runs on without it meanwhile.
+    fn ask_again(&mut self, now_ns: u64) {
+        self.ledger.fall_back(None);
+        self.hello_ns.get_or_insert(now_ns);
+    }
+
+    fn say_hello(&mut self, now_ns: u64) -> Result<()> {
+        let [observed, actions] = channel_lists(&*self.sampling.plant);
+        let (nonce, period_us, bundle_hash) =
+            (self.options.nonce, self.terms.period_us, self.terms.bundle_hash);
+        self.hello_ns = Some(now_ns + HELLO_REPEAT_NS);
+        self.send(
+            now_ns,
+            0,
+            Message::Hello(Hello {
+                nonce,
+                period_us,
+                bundle_hash,
+                observation_channels: &observed,
+                action_channels: &actions,
+            }),
+        )
+    }
+
+    /// When the next sample is due, if one is.
+    fn sample_ns(&self) -> Option<u64> {
+        let paced = if self.lockstep {
+            self.ledger.open_until_ns().is_none().then_some(0)
+        } else {
+            Some(self.sampling.due_ns())
+        };
+        paced.filter(|_| self.phase == Phase::Sampling)
+    }
+
+    fn begin_episode(&mut self, now_ns: u64, origin_ns: u64) -> Result<()> {
+        if self.sampling.episode == self.options.episodes {
+            self.phase = Phase::Closing;
+            return Ok(());
+        }
+        self.phase = Phase::Sampling;
+        self.sampling.begin(origin_ns);
+        self.score.begin_episode();
+        self.ledger.fall_back(None);
+        self.send(now_ns, 0, Message::Begin)
+    }
+
+    fn sample(&mut self, now_ns: u64) -> Result<()> {
+        let (tick, sampled_ns) =
+            (self.sampling.tick, if self.lockstep { now_ns } else { self.sampling.due_ns() });
+        self.line.tick(now_ns);
+        self.sampling.step(self.ledger.actions(tick), &mut self.line.dice);
+        self.score.sample(tick, &self.sampling.sample);
+        self.ticks += 1;
+        if self.terms.answers(tick) {
+            self.ledger.expect(self.wire_episode(), tick, sampled_ns);
+        }
+        let waiting = self.sampling.waiting_rows();
+        if waiting == u32::from(self.terms.observation_batch) || self.sampling.is_over() {
+            let wild = self.line.dice.strikes(Kind::WildTick).then(|| self.line.dice.pick(0..1 << 32) as u32);
+            let rows = std::mem::take(&mut self.sampling.rows);
+            self.send(now_ns, wild.unwrap_or(tick + 1 - waiting), Message::Observations(&rows))?;
+        }
+        if self.sampling.is_over() {
+            self.send(now_ns, tick + 1, Message::End)?;
+            let gap_ns = self.sampling.plant.gap_ticks(self.sampling.episode) * self.terms.period_ns();
+            self.sampling.episode += 1;
+            self.begin_episode(
+                now_ns,
+                self.sampling.due_ns() + gap_ns.min(self.options.max_gap_ns.unwrap_or(gap_ns)),
+            )?;
+        } else if self.line.dice.strikes(Kind::Restart) {
+            self.restart(now_ns);
+        }
+        Ok(())
+    }
+
+    /// Forgets the runtime without a goodbye, and counts episodes and frames from zero again.
+    fn restart(&mut self, now_ns: u64) {
+        self.sampling.episode += 1;
+        (self.phase, self.first_episode, self.framer) =
+            (Phase::Greeting, self.sampling.episode, Framer::default());
+        (self.options.nonce, self.hello_ns) =
+            (self.options.nonce.wrapping_add(1), Some(now_ns + HELLO_REPEAT_NS));
+    }
+
+    fn wire_episode(&self) -> u16 {
+        (self.sampling.episode - self.first_episode) as u16
+    }
+
+    fn send(&mut self, now_ns: u64, tick: u32, message: Message) -> Result<()> {
+        let episode = self.wire_episode();
+        self.line.send(now_ns, self.framer.encode(episode, tick, message)?);
+        Ok(())
+    }
+}

@@ -1,0 +1,66 @@
+//! Walks a plant through its episodes on a grid of absolute times, and batches its samples into rows.
+
+use sbfm_runtime::terms::Terms;
+use sbfm_wire::Encoding;
+
+use crate::{
+    faults::{Dice, Kind},
+    plant::Plant,
+};
+
+const NON_FINITE: [f32; 3] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
+const WILD: [f32; 4] = [3e38, -3e38, 60_000.0, -60_000.0];
+
+pub struct Sampling {
+    pub plant: Box<dyn Plant>,
+    pub episode: u32,
+    /// The tick that is sampled next.
+    pub tick: u32,
+    /// When tick 0 was, or will be.
+    pub origin_ns: u64,
+    /// The last sample, as it truly was.
+    pub sample: Vec<f32>,
+    /// Samples waiting for their batch to fill.
+    pub rows: Vec<u8>,
+    period_ns: u64,
+    encoding: Encoding,
+}
+
+impl Sampling {
+    pub fn new(plant: Box<dyn Plant>, terms: &Terms) -> Self {
+        let (sample, period_ns, encoding) =
+            (vec![0.0; plant.observed().len()], terms.period_ns(), terms.observation_encoding);
+        Self { plant, episode: 0, tick: 0, origin_ns: 0, sample, rows: Vec::new(), period_ns, encoding }
+    }
+
+    pub fn begin(&mut self, origin_ns: u64) {
+        self.plant.begin(self.episode);
+        (self.tick, self.origin_ns) = (0, origin_ns);
+        self.rows.clear();
+    }
+
+    pub fn due_ns(&self) -> u64 {
+        self.origin_ns + u64::from(self.tick) * self.period_ns
+    }
+
+    pub fn step(&mut self, action: Option<&[f32]>, dice: &mut Dice) {
+        self.plant.step(action, &mut self.sample);
+        self.tick += 1;
+        let mut sent = self.sample.clone();
+        for (kind, values) in [(Kind::NonFinite, &NON_FINITE[..]), (Kind::Wild, &WILD)] {
+            if dice.strikes(kind) {
+                sent[dice.pick(0..self.sample.len() as u64) as usize] =
+                    values[dice.pick(0..values.len() as u64) as usize];
+            }
+        }
+        self.encoding.write(&sent, &mut self.rows);
+    }
+
+    pub fn waiting_rows(&self) -> u32 {
+        (self.rows.len() / (self.sample.len() * self.encoding.value_bytes())) as u32
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.tick == self.plant.episode_ticks()
+    }
+}

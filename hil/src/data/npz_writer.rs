@@ -1,0 +1,95 @@
+//! Writes `.npz` arrays as they are made, so that their size is bounded by the disk and not by memory.
+
+use std::{
+    fs::Permissions,
+    io::{BufWriter, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use ndarray_npy::{
+    WritableElement,
+    npy::header::{Header, Layout},
+};
+use tempfile::NamedTempFile;
+use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+
+const BUFFER_BYTES: usize = 1 << 20;
+
+/// The file takes its name only once it is whole, so a failed run leaves an older one alone.
+pub struct NpzWriter {
+    zip: ZipWriter<BufWriter<NamedTempFile>>,
+    path: PathBuf,
+    free_bytes: f64,
+    /// Values that the array in progress still lacks.
+    owed: usize,
+}
+
+impl NpzWriter {
+    /// `sources` are the run's inputs, which must not be replaced.
+    pub fn create(path: &Path, sources: &[&Path]) -> Result<Self> {
+        let shown = path.display();
+        let resolved = path.canonicalize().ok();
+        let is_source =
+            sources.iter().any(|source| resolved.is_some() && source.canonicalize().ok() == resolved);
+        ensure!(!is_source, "{shown} is also an input; choose another name for the output");
+        ensure!(
+            !path.exists() || path.is_file(),
+            "{shown} is not a regular file; choose another name for the output"
+        );
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let file = tempfile::Builder::new()
+            .prefix(".sbfm-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder);
+        let file = file.with_context(|| format!("cannot create {shown}"))?;
+        let disk = rustix::fs::statvfs(folder)?;
+        let free_bytes = disk.f_bavail as f64 * disk.f_frsize as f64;
+        Ok(Self {
+            zip: ZipWriter::new(BufWriter::with_capacity(BUFFER_BYTES, file)),
+            path: path.to_owned(),
+            free_bytes,
+            owed: 0,
+        })
+    }
+
+    /// Starts an f32 array. Whatever is not written of it will be NaN.
+    pub fn start(&mut self, name: &str, shape: &[usize]) -> Result<()> {
+        self.pad(self.owed)?;
+        let bytes = shape.iter().map(|&size| size as f64).product::<f64>() * size_of::<f32>() as f64;
+        ensure!(
+            bytes <= self.free_bytes,
+            "`{name}` of shape {shape:?} takes {:.1} GB, and the disk has {:.1} GB free; keep fewer episodes or ticks",
+            bytes / 1e9,
+            self.free_bytes / 1e9
+        );
+        let options =
+            SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+        self.zip.start_file(format!("{name}.npy"), options)?;
+        Header { type_descriptor: f32::type_descriptor(), layout: Layout::Standard, shape: shape.to_vec() }
+            .write(&mut self.zip)?;
+        self.owed = shape.iter().product();
+        Ok(())
+    }
+
+    pub fn write(&mut self, values: &[f32]) -> Result<()> {
+        self.owed =
+            self.owed.checked_sub(values.len()).context("more values were made than the array holds")?;
+        self.zip
+            .write_all(bytemuck::cast_slice(values))
+            .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// Writes `count` NaNs.
+    pub fn pad(&mut self, count: usize) -> Result<()> {
+        let nans = [f32::NAN; 1024];
+        (0..count).step_by(nans.len()).try_for_each(|done| self.write(&nans[..nans.len().min(count - done)]))
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.pad(self.owed)?;
+        let finish = || -> Result<_> { Ok(self.zip.finish()?.into_inner()?.persist(&self.path)?) };
+        finish().map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}

@@ -1,0 +1,51 @@
+//! Numbers as people and spreadsheets write them, with a point or a comma.
+
+use anyhow::{Result, bail};
+
+const MISSING: [&str; 7] = ["", "nan", "na", "n/a", "#n/a", "null", "none"];
+
+/// Reads a file's cells, and remembers enough to refuse one whose separators could mean two things.
+#[derive(Default)]
+pub struct Numbers {
+    point_line: Option<u64>,
+    comma_line: Option<u64>,
+    /// Some comma cannot have been grouping thousands.
+    comma_is_decimal: bool,
+}
+
+/// NaN for a missing sample; `None` if it is no number.
+pub fn parse(cell: &str) -> Option<f32> {
+    let rewritten = || cell.replace(',', ".").replace('−', "-").parse().ok();
+    let missing = || MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)).then_some(f32::NAN);
+    cell.parse().ok().or_else(rewritten).or_else(missing)
+}
+
+impl Numbers {
+    pub fn read(&mut self, cell: &str, line: u64) -> Option<f32> {
+        if let Some((whole, fraction)) = cell.split_once(',') {
+            let whole = whole.trim_start_matches(['-', '+', '−']);
+            self.comma_line.get_or_insert(line);
+            self.comma_is_decimal |=
+                fraction.len() != 3 || whole.starts_with('0') || !(1..=3).contains(&whole.len());
+        } else if cell.contains('.') {
+            self.point_line.get_or_insert(line);
+        }
+        parse(cell)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        match (self.point_line, self.comma_line) {
+            (Some(point), Some(comma)) => {
+                bail!(
+                    "line {point} has a number with a point and line {comma} one with a comma; use one, and no thousands separators"
+                )
+            }
+            (None, Some(line)) if !self.comma_is_decimal => {
+                bail!(
+                    "the comma in line {line} could be a decimal or a thousands separator; save the file with decimal points"
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}

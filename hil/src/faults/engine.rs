@@ -1,0 +1,46 @@
+//! An engine that hangs, errs and panics on cue.
+
+use anyhow::{Result, ensure};
+use sbfm_runtime::{
+    config::NS_PER_MS,
+    engine::Engine,
+    graph::{BufferId, tick::Step},
+};
+
+use super::{Dice, Kind};
+
+const HANG_NS: std::ops::Range<u64> = 2 * NS_PER_MS..40 * NS_PER_MS;
+
+pub struct FaultyEngine {
+    pub engine: Box<dyn Engine>,
+    pub dice: Dice,
+    /// Lets so many nanoseconds pass, on whichever clock the loop runs.
+    pub stall: Box<dyn FnMut(u64)>,
+}
+
+impl Engine for FaultyEngine {
+    fn input(&mut self, buffer: BufferId) -> &mut [f32] {
+        self.engine.input(buffer)
+    }
+
+    fn run(&mut self, stage: usize) -> Result<()> {
+        // A tick runs one of these, whether it carries its particles or draws them.
+        if stage == Step::React as usize || stage == Step::Prior as usize {
+            if self.dice.strikes(Kind::EngineDead) {
+                (self.stall)(u64::MAX);
+            }
+            if self.dice.strikes(Kind::EngineHang) {
+                (self.stall)(self.dice.pick(HANG_NS));
+            }
+            if self.dice.strikes(Kind::EnginePanic) {
+                std::panic::resume_unwind(Box::new("an injected panic"));
+            }
+            ensure!(!self.dice.strikes(Kind::EngineError), "an injected error");
+        }
+        self.engine.run(stage)
+    }
+
+    fn output(&self, buffer: BufferId) -> &[f32] {
+        self.engine.output(buffer)
+    }
+}

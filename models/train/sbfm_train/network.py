@@ -1,0 +1,111 @@
+"""The velocity network for paths of one channel."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .recipe import Recipe
+
+TIME_WIDTH = 32
+AGE_WIDTH = 16
+AGE_SCALES_TICKS = (1.0, 4.0, 12.0, 32.0, 80.0, 200.0)
+CLIPPED_TAPS = 3
+
+
+def _zeroed(layer: nn.Linear) -> nn.Linear:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class ContextEncoder(nn.Module):
+    """Reads the context once for all particles, and predicts their mean path."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        width = recipe.context_width
+        # A clipped, filtered copy of the context lets a linear layer see through an actuator's limits.
+        self.clipped = nn.Conv1d(1, 1, CLIPPED_TAPS)
+        with torch.no_grad():
+            self.clipped.weight.copy_(torch.eye(CLIPPED_TAPS)[-1])
+        self.read = nn.Linear(recipe.history, width)
+        self.read_clipped = nn.Linear(recipe.history - CLIPPED_TAPS + 1, width, bias=False)
+        self.age_gain = _zeroed(nn.Linear(AGE_WIDTH, width))
+        self.age_shift = nn.Linear(AGE_WIDTH, 2 * width, bias=False)
+        self.widen = nn.Linear(width, 2 * width)
+        self.narrow = _zeroed(nn.Linear(2 * width, width))
+        self.path = _zeroed(nn.Linear(width, recipe.horizon))
+
+    def forward(self, context: Tensor, age: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, C] and [B, AGE_WIDTH] to features [B, width] and the mean path [B, 1, H]."""
+        clipped = self.clipped(context.unsqueeze(1)).squeeze(1).clamp(-1.0, 1.0)
+        features = (self.read(context) + self.read_clipped(clipped)) * (1 + self.age_gain(age))
+        features = features + self.narrow(F.relu(self.widen(features) + self.age_shift(age)))
+        return features, self.path(features).unsqueeze(1)
+
+
+class PathFlow(nn.Module):
+    """v(x, τ, context, tick), an estimate of E[source − data | x(τ)].
+
+    Each particle's distance from the mean path, x − (1 − τ)·mean, goes through a short filter, which
+    shapes its texture, and a narrow trunk, which shapes its slow part. Both start with a linear map. It
+    is applied to x and to the mean apart, so that the runtime can do the particles' share before the
+    observation arrives.
+    """
+
+    age_rates: Tensor
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        width = recipe.particle_width
+        self.register_buffer("age_rates", -1 / torch.tensor([AGE_SCALES_TICKS]))
+        self.age = nn.Sequential(nn.Linear(len(AGE_SCALES_TICKS), AGE_WIDTH), nn.ReLU())
+        self.time = nn.Sequential(
+            nn.Linear(2, TIME_WIDTH), nn.Tanh(), nn.Linear(TIME_WIDTH, TIME_WIDTH), nn.Tanh()
+        )
+        self.encoder = ContextEncoder(recipe)
+        self.taps = _zeroed(nn.Linear(TIME_WIDTH, recipe.taps))
+        self.step_gain = _zeroed(nn.Linear(TIME_WIDTH, recipe.horizon))
+        self.project = nn.Linear(recipe.horizon, width, bias=False)
+        self.gain = _zeroed(nn.Linear(TIME_WIDTH, width))
+        self.age_gain = _zeroed(nn.Linear(AGE_WIDTH, width))
+        self.time_shift = nn.Linear(TIME_WIDTH, width)
+        self.context_shift = nn.Linear(recipe.context_width, width, bias=False)
+        self.bend = nn.Linear(width, width, bias=False)
+        self.unbend = _zeroed(nn.Linear(width, width, bias=False))
+        self.lift = nn.Linear(width, recipe.horizon, bias=False)
+        with torch.no_grad():
+            self.lift.weight.copy_(self.project.weight.copy_(_cosines(width, recipe.horizon)).T)
+
+    def forward(self, x: Tensor, tau: Tensor, context: Tensor, tick: Tensor) -> Tensor:
+        """x [B, P, H], τ [B], context [B, C] and observations so far [B] to velocity [B, P, H]."""
+        tau = tau.unsqueeze(1)
+        # Velocities grow like 1/τ near the data; the layers then learn numbers near 1.
+        steepness = 1 / (tau + 0.15)
+        time = self.time(torch.cat([4 * tau - 2, steepness / 2 - 1], dim=1))
+        age = self.age(torch.exp(tick.unsqueeze(1) * self.age_rates))
+        features, mean = self.encoder(context, age)
+        centre = (1 - tau).unsqueeze(1) * mean
+
+        taps = (self.taps(time) * steepness).unsqueeze(1)
+        step_gain = (1 + self.step_gain(time)).unsqueeze(1)
+
+        hidden = self.project(x) - self.project(centre)
+        gain = (self.gain(time) * steepness + self.age_gain(age)).unsqueeze(1)
+        shift = (self.time_shift(time) + self.context_shift(features)).unsqueeze(1)
+        slow: Tensor = self.lift(hidden * gain + self.unbend(F.relu(self.bend(hidden) + shift)))
+
+        shared: Tensor = step_gain * _filter(centre, taps) + mean
+        return step_gain * _filter(x, taps) + slow - shared
+
+
+def _filter(paths: Tensor, taps: Tensor) -> Tensor:
+    """Filters paths [B, P, H] along H, each of the B groups with its own taps [B, 1, K]."""
+    groups, _, length = taps.shape
+    return F.conv1d(paths.transpose(0, 1), taps, padding=length // 2, groups=groups).transpose(0, 1)
+
+
+def _cosines(count: int, length: int) -> Tensor:
+    """The `count` slowest orthonormal cosines, [count, length]."""
+    phase = torch.outer(torch.arange(count), torch.arange(length) + 0.5) * torch.pi / length
+    return F.normalize(phase.cos(), dim=1)

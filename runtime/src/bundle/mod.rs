@@ -1,0 +1,132 @@
+//! A bundle: a manifest and the files that it names, held in memory.
+
+mod channels;
+mod manifest;
+mod network;
+
+use std::{
+    collections::BTreeMap,
+    path::{Component, Path},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use sha2::{Digest, Sha256};
+
+pub use self::{
+    channels::{Channels, Transform},
+    manifest::{Manifest, Prior, TensorNames, Update},
+    network::{Network, Role},
+};
+use crate::{files, limits, shipped};
+
+pub const MANIFEST_FILE: &str = "model.toml";
+
+#[derive(Clone)]
+pub struct Bundle {
+    pub manifest: Manifest,
+    files: BTreeMap<String, Vec<u8>>,
+}
+
+impl Bundle {
+    /// Opens a shipped bundle by its bare name, or else the folder `base/name`.
+    pub fn open(name: &Path, base: &Path) -> Result<Self> {
+        if let Some(name) = name.to_str().filter(|name| shipped::bundle_names().contains(name)) {
+            if base.join(name).join(MANIFEST_FILE).exists() {
+                log::warn!(
+                    "using the built-in bundle `{name}`; write `./{name}` for the folder of that name"
+                );
+            }
+            return Self::gather(|file| {
+                Ok(shipped::bundle_file(name, file).context("not built in")?.to_vec())
+            });
+        }
+        let folder = base.join(name);
+        ensure!(
+            folder.is_dir(),
+            "the bundle {} is neither a folder nor one of the shipped bundles ({})",
+            folder.display(),
+            shipped::bundle_names().join(", ")
+        );
+        Self::gather(|file| {
+            let limit =
+                if file == MANIFEST_FILE { limits::MAX_TOML_BYTES } else { limits::MAX_BUNDLE_FILE_BYTES };
+            files::read_at_most(&folder.join(file), limit)
+        })
+        .with_context(|| format!("in the bundle {}", folder.display()))
+    }
+
+    pub fn from_files(files: &BTreeMap<String, Vec<u8>>) -> Result<Self> {
+        Self::gather(|file| files.get(file).cloned().ok_or_else(|| anyhow!("the bundle has no {file}")))
+    }
+
+    fn gather(read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Self> {
+        let text = read(MANIFEST_FILE)?;
+        let manifest = Manifest::parse(&files::decode_text(&text)).context(MANIFEST_FILE)?;
+        let mut bundle = Self { manifest, files: BTreeMap::from([(MANIFEST_FILE.to_owned(), text)]) };
+        for name in bundle.manifest.files() {
+            if !bundle.files.contains_key(name) {
+                // Recordings carry every file of the bundle, so none may come from outside it.
+                let inside = Path::new(name)
+                    .components()
+                    .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+                ensure!(inside, "{name} is outside the bundle; copy it into the folder");
+                bundle.files.insert(name.clone(), read(name)?);
+            }
+        }
+        for (name, expected) in &bundle.manifest.sha256 {
+            let found = hex::encode(Sha256::digest(&bundle.files[name]));
+            ensure!(
+                found.eq_ignore_ascii_case(expected),
+                "{name} does not match its checksum (it has SHA-256 {found}); copy or export the bundle again"
+            );
+        }
+        Ok(bundle)
+    }
+
+    pub fn files(&self) -> &BTreeMap<String, Vec<u8>> {
+        &self.files
+    }
+
+    /// SHA-256 of the `sha256sum` listing of the files, in order of name.
+    pub fn hash(&self) -> [u8; 32] {
+        let mut hash = Sha256::new();
+        for (name, bytes) in &self.files {
+            hash.update(format!("{}  {name}\n", hex::encode(Sha256::digest(bytes))));
+        }
+        hash.finalize().into()
+    }
+
+    pub fn network(&self, file: &str) -> Result<Network> {
+        Network::parse(file, &self.files[file], &self.manifest.tensors).with_context(|| format!("in {file}"))
+    }
+
+    /// A baseline: the prior from fresh noise on every tick.
+    pub fn into_prior_only(mut self) -> Self {
+        self.manifest.update = None;
+        self
+    }
+
+    pub fn with_steps_per_tick(mut self, steps: usize) -> Result<Self> {
+        manifest::check_steps(steps)?;
+        match &mut self.manifest.update {
+            Some(update) => update.steps = steps,
+            None => self.manifest.prior.steps = steps,
+        }
+        Ok(self)
+    }
+
+    /// A baseline: Algorithm 2 with the prior as the update network.
+    pub fn into_warm_start(mut self) -> Result<Self> {
+        let update =
+            self.manifest.update.as_mut().context("a warm start needs an [update] for its re-noise level")?;
+        update.file.clone_from(&self.manifest.prior.file);
+        update.checks = None;
+        update.start = Some(update.renoise);
+        Ok(self)
+    }
+
+    /// Network calls in a steady tick.
+    pub fn calls_per_tick(&self) -> usize {
+        self.manifest.update.as_ref().map_or(self.manifest.prior.steps, |update| update.steps)
+    }
+}

@@ -1,0 +1,164 @@
+//! A loop's settings. `docs/configuration.md` is the reference.
+
+mod sections;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use self::sections::{Actions, Answers, Link, Observations, Realtime, Recording, Safety};
+use crate::{bundle::Bundle, engine::EngineKind, files, limits, shipped};
+
+const FORMAT: i64 = 1;
+pub const NS_PER_US: u64 = 1_000;
+pub const NS_PER_MS: u64 = 1_000_000;
+
+/// What makes a tick happen.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pacing {
+    /// The arrival of its observation.
+    #[default]
+    Bench,
+    /// An absolute deadline of the runtime's, whether or not the observation came.
+    Timer,
+    /// Its observation; the bench waits for each answer, so there are no deadlines.
+    Lockstep,
+}
+
+/// How the bundle's networks are used.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    #[default]
+    Sbfm,
+    Prior,
+    WarmStart,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub format: i64,
+    pub bundle: PathBuf,
+    pub period_us: u32,
+    #[serde(default = "one_tick")]
+    pub latency_ticks: u16,
+    pub particles: Option<usize>,
+    #[serde(default)]
+    pub seed: u64,
+    #[serde(default)]
+    pub engine: EngineKind,
+    #[serde(default)]
+    pub pacing: Pacing,
+    #[serde(default)]
+    pub method: Method,
+    pub steps: Option<usize>,
+    #[serde(default)]
+    pub link: Link,
+    #[serde(default)]
+    pub observations: Observations,
+    #[serde(default)]
+    pub answers: Answers,
+    pub actions: Option<Actions>,
+    #[serde(default)]
+    pub safety: Safety,
+    #[serde(default)]
+    pub realtime: Realtime,
+    #[serde(default)]
+    pub recording: Recording,
+    /// The bench's to read.
+    pub plant: Option<toml::Table>,
+    /// What `bundle` is relative to.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+fn one_tick() -> u16 {
+    1
+}
+
+impl Config {
+    /// Opens a shipped config by its bare name, or else a file.
+    pub fn open(name: &Path) -> Result<Self> {
+        if let Some(text) = name.to_str().and_then(shipped::config) {
+            return Self::parse(text);
+        }
+        ensure!(
+            name.is_file(),
+            "the config {} is neither a file nor one of the shipped configs ({})",
+            name.display(),
+            shipped::config_names().join(", ")
+        );
+        let bytes = files::read_at_most(name, limits::MAX_TOML_BYTES)?;
+        let config =
+            Self::parse(&files::decode_text(&bytes)).with_context(|| format!("in {}", name.display()))?;
+        Ok(Self { folder: name.parent().unwrap_or(name).to_owned(), ..config })
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        files::require_format(text, FORMAT)?;
+        let config: Self = files::parse_toml(text)?;
+        config.validate()?;
+        Ok(config)
+    }
+
+    /// The form that a recording holds.
+    pub(crate) fn from_json(json: &[u8]) -> Result<Self> {
+        let config: Self = serde_json::from_slice(json)?;
+        config.validate()?;
+        Ok(config)
+    }
+
+    /// Default settings around a bundle.
+    pub fn for_bundle(bundle: &Path, period_us: u32) -> Result<Self> {
+        let config = Self::parse(&format!("format = {FORMAT}\nbundle = ''\nperiod_us = {period_us}"))?;
+        Ok(Self { bundle: bundle.to_owned(), ..config })
+    }
+
+    /// For a bundle that is run on a file, where there is no period to hold.
+    pub fn offline(bundle: &Path) -> Result<Self> {
+        Ok(Self { pacing: Pacing::Lockstep, ..Self::for_bundle(bundle, u32::MAX)? })
+    }
+
+    pub fn open_bundle(&self) -> Result<Bundle> {
+        Bundle::open(&self.bundle, &self.folder)
+    }
+
+    /// The bundle as `method` and `steps` use it.
+    pub fn apply_method(&self, bundle: Bundle) -> Result<Bundle> {
+        let bundle = match self.method {
+            Method::Sbfm => bundle,
+            Method::Prior => bundle.into_prior_only(),
+            Method::WarmStart => bundle.into_warm_start()?,
+        };
+        match self.steps {
+            Some(steps) => bundle.with_steps_per_tick(steps),
+            None => Ok(bundle),
+        }
+    }
+
+    fn validate(&self) -> Result<()> {
+        ensure!(self.period_us > 0, "`period_us` must be at least 1");
+        ensure!(self.latency_ticks > 0, "`latency_ticks` must be at least 1");
+        let counts = [
+            ("[observations] batch", self.observations.batch),
+            ("[answers] batch", self.answers.batch),
+            ("[answers] every", self.answers.every),
+        ];
+        for (key, count) in counts {
+            ensure!(count > 0, "`{key}` must be at least 1");
+            ensure!(count == 1 || self.pacing != Pacing::Lockstep, "`{key}` must be 1 in lockstep");
+        }
+        let most = limits::MAX_PENDING_TICKS;
+        ensure!(
+            usize::from(self.observations.batch) <= most,
+            "`[observations] batch` must be at most {most}"
+        );
+        ensure!(self.link.baud != Some(0), "`baud` must be above 0");
+        self.safety.validate().context("in [safety]")?;
+        self.realtime.validate().context("in [realtime]")?;
+        self.recording.validate().context("in [recording]")
+    }
+}

@@ -1,0 +1,168 @@
+//! The tables of a config, with their defaults.
+
+use std::net::IpAddr;
+
+use anyhow::{Result, ensure};
+use sbfm_wire::{Encoding, Statistic};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Link {
+    pub address: String,
+    pub baud: Option<u32>,
+    /// Left as the driver sets it unless given. Many boards reset when it changes.
+    pub dtr: Option<bool>,
+    pub low_latency: bool,
+    /// The only host that may be the bench, over UDP.
+    pub peer: Option<IpAddr>,
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self { address: "udp://127.0.0.1:7450".into(), baud: None, dtr: None, low_latency: true, peer: None }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Observations {
+    pub encoding: Encoding,
+    pub batch: u16,
+}
+
+impl Default for Observations {
+    fn default() -> Self {
+        Self { encoding: Encoding::F32, batch: 1 }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Answers {
+    /// Ticks after the observation. Unless given: the tick at which the answer takes effect.
+    pub leads: Option<Vec<u16>>,
+    pub statistics: Vec<Statistic>,
+    pub encoding: Encoding,
+    pub every: u16,
+    pub batch: u16,
+}
+
+impl Default for Answers {
+    fn default() -> Self {
+        Self { leads: None, statistics: Statistic::ALL.into(), encoding: Encoding::F32, every: 1, batch: 1 }
+    }
+}
+
+/// A value for each action channel, in physical units. No limit has a default, since none is safe.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Actions {
+    pub min: Vec<f32>,
+    pub max: Vec<f32>,
+    /// The largest change from one answer to the next.
+    pub max_step: Vec<f32>,
+    pub safe: Vec<f32>,
+    /// How long a plan is played on when no newer one can be trusted.
+    #[serde(default)]
+    pub max_plan_age_ticks: u32,
+}
+
+impl Actions {
+    pub fn validate(&self, names: &[String]) -> Result<()> {
+        for (key, values) in
+            [("min", &self.min), ("max", &self.max), ("max_step", &self.max_step), ("safe", &self.safe)]
+        {
+            ensure!(
+                values.len() == names.len(),
+                "`{key}` needs a value for each of the bundle's actions, {names:?}"
+            );
+            ensure!(values.iter().all(|value| value.is_finite()), "`{key}` must be finite");
+        }
+        for (channel, name) in names.iter().enumerate() {
+            let range = self.min[channel]..=self.max[channel];
+            ensure!(range.contains(&self.safe[channel]), "`safe` for {name} must lie from `min` to `max`");
+            ensure!(self.max_step[channel] > 0.0, "`max_step` for {name} must be above 0");
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Safety {
+    /// The safe output leaves at most this long after a hung engine's answer was due.
+    pub watchdog_ms: u32,
+    /// An engine that has hung or kept failing for this long ends the run.
+    pub give_up_ms: u32,
+    /// Either end goes safe when a frame is this long overdue.
+    pub silence_ms: u32,
+}
+
+impl Default for Safety {
+    fn default() -> Self {
+        Self { watchdog_ms: 5, give_up_ms: 2000, silence_ms: 50 }
+    }
+}
+
+impl Safety {
+    pub(super) fn validate(&self) -> Result<()> {
+        ensure!(
+            self.watchdog_ms > 0 && self.silence_ms > 0,
+            "`watchdog_ms` and `silence_ms` must be at least 1"
+        );
+        ensure!(self.give_up_ms > self.watchdog_ms, "`give_up_ms` must be above `watchdog_ms`");
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Realtime {
+    /// SCHED_FIFO priority of the tick; 0 asks for none.
+    pub priority: u8,
+    pub core: Option<usize>,
+    pub lock_memory: bool,
+}
+
+impl Default for Realtime {
+    fn default() -> Self {
+        // Below the 50 of PREEMPT_RT's interrupt threads, which deliver the link's bytes.
+        Self { priority: 40, core: None, lock_memory: true }
+    }
+}
+
+impl Realtime {
+    pub(super) fn validate(&self) -> Result<()> {
+        ensure!(self.priority <= 98, "`priority` must be at most 98, since the watchdog runs one above it");
+        let cores = rustix::thread::CpuSet::MAX_CPU;
+        ensure!(self.core.is_none_or(|core| core < cores), "`core` must be below {cores}");
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Recording {
+    pub keyframe_ticks: u32,
+    /// A file is closed at the first keyframe past this size.
+    pub file_mb: u32,
+    /// The run's older files are deleted to keep this many; 0 keeps all.
+    pub files: u32,
+}
+
+impl Default for Recording {
+    fn default() -> Self {
+        Self { keyframe_ticks: 2000, file_mb: 256, files: 16 }
+    }
+}
+
+impl Recording {
+    pub(super) fn validate(&self) -> Result<()> {
+        ensure!(
+            self.keyframe_ticks > 0 && self.file_mb > 0,
+            "`keyframe_ticks` and `file_mb` must be at least 1"
+        );
+        Ok(())
+    }
+}

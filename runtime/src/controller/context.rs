@@ -1,0 +1,71 @@
+//! The window of past observations that the networks see.
+
+use sbfm_wire::Statistic;
+
+use crate::{
+    bundle::{Channels, Manifest},
+    summary::Summary,
+};
+
+pub struct Context {
+    channels: Channels,
+    /// For each observed channel, the particles' channel of the same name.
+    forecast_channel: Vec<Option<usize>>,
+    /// [C, O], normalised, oldest first.
+    pub window: Vec<f32>,
+    /// [H, D]: the last trusted median, which stands in for samples that are missing.
+    pub expected: Vec<f32>,
+    /// The tick that step 0 of `expected` is for.
+    pub expected_from: Option<u32>,
+    particle_channels: usize,
+}
+
+impl Context {
+    pub fn new(manifest: &Manifest) -> Self {
+        let channels = manifest.observation.clone();
+        Self {
+            forecast_channel: channels.names.iter().map(|name| manifest.particle.position(name)).collect(),
+            window: vec![0.0; manifest.history() * channels.count()],
+            expected: vec![0.0; manifest.horizon() * manifest.particle.count()],
+            expected_from: None,
+            particle_channels: manifest.particle.count(),
+            channels,
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.window.fill(0.0);
+        self.expected_from = None;
+    }
+
+    pub fn expect(&mut self, summary: &Summary, from_tick: u32) {
+        self.expected.copy_from_slice(summary.row(Statistic::Q50));
+        self.expected_from = Some(from_tick);
+    }
+
+    /// Adds the ticks `first..=tick`, of which only the last has a sample. Returns whether that was whole.
+    pub fn push(&mut self, first: u32, tick: u32, sample: &[f32]) -> bool {
+        let (width, len) = (self.channels.count(), self.window.len());
+        // However long the gap, only a window of it matters.
+        let first = first.max(tick.saturating_sub((len / width - 1) as u32));
+        let added = (tick - first + 1) as usize * width;
+        self.window.rotate_left(added);
+        let mut whole = true;
+        for (index, at) in (len - added..len).enumerate() {
+            let (row_tick, channel) = (first + (index / width) as u32, index % width);
+            let observed =
+                (row_tick == tick).then(|| self.channels.normalise(channel, sample[channel])).flatten();
+            whole &= row_tick != tick || observed.is_some();
+            // The rotation left the previous tick just before this one, wrapping around.
+            let held = self.window[(at + len - width) % len];
+            self.window[at] = observed.or_else(|| self.forecast(row_tick, channel)).unwrap_or(held);
+        }
+        whole
+    }
+
+    fn forecast(&self, tick: u32, channel: usize) -> Option<f32> {
+        let step = tick.checked_sub(self.expected_from?)? as usize;
+        let value = self.expected.get(step * self.particle_channels + self.forecast_channel[channel]?)?;
+        self.channels.normalise(channel, *value)
+    }
+}

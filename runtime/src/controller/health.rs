@@ -1,0 +1,63 @@
+//! Notices particles that have diverged or collapsed.
+
+use sbfm_wire::Statistic;
+use serde::{Deserialize, Serialize};
+
+use crate::{bundle::Manifest, summary::Summary};
+
+/// Why the particles are drawn afresh.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ResetCause {
+    /// A particle is not finite, or is outside the bundle's limits.
+    Diverged,
+    Collapsed,
+    /// Too many ticks passed without an update.
+    Stale,
+    EngineFailed,
+}
+
+const LANES: usize = 8;
+
+pub struct Health {
+    /// Each [H, D].
+    min: Vec<f32>,
+    max: Vec<f32>,
+    min_spread: Option<f32>,
+}
+
+impl Health {
+    pub fn new(manifest: &Manifest, particles: usize) -> Self {
+        let channels = &manifest.particle;
+        let ranges = (0..manifest.horizon() * channels.count())
+            .map(|column| channels.range(column % channels.count()));
+        let (min, max) = ranges.map(|range| range.into_inner()).unzip();
+        Self { min, max, min_spread: channels.min_spread.filter(|_| particles > 1) }
+    }
+
+    pub fn fault(&self, summary: &Summary) -> Option<ResetCause> {
+        // No early exit, so that these loops are vectorised.
+        let all = |values: &[f32], bounds: &[f32], holds: fn(f32, f32) -> bool| {
+            values.iter().zip(bounds).fold(true, |all, (&value, &bound)| all & holds(value, bound))
+        };
+        let (lowest, highest) = summary.extremes();
+        let sane = all(lowest, &self.min, |value, min| value >= min)
+            & all(highest, &self.max, |value, max| value <= max)
+            & all(summary.row(Statistic::Mean), &self.max, |mean, _| mean.is_finite());
+        if !sane {
+            return Some(ResetCause::Diverged);
+        }
+        let spread =
+            || (sum(summary.row(Statistic::Q95)) - sum(summary.row(Statistic::Q05))) / self.min.len() as f64;
+        self.min_spread.is_some_and(|least| spread() < least.into()).then_some(ResetCause::Collapsed)
+    }
+}
+
+fn sum(values: &[f32]) -> f64 {
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let mut lanes = [0.0; LANES];
+    chunks
+        .iter()
+        .for_each(|chunk| lanes.iter_mut().zip(chunk).for_each(|(lane, &value)| *lane += f64::from(value)));
+    lanes.iter().sum::<f64>() + rest.iter().copied().map(f64::from).sum::<f64>()
+}

@@ -1,0 +1,63 @@
+//! Totals of the things that go wrong. The tick only adds to them; another thread turns them into words.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Count { $($(#[$doc])* $variant,)* }
+
+        const NAMES: &[&str] = &[$($name,)*];
+    };
+}
+
+counts! {
+    /// Bytes that were not a frame, or a frame that made no sense here.
+    BadFrames = "bad_frames",
+    WrongVersionFrames = "wrong_version_frames",
+    /// Holes in the peer's sequence numbers.
+    LostFrames = "lost_frames",
+    UnsentFrames = "unsent_frames",
+    UnarmedFrames = "unarmed_frames",
+    StrangerDatagrams = "stranger_datagrams",
+    RefusedHandshakes = "refused_handshakes",
+    /// Late, repeated or overtaken; or implausibly far ahead.
+    DroppedSamples = "dropped_samples",
+    LostSamples = "lost_samples",
+    /// Not finite, or outside the bundle's limits.
+    BadSamples = "bad_samples",
+    Resynchronisations = "resynchronisations",
+    SkippedTicks = "skipped_ticks",
+    LateTicks = "late_ticks",
+    InvalidAnswers = "invalid_answers",
+    Resets = "resets",
+    EngineFailures = "engine_failures",
+    WatchdogTrips = "watchdog_trips",
+    Silences = "silences",
+    Unplugs = "unplugs",
+    UnrecordedEvents = "unrecorded_events",
+}
+
+#[derive(Default)]
+pub struct Counters([AtomicU64; NAMES.len()]);
+
+impl Counters {
+    pub fn add(&self, count: Count, amount: u64) {
+        self.0[count as usize].fetch_add(amount, Ordering::Relaxed);
+    }
+
+    pub fn bump(&self, count: Count) {
+        self.add(count, 1);
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.0[count as usize].load(Ordering::Relaxed)
+    }
+
+    pub fn totals(&self) -> BTreeMap<&'static str, u64> {
+        NAMES.iter().zip(&self.0).map(|(&name, total)| (name, total.load(Ordering::Relaxed))).collect()
+    }
+}

@@ -1,0 +1,147 @@
+//! Turns a stage's nodes into steps.
+//!
+//! A value is kept as a sum of terms for as long as possible, and written to memory only when a kernel
+//! needs it there or several nodes read it. That is what fuses a chain of cheap operators into one pass.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use tract_onnx::prelude::DatumType;
+
+use super::{
+    layout::Layout,
+    step::{Kernel, Step},
+    stock::Stock,
+    sum::{Sum, Term},
+    view::View,
+};
+use crate::graph::{Graph, Node, Stage, ValueId};
+
+/// Every factor has the shape of the value.
+pub type Terms = Vec<Term>;
+
+pub struct Lowering<'a> {
+    pub graph: &'a Graph,
+    pub layout: &'a mut Layout,
+    stage: &'a Stage,
+    steps: Vec<Step>,
+    known: HashMap<ValueId, Terms>,
+}
+
+/// Slot numbers start with those of the program's buffers.
+pub fn lower(stage: &Stage, layout: &mut Layout) -> Result<Vec<Step>> {
+    let graph = &*stage.graph;
+    let mut lowering = Lowering { graph, layout, stage, steps: Vec::new(), known: HashMap::new() };
+    for &(id, buffer) in &stage.inputs {
+        lowering.known.insert(id, vec![View::dense(buffer.0, &graph[id].shape).into()]);
+    }
+    let mut readers = HashMap::<_, usize>::new();
+    stage.nodes().flat_map(Node::given_inputs).for_each(|id| *readers.entry(id).or_default() += 1);
+    for node in stage.nodes() {
+        lowering.node(node).with_context(|| node.describe())?;
+        for id in node.given_outputs() {
+            let reused = readers.get(&id).is_some_and(|&count| count > 1);
+            if lowering.buffer_of(id).is_some() || (reused && !is_one_view(&lowering.terms(id)?)) {
+                lowering.stored(id)?;
+            }
+        }
+    }
+    for &(id, buffer) in &stage.outputs {
+        let (terms, output) = (lowering.terms(id)?, View::dense(buffer.0, &graph[id].shape));
+        if as_view(&terms) != Some(&output) {
+            lowering.sum_into(terms, &output);
+        }
+    }
+    Ok(lowering.steps)
+}
+
+/// At most a scaled view, which is no dearer to read again than a stored copy would be.
+pub fn is_one_view(terms: &Terms) -> bool {
+    matches!(&terms[..], [term] if term.factors.len() <= 1)
+}
+
+fn as_view(terms: &Terms) -> Option<&View> {
+    match &terms[..] {
+        [Term { scale: 1.0, factors }] if factors.len() == 1 => factors.first(),
+        _ => None,
+    }
+}
+
+impl Lowering<'_> {
+    fn node(&mut self, node: &Node) -> Result<()> {
+        let graph = self.graph;
+        let plain = |id: ValueId| graph[id].datum == DatumType::F32 && graph[id].count() > 0;
+        let computed = node.given_inputs().filter(|&id| graph[id].constant.is_none());
+        if node.outputs.len() == 1
+            && computed.chain(node.given_outputs()).all(plain)
+            && let Some(terms) = self.operator(node)?
+        {
+            self.known.insert(node.output()?, terms);
+            return Ok(());
+        }
+        log::debug!("{} runs on tract's stock plan", node.describe());
+        let mut ids: Vec<_> = node.given_inputs().filter(|&id| graph[id].constant.is_none()).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let results: Vec<_> = node.given_outputs().collect();
+        let kernel = Kernel::Stock(Box::new(Stock::new(graph, node, &ids, &results)?));
+        let inputs = ids.iter().map(|&id| self.dense(id)).collect::<Result<_>>()?;
+        let outputs: Vec<_> = results.iter().map(|&id| self.destination(id)).collect();
+        self.known.extend(results.into_iter().zip(outputs.iter().map(|view| vec![view.clone().into()])));
+        self.steps.push(Step { kernel, inputs, outputs });
+        Ok(())
+    }
+
+    pub fn terms(&mut self, id: ValueId) -> Result<Terms> {
+        if !self.known.contains_key(&id) {
+            let term = match self.graph.floats(id).context("a constant operand is not f32")? {
+                &[scale] => Term { scale, factors: Vec::new() },
+                values => self.layout.constant(values, &self.graph[id].shape).into(),
+            };
+            self.known.insert(id, vec![term]);
+        }
+        Ok(self.known[&id].clone())
+    }
+
+    /// The value in memory, with any strides.
+    pub fn view(&mut self, id: ValueId) -> Result<View> {
+        as_view(&self.terms(id)?).cloned().map_or_else(|| self.stored(id), Ok)
+    }
+
+    pub fn dense(&mut self, id: ValueId) -> Result<View> {
+        as_view(&self.terms(id)?).filter(|view| view.is_dense()).cloned().map_or_else(|| self.stored(id), Ok)
+    }
+
+    /// Writes the value to its destination, unless it is already there.
+    fn stored(&mut self, id: ValueId) -> Result<View> {
+        let terms = self.terms(id)?;
+        let in_place = as_view(&terms).filter(|&view| self.buffer_of(id).as_ref() == Some(view));
+        let view = in_place.cloned().unwrap_or_else(|| {
+            let view = self.destination(id);
+            self.sum_into(terms, &view);
+            view
+        });
+        self.known.insert(id, vec![view.clone().into()]);
+        Ok(view)
+    }
+
+    fn buffer_of(&self, id: ValueId) -> Option<View> {
+        let (_, buffer) = self.stage.outputs.iter().find(|&&(output, _)| output == id)?;
+        Some(View::dense(buffer.0, &self.graph[id].shape))
+    }
+
+    /// Where to write a value: straight into the stage's output, if it is one.
+    pub fn destination(&mut self, id: ValueId) -> View {
+        let value = &self.graph[id];
+        self.buffer_of(id).unwrap_or_else(|| self.layout.temporary(&value.shape, value.datum.size_of()))
+    }
+
+    pub fn sum_into(&mut self, terms: Terms, output: &View) {
+        let (sum, inputs) = Sum::new(terms, output);
+        self.push(Kernel::Sum(sum), inputs, output);
+    }
+
+    pub fn push(&mut self, kernel: Kernel, inputs: Vec<View>, output: &View) {
+        self.steps.push(Step { kernel, inputs, outputs: vec![output.clone()] });
+    }
+}

@@ -1,0 +1,207 @@
+//! The operators that have a fast form in the plan. Each gives its value as terms, or `None` to leave
+//! the node to tract.
+
+use anyhow::Result;
+use tract_linalg::Func;
+
+use super::{
+    lower::{Lowering, Terms, is_one_view},
+    matmul::MatMul,
+    step::Kernel,
+    sum::{MAX_TERMS, Term},
+    view::View,
+};
+use crate::graph::{Node, ValueId, from_front};
+
+fn scaled(terms: Terms, factor: f32) -> Terms {
+    terms.into_iter().map(|term| Term { scale: term.scale * factor, ..term }).collect()
+}
+
+/// The same terms seen through other windows, if every factor allows it.
+fn viewed(terms: Terms, window: impl Fn(&View) -> Option<View>) -> Option<Terms> {
+    let term =
+        |term: Term| Some(Term { factors: term.factors.iter().map(&window).collect::<Option<_>>()?, ..term });
+    terms.into_iter().map(term).collect()
+}
+
+impl Lowering<'_> {
+    pub fn operator(&mut self, node: &Node) -> Result<Option<Terms>> {
+        let (first, output) = (node.input(0)?, node.output()?);
+        let shape = &self.graph[output].shape;
+        Ok(match node.kind() {
+            "Add" => Some(self.add(node, 1.0)?),
+            "Sub" => Some(self.add(node, -1.0)?),
+            "Neg" => Some(scaled(self.terms(first)?, -1.0)),
+            "Mul" => Some(self.multiply(node)?),
+            "Div" => match self.graph.floats(node.input(1)?) {
+                Some(&[divisor]) => Some(scaled(self.broadcast(first, shape, MAX_TERMS)?, 1.0 / divisor)),
+                _ => None,
+            },
+            "Expand" => Some(self.broadcast(first, shape, MAX_TERMS)?),
+            "Reshape" => match viewed(self.terms(first)?, |view| view.reshaped(shape)) {
+                None => self.dense(first)?.reshaped(shape).map(|view| vec![view.into()]),
+                terms => terms,
+            },
+            "Transpose" => {
+                let axes =
+                    node.op.get_attr_opt_vec("perm")?.unwrap_or_else(|| (0..shape.len()).rev().collect());
+                viewed(self.terms(first)?, |view| Some(view.permuted(&axes)))
+            }
+            "Slice" => self.slice(node)?,
+            "Concat" => self.concat(node)?,
+            "MatMul" => self.matmul(node)?,
+            "Conv" => self.filter(node)?,
+            "Relu" => Some(self.in_place(node, Kernel::Clamp(0.0, f32::INFINITY))?),
+            "Clip" => {
+                let bound = |index, open| {
+                    node.optional_input(index)
+                        .map_or(Some(open), |id| self.graph.floats(id)?.first().copied())
+                };
+                let bounds = bound(1, f32::NEG_INFINITY).zip(bound(2, f32::INFINITY));
+                bounds.map(|(low, high)| self.in_place(node, Kernel::Clamp(low, high))).transpose()?
+            }
+            "Exp" => Some(self.in_place(node, Kernel::Map(Func::Exp.ew_f32()?))?),
+            "Tanh" => Some(self.in_place(node, Kernel::Map(Func::Tanh.ew_f32()?))?),
+            "Sigmoid" => Some(self.in_place(node, Kernel::Map(Func::Sigmoid.ew_f32()?))?),
+            "Erf" => Some(self.in_place(node, Kernel::Map(Func::Erf.ew_f32()?))?),
+            _ => None,
+        })
+    }
+
+    /// A value's terms in `shape`. It is stored first if it would be recomputed for each repeat.
+    fn broadcast(&mut self, id: ValueId, shape: &[usize], max_terms: usize) -> Result<Terms> {
+        let mut terms = self.terms(id)?;
+        let repeats = self.graph[id].count() < shape.iter().product();
+        if terms.len() > max_terms || (repeats && !is_one_view(&terms)) {
+            terms = vec![self.view(id)?.into()];
+        }
+        terms.iter_mut().flat_map(|term| &mut term.factors).for_each(|view| *view = view.broadcast(shape));
+        Ok(terms)
+    }
+
+    fn add(&mut self, node: &Node, sign: f32) -> Result<Terms> {
+        let shape = &self.graph[node.output()?].shape;
+        let mut terms = self.broadcast(node.input(0)?, shape, MAX_TERMS - 1)?;
+        terms.extend(scaled(self.broadcast(node.input(1)?, shape, MAX_TERMS - terms.len())?, sign));
+        Ok(terms)
+    }
+
+    fn multiply(&mut self, node: &Node) -> Result<Terms> {
+        let (shape, operands) = (&self.graph[node.output()?].shape, [node.input(0)?, node.input(1)?]);
+        for (constant, other) in [(0, 1), (1, 0)] {
+            if let Some(&[factor]) = self.graph.floats(operands[constant]) {
+                return Ok(scaled(self.broadcast(operands[other], shape, MAX_TERMS)?, factor));
+            }
+        }
+        let mut product = Term { scale: 1.0, factors: Vec::new() };
+        for id in operands {
+            if !is_one_view(&self.terms(id)?) {
+                self.view(id)?;
+            }
+            let operand = self.broadcast(id, shape, 1)?.remove(0);
+            product.scale *= operand.scale;
+            product.factors.extend(operand.factors);
+        }
+        Ok(vec![product])
+    }
+
+    fn slice(&mut self, node: &Node) -> Result<Option<Terms>> {
+        let (graph, input) = (self.graph, node.input(0)?);
+        let (from, to) = (&graph[input].shape, &graph[node.output()?].shape);
+        let Some(starts) = graph.integers(node.input(1)?) else { return Ok(None) };
+        let setting =
+            |index, default| node.optional_input(index).map_or(Some(default), |id| graph.integers(id));
+        let (axes, steps) =
+            (setting(3, (0..starts.len() as i64).collect()), setting(4, vec![1; starts.len()]));
+        let Some((axes, steps)) = axes.zip(steps.filter(|steps| steps.iter().all(|&step| step > 0))) else {
+            return Ok(None);
+        };
+        let window = |view: &View| {
+            let cuts = axes.iter().map(|&axis| from_front(axis, from.len())).zip(&starts).zip(&steps);
+            Some(cuts.fold(view.clone(), |view, ((axis, &start), &step)| {
+                view.sliced(axis, from_front(start, from[axis]), to[axis], from[axis].min(step as usize))
+            }))
+        };
+        Ok(viewed(self.terms(input)?, window))
+    }
+
+    fn concat(&mut self, node: &Node) -> Result<Option<Terms>> {
+        let output = self.destination(node.output()?);
+        let (axis, mut start) = (node.axis(0, output.shape.len())?, 0);
+        for id in node.given_inputs().filter(|&id| self.graph[id].count() > 0) {
+            let (terms, len) = (self.terms(id)?, self.graph[id].shape[axis]);
+            self.sum_into(terms, &output.sliced(axis, start, len, 1));
+            start += len;
+        }
+        Ok(Some(vec![output.into()]))
+    }
+
+    fn matmul(&mut self, node: &Node) -> Result<Option<Terms>> {
+        let input = node.input(0)?;
+        let Some(weights) =
+            self.graph[node.input(1)?].constant.as_ref().filter(|weights| weights.rank() == 2)
+        else {
+            return Ok(None);
+        };
+        let depth = weights.shape()[0];
+        let shape = [self.graph[input].count() / depth, depth];
+        let rows = match self.view(input)?.reshaped(&shape).filter(|view| view.strides[1] == 1) {
+            Some(view) => view,
+            None => {
+                let dense = self.dense(input)?;
+                View { offset: dense.offset, ..View::dense(dense.slot, &shape) }
+            }
+        };
+        let kernel = MatMul::new(self.layout.weights(weights, shape[0])?, shape[0])?;
+        let output = self.destination(node.output()?);
+        self.push(Kernel::MatMul(kernel), vec![rows], &output);
+        Ok(Some(vec![output.into()]))
+    }
+
+    /// A short depthwise convolution along one axis is a sum of shifted views.
+    fn filter(&mut self, node: &Node) -> Result<Option<Terms>> {
+        let (input, weights) = (node.input(0)?, node.input(1)?);
+        let shape = &self.graph[node.output()?].shape;
+        let (&[batch, channels, len], &[filters, 1, taps]) =
+            (&self.graph[input].shape[..], &self.graph[weights].shape[..])
+        else {
+            return Ok(None);
+        };
+        let setting = |name, default: &[usize]| {
+            Ok::<_, anyhow::Error>(node.op.get_attr_opt_vec(name)?.unwrap_or(default.to_vec()))
+        };
+        let (pads, dilation) = (setting("pads", &[0, 0])?, setting("dilations", &[1])?[0]);
+        let explicit_pads = node.op.get_attr_opt("auto_pad")?.unwrap_or("NOTSET") == "NOTSET";
+        if filters != channels || taps >= MAX_TERMS || setting("strides", &[1])? != [1] || !explicit_pads {
+            return Ok(None);
+        }
+        let padded = if pads == [0, 0] {
+            self.view(input)?
+        } else {
+            let (padded, terms) =
+                (self.layout.own(&[batch, channels, pads[0] + len + pads[1]]), self.terms(input)?);
+            self.sum_into(terms, &padded.sliced(2, pads[0], len, 1));
+            padded
+        };
+        let weights = self.view(weights)?.permuted(&[1, 0, 2]);
+        let tap = |tap| Term {
+            scale: 1.0,
+            factors: vec![
+                padded.sliced(2, tap * dilation, shape[2], 1),
+                weights.sliced(2, tap, 1, 1).broadcast(shape),
+            ],
+        };
+        let mut terms: Terms = (0..taps).map(tap).collect();
+        if let Some(bias) = node.optional_input(2) {
+            terms.extend(self.view(bias)?.reshaped(&[channels, 1]).map(|bias| bias.broadcast(shape).into()));
+        }
+        Ok(Some(terms))
+    }
+
+    fn in_place(&mut self, node: &Node, kernel: Kernel) -> Result<Terms> {
+        let (terms, output) = (self.terms(node.input(0)?)?, self.destination(node.output()?));
+        self.sum_into(terms, &output);
+        self.push(kernel, Vec::new(), &output);
+        Ok(vec![output.into()])
+    }
+}

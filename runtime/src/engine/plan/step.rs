@@ -1,0 +1,45 @@
+//! One kernel call of the plan.
+
+use anyhow::Result;
+use tract_linalg::element_wise::ElementWise;
+
+use super::{matmul::MatMul, memory::Slot, stock::Stock, sum::Sum, view::View};
+
+pub enum Kernel {
+    Sum(Sum),
+    MatMul(MatMul),
+    /// These two work in place, on a dense output.
+    Clamp(f32, f32),
+    Map(Box<dyn ElementWise<f32>>),
+    Stock(Box<Stock>),
+}
+
+pub struct Step {
+    pub kernel: Kernel,
+    pub inputs: Vec<View>,
+    pub outputs: Vec<View>,
+}
+
+impl Step {
+    pub fn run(&mut self, slots: &mut [Slot]) -> Result<()> {
+        let output = &self.outputs[0];
+        match &mut self.kernel {
+            Kernel::Sum(sum) => sum.run(&self.inputs, output, slots),
+            Kernel::MatMul(matmul) => matmul.run(&self.inputs[0], output, slots)?,
+            &mut Kernel::Clamp(low, high) => {
+                // Comparisons let a NaN through, for the health check to find; `f32::max` would hide it.
+                for value in &mut slots[output.slot][output.span()] {
+                    let raised = if *value < low { low } else { *value };
+                    *value = if raised > high { high } else { raised };
+                }
+            }
+            Kernel::Map(function) => function.run(&mut slots[output.slot][output.span()])?,
+            Kernel::Stock(stock) => stock.run(&self.inputs, &self.outputs, slots)?,
+        }
+        Ok(())
+    }
+
+    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        self.inputs.iter_mut().chain(&mut self.outputs)
+    }
+}

@@ -1,0 +1,48 @@
+//! Any other operator, run by tract itself. What it allocates comes from the recycling pool.
+
+use anyhow::{Context, Result};
+use tract_onnx::prelude::*;
+
+use super::{memory::Slot, view::View};
+use crate::{
+    allocator,
+    graph::{Graph, Node, Subgraph, ValueId, tract_model},
+};
+
+/// Its views are dense. A tensor that is not f32 lies in its slot as plain bytes.
+pub struct Stock {
+    state: TypedSimpleState,
+    input_types: Vec<DatumType>,
+    output_types: Vec<DatumType>,
+}
+
+impl Stock {
+    pub fn new(graph: &Graph, node: &Node, inputs: &[ValueId], outputs: &[ValueId]) -> Result<Self> {
+        let part = Subgraph { graph, nodes: &[node], inputs, outputs };
+        let state = tract_model(&part, |model| model.into_optimized()?.into_runnable()?.spawn())?;
+        let types = |ids: &[ValueId]| ids.iter().map(|&id| graph[id].datum).collect();
+        Ok(Self { state, input_types: types(inputs), output_types: types(outputs) })
+    }
+
+    pub fn run(&mut self, inputs: &[View], outputs: &[View], slots: &mut [Slot]) -> Result<()> {
+        allocator::recycling(|| {
+            let tensor = |(view, &datum): (&View, &DatumType)| {
+                let mut tensor = Tensor::zero_dt(datum, &view.shape)?;
+                let bytes = tensor.as_bytes_mut();
+                bytes.copy_from_slice(&bytemuck::cast_slice(&slots[view.slot][view.offset..])[..bytes.len()]);
+                Ok(tensor.into())
+            };
+            let results =
+                self.state.run(inputs.iter().zip(&self.input_types).map(tensor).collect::<Result<_>>()?)?;
+            for ((result, view), &datum) in results.iter().zip(outputs).zip(&self.output_types) {
+                let result = result.cast_to_dt(datum)?;
+                let slot: &mut [u8] = bytemuck::cast_slice_mut(&mut slots[view.slot][view.offset..]);
+                let bytes = result.as_bytes();
+                slot.get_mut(..bytes.len())
+                    .context("an operator changed its output's shape")?
+                    .copy_from_slice(bytes);
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! Reading the files that users write.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
+
+/// Reads a whole file, unless it is larger than `max_bytes`.
+pub fn read_at_most(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
+    let cannot_read = || format!("cannot read {}", path.display());
+    let metadata = fs::metadata(path).with_context(cannot_read)?;
+    ensure!(metadata.is_file(), "{} is not a regular file", path.display());
+    let bytes = metadata.len();
+    ensure!(bytes <= max_bytes, "{} has {bytes} bytes, past the limit of {max_bytes}", path.display());
+    fs::read(path).with_context(cannot_read)
+}
+
+/// UTF-8, or what a byte-order mark says.
+pub fn decode_text(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// Parses TOML, and answers a misspelt key or value with the nearest right one.
+pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(with_suggestion)
+}
+
+/// As [`parse_toml`], for a table that one reader left to another.
+pub fn parse_table<T: DeserializeOwned>(table: toml::Table) -> Result<T> {
+    table.try_into().map_err(with_suggestion)
+}
+
+fn with_suggestion(error: toml::de::Error) -> anyhow::Error {
+    // serde writes "unknown field `given`, expected one of `a`, `b`".
+    let mut quoted = error.message().split('`').skip(1).step_by(2);
+    let nearest = quoted.next().filter(|_| error.message().starts_with("unknown")).and_then(|given| {
+        quoted
+            .map(|known| (strsim::jaro_winkler(&given.to_lowercase(), known), known))
+            .filter(|&(likeness, _)| likeness > 0.8)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+    });
+    let text = error.to_string();
+    match nearest {
+        Some((_, known)) => anyhow!("{}\ndid you mean `{known}`?", text.trim_end()),
+        None => anyhow!("{}", text.trim_end()),
+    }
+}
+
+/// Refuses a file of another format version before its other keys can confuse the message.
+pub fn require_format(text: &str, supported: i64) -> Result<()> {
+    let format = parse_toml::<toml::Table>(text)?.get("format").and_then(toml::Value::as_integer);
+    let format = format.with_context(|| format!("it must start with `format = {supported}`"))?;
+    ensure!(format == supported, "it has format {format}, and this sbfm reads {supported}; upgrade sbfm");
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! Builds a graph node by node. Rewrite 1 happens here: what is constant is folded, and what was
+//! computed before is reused.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::{Context, Result};
+use prost::Message;
+use tract_onnx::{
+    pb::{AttributeProto, NodeProto, attribute_proto::AttributeType},
+    prelude::*,
+};
+
+use super::{Graph, Node, Value, ValueId, from_front, infer};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rewrites {
+    All,
+    /// Folds constants and no more: the reference that the rewritten graph is checked against.
+    Plain,
+}
+
+type Ids = Vec<Option<ValueId>>;
+
+pub(super) struct Builder {
+    pub graph: Graph,
+    pub rewrites: Rewrites,
+    constants: HashMap<Arc<Tensor>, ValueId>,
+    computed: HashMap<(Vec<u8>, Ids, Vec<bool>), Ids>,
+}
+
+pub(super) fn operator(kind: &str, attribute: Vec<AttributeProto>) -> NodeProto {
+    NodeProto { op_type: kind.into(), name: kind.into(), attribute, ..Default::default() }
+}
+
+impl Builder {
+    pub fn new(opset: i64, rewrites: Rewrites) -> Self {
+        let graph = Graph { opset, values: Vec::new(), nodes: Vec::new() };
+        Self { graph, rewrites, constants: HashMap::new(), computed: HashMap::new() }
+    }
+
+    pub fn input(&mut self, shape: &[usize]) -> ValueId {
+        self.push(Value { shape: shape.to_vec(), datum: DatumType::F32, constant: None, producer: None })
+    }
+
+    pub fn constant(&mut self, tensor: impl Into<Arc<Tensor>>) -> ValueId {
+        let tensor = tensor.into();
+        if let Some(&id) = self.constants.get(&tensor) {
+            return id;
+        }
+        let (shape, datum) = (tensor.shape().to_vec(), tensor.datum_type());
+        let id = self.push(Value { shape, datum, constant: Some(tensor.clone()), producer: None });
+        self.constants.insert(tensor, id);
+        id
+    }
+
+    pub fn sizes(&mut self, sizes: &[usize]) -> ValueId {
+        self.constant(tensor1(&sizes.iter().map(|&size| size as i64).collect::<Vec<_>>()))
+    }
+
+    pub fn shape(&self, id: ValueId) -> Vec<usize> {
+        self.graph[id].shape.clone()
+    }
+
+    /// Adds an operator that has one output and no attributes.
+    pub fn op(&mut self, kind: &str, inputs: &[ValueId]) -> Result<ValueId> {
+        self.single(operator(kind, Vec::new()), inputs)
+    }
+
+    pub fn single(&mut self, op: NodeProto, inputs: &[ValueId]) -> Result<ValueId> {
+        self.add(op, inputs.iter().copied().map(Some).collect(), &[true])?[0].context("the output is missing")
+    }
+
+    pub fn scale(&mut self, value: ValueId, factor: f32) -> Result<ValueId> {
+        let factor = self.constant(tensor0(factor));
+        self.op("Mul", &[value, factor])
+    }
+
+    pub fn reshape(&mut self, value: ValueId, shape: &[usize]) -> Result<ValueId> {
+        let shape = self.sizes(shape);
+        self.op("Reshape", &[value, shape])
+    }
+
+    pub fn expand(&mut self, value: ValueId, shape: &[usize]) -> Result<ValueId> {
+        let shape = self.sizes(shape);
+        self.op("Expand", &[value, shape])
+    }
+
+    pub fn slice(&mut self, value: ValueId, axis: usize, range: std::ops::Range<usize>) -> Result<ValueId> {
+        let [start, end, axis] = [range.start, range.end, axis].map(|size| self.sizes(&[size]));
+        self.op("Slice", &[value, start, end, axis])
+    }
+
+    pub fn concat(&mut self, parts: &[ValueId], axis: usize) -> Result<ValueId> {
+        let axis = AttributeProto {
+            name: "axis".into(),
+            r#type: AttributeType::Int as i32,
+            i: axis as i64,
+            ..Default::default()
+        };
+        self.single(operator("Concat", vec![axis]), parts)
+    }
+
+    /// Adds any operator. `wanted` says which of its outputs are used.
+    pub fn add(&mut self, op: NodeProto, inputs: Ids, wanted: &[bool]) -> Result<Ids> {
+        let nameless = NodeProto { name: String::new(), ..op.clone() };
+        let key = (nameless.encode_to_vec(), inputs.clone(), wanted.to_vec());
+        if let Some(outputs) = self.computed.get(&key) {
+            return Ok(outputs.clone());
+        }
+        let outputs = self.add_new(Node { op, inputs, outputs: Vec::new() }, wanted)?;
+        self.computed.insert(key, outputs.clone());
+        Ok(outputs)
+    }
+
+    fn add_new(&mut self, mut node: Node, wanted: &[bool]) -> Result<Ids> {
+        if let Some(sizes) = self.sizes_read_by(&node)? {
+            return Ok(vec![Some(self.constant(sizes))]);
+        }
+        node.outputs = wanted.iter().map(|wanted| wanted.then(|| self.input(&[]))).collect();
+        let results = infer::outputs(&self.graph, &node)?;
+        if let Some(constants) =
+            results.iter().map(|result| result.constant.clone()).collect::<Option<Vec<_>>>()
+        {
+            let mut constants = constants.into_iter();
+            return Ok(node
+                .outputs
+                .iter()
+                .map(|id| id.and_then(|_| constants.next()).map(|tensor| self.constant(tensor)))
+                .collect());
+        }
+        for (id, result) in node.given_outputs().zip(results) {
+            self.graph.values[id.0] = result;
+        }
+        if let ([Some(_)], Rewrites::All) = (&node.outputs[..], self.rewrites)
+            && let Some(value) = self.simplify(&node)?
+        {
+            return Ok(vec![Some(value)]);
+        }
+        for id in node.given_outputs() {
+            self.graph.values[id.0].producer = Some(self.graph.nodes.len());
+        }
+        self.graph.nodes.push(node.clone());
+        Ok(node.outputs)
+    }
+
+    /// Shapes are fixed, so reading one gives a constant even when the tensor is not.
+    fn sizes_read_by(&self, node: &Node) -> Result<Option<Tensor>> {
+        Ok(match node.kind() {
+            "Shape" => {
+                let shape = &self.graph[node.input(0)?].shape;
+                let start = from_front(node.op.get_attr_opt("start")?.unwrap_or(0), shape.len());
+                let end = from_front(node.op.get_attr_opt("end")?.unwrap_or(i64::MAX), shape.len());
+                let sizes: Vec<_> = shape.iter().take(end).skip(start).map(|&size| size as i64).collect();
+                Some(tensor1(&sizes))
+            }
+            "Size" => Some(tensor0(self.graph[node.input(0)?].count() as i64)),
+            _ => None,
+        })
+    }
+
+    /// The node's value by a cheaper or more regular route, which leaves later steps fewer forms to know.
+    fn simplify(&mut self, node: &Node) -> Result<Option<ValueId>> {
+        let (first, output) = (node.input(0)?, node.output()?);
+        let shape = self.shape(output);
+        let unchanged =
+            self.graph[first].shape == shape && self.graph[first].datum == self.graph[output].datum;
+        match node.kind() {
+            "Identity" | "Cast" | "Reshape" | "Expand" | "Tile" if unchanged => Ok(Some(first)),
+            "Squeeze" | "Unsqueeze" | "Flatten" => self.reshape(first, &shape).map(Some),
+            "Gemm" if node.op.get_attr_opt("transA")?.unwrap_or(0) == 0 => {
+                self.gemm_as_matmul(node).map(Some)
+            }
+            _ => self.share(node),
+        }
+    }
+
+    fn gemm_as_matmul(&mut self, node: &Node) -> Result<ValueId> {
+        let mut weights = node.input(1)?;
+        if node.op.get_attr_opt("transB")?.unwrap_or(0) != 0 {
+            weights = self.op("Transpose", &[weights])?;
+        }
+        let scaled = |builder: &mut Self, value, attribute| match node.op.get_attr_opt::<f32>(attribute)? {
+            Some(factor) if factor != 1.0 => builder.scale(value, factor),
+            _ => Ok(value),
+        };
+        let weights = scaled(self, weights, "alpha")?;
+        let product = self.op("MatMul", &[node.input(0)?, weights])?;
+        let Some(bias) = node.optional_input(2) else { return Ok(product) };
+        let bias = scaled(self, bias, "beta")?;
+        self.op("Add", &[product, bias])
+    }
+
+    fn push(&mut self, value: Value) -> ValueId {
+        self.graph.values.push(value);
+        ValueId(self.graph.values.len() - 1)
+    }
+}

@@ -1,0 +1,225 @@
+//! What happened, in order, handed from the tick to another thread without allocating or waiting.
+
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use sbfm_wire::{SafeReason, Status};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    controller::{Position, ResetCause},
+    counters::{Count, Counters},
+};
+
+/// Room for the reader to be held up by a disk for seconds, unless the rows are huge.
+const MOST_RECORDS: usize = 32_768;
+const LEAST_RECORDS: usize = 64;
+const QUEUE_VALUES: usize = 8 << 20;
+const KEYFRAME_BUFFERS: usize = 2;
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    /// No bench has shaken hands yet.
+    Starting,
+    /// The handshake is agreed, and no episode is running.
+    Armed,
+    Running,
+    /// The last tick was missed, imputed or invalid.
+    Degraded,
+    /// The safe output stands until a tick succeeds.
+    Safe,
+}
+
+/// What the clock decided for a tick.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Timing {
+    InTime,
+    /// Computed, but too late to send.
+    Late,
+    /// Observed, but not computed.
+    Skipped,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Tick {
+    pub episode: u32,
+    pub tick: u32,
+    pub timing: Timing,
+    /// `None` if no answer was made.
+    pub status: Option<Status>,
+    /// CRC-32 of all the particles, if there were any.
+    pub digest: Option<u32>,
+    /// From reading the observation to sending the answer.
+    pub react_us: f32,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case", tag = "event")]
+pub enum Event {
+    Begin {
+        episode: u32,
+        announced: bool,
+    },
+    /// Its values are the sample and, if there was an answer, the actions and the forecast.
+    Tick(Tick),
+    Reset {
+        cause: ResetCause,
+    },
+    Poison,
+    Safe {
+        reason: SafeReason,
+    },
+    State {
+        state: State,
+    },
+    /// Its values are the controller's, then the guard's.
+    Keyframe {
+        position: Position,
+        plan_tick: Option<u32>,
+    },
+    /// Events were lost here. Replay takes up again at the next keyframe.
+    Gap {
+        lost: u64,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub time_ns: u64,
+    pub event: Event,
+    pub values: Vec<f32>,
+}
+
+/// What to do when the reader has fallen behind.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WhenFull {
+    /// Lose events and mark the gap: a live loop must not stall.
+    Drop,
+    Wait,
+}
+
+pub struct Journal {
+    records: Sender<Record>,
+    rows: Receiver<Vec<f32>>,
+    keyframes: Receiver<Vec<f32>>,
+    when_full: WhenFull,
+    counters: Arc<Counters>,
+    lost: u64,
+    /// `None` if nothing is recorded.
+    keyframe_ticks: Option<u32>,
+    ticks_to_keyframe: u32,
+}
+
+/// The other end. Give each record back once it has been read.
+pub struct JournalReader {
+    pub records: Receiver<Record>,
+    rows: Sender<Vec<f32>>,
+    keyframes: Sender<Vec<f32>>,
+}
+
+/// Keyframes of so many values, every so many ticks.
+#[derive(Clone, Copy)]
+pub struct Keyframes {
+    pub values: usize,
+    pub ticks: u32,
+}
+
+fn pool(count: usize, values: usize) -> (Sender<Vec<f32>>, Receiver<Vec<f32>>) {
+    let (sender, receiver) = bounded(count);
+    // Not zeros, which the system may leave unmapped until the tick writes to them.
+    (0..count).for_each(|_| drop(sender.send(vec![f32::NAN; values])));
+    (sender, receiver)
+}
+
+impl Journal {
+    pub fn new(
+        row_values: usize,
+        keyframes: Option<Keyframes>,
+        when_full: WhenFull,
+        counters: Arc<Counters>,
+    ) -> (Self, JournalReader) {
+        let count = (QUEUE_VALUES / row_values).clamp(LEAST_RECORDS, MOST_RECORDS);
+        // Every record holds a buffer, so one that has its buffer always finds room in the queue.
+        let (records, queued) = bounded(count + KEYFRAME_BUFFERS);
+        let rows = pool(count, row_values);
+        let saved = pool(KEYFRAME_BUFFERS, keyframes.map_or(0, |keyframes| keyframes.values));
+        let keyframe_ticks = keyframes.map(|keyframes| keyframes.ticks);
+        let ticks_to_keyframe = keyframe_ticks.unwrap_or(0);
+        (
+            Self {
+                records,
+                rows: rows.1,
+                keyframes: saved.1,
+                when_full,
+                counters,
+                lost: 0,
+                keyframe_ticks,
+                ticks_to_keyframe,
+            },
+            JournalReader { records: queued, rows: rows.0, keyframes: saved.0 },
+        )
+    }
+
+    pub fn is_recorded(&self) -> bool {
+        self.keyframe_ticks.is_some()
+    }
+
+    pub fn note(&mut self, time_ns: u64, event: Event, parts: &[&[f32]]) {
+        if let Event::Tick(_) = event {
+            self.ticks_to_keyframe = self.ticks_to_keyframe.saturating_sub(1);
+        }
+        let buffer = self.mark_gap(time_ns).then(|| self.take(&self.rows)).flatten();
+        let Some(mut values) = buffer else {
+            self.lost += 1;
+            return self.counters.bump(Count::UnrecordedEvents);
+        };
+        parts.iter().for_each(|part| values.extend_from_slice(part));
+        self.send(Record { time_ns, event, values });
+    }
+
+    /// An empty buffer for [`Self::send`], if it is time for a keyframe.
+    pub fn keyframe_buffer(&mut self) -> Option<Vec<f32>> {
+        let ticks = self.keyframe_ticks.filter(|_| self.ticks_to_keyframe == 0 && self.lost == 0)?;
+        let buffer = self.take(&self.keyframes)?;
+        self.ticks_to_keyframe = ticks;
+        Some(buffer)
+    }
+
+    pub fn send(&mut self, record: Record) {
+        // It only fails if the reader has gone, and then nobody is left to tell.
+        let _ = self.records.try_send(record);
+    }
+
+    /// Waits for room to say so, if the last events were lost.
+    pub fn close(mut self, time_ns: u64) {
+        self.when_full = WhenFull::Wait;
+        self.mark_gap(time_ns);
+    }
+
+    /// Returns whether the journal is whole, or says where it is not.
+    fn mark_gap(&mut self, time_ns: u64) -> bool {
+        if self.lost > 0
+            && let Some(values) = self.take(&self.rows)
+        {
+            self.send(Record { time_ns, event: Event::Gap { lost: self.lost }, values });
+            (self.lost, self.ticks_to_keyframe) = (0, 0);
+        }
+        self.lost == 0
+    }
+
+    fn take(&self, pool: &Receiver<Vec<f32>>) -> Option<Vec<f32>> {
+        let mut buffer =
+            if self.when_full == WhenFull::Wait { pool.recv().ok() } else { pool.try_recv().ok() }?;
+        buffer.clear();
+        Some(buffer)
+    }
+}
+
+impl JournalReader {
+    pub fn give_back(&self, record: Record) {
+        let pool = if let Event::Keyframe { .. } = record.event { &self.keyframes } else { &self.rows };
+        let _ = pool.try_send(record.values);
+    }
+}

@@ -1,0 +1,33 @@
+//! The sbfm runtime: runs a flow-matching network as a real-time filter.
+//!
+//! [`setup::Setup`] loads a config and its bundle, and starts an engine on the [`graph`] composed from
+//! them. The clock-free [`controller`] moves the particles, and the [`pipeline`] puts its results through
+//! the [`guard`]. [`live`], [`check`] and [`recording::replay`] are drivers of that one pipeline.
+
+pub mod allocator;
+pub mod arrays;
+pub mod bundle;
+pub mod check;
+pub mod clock;
+pub mod config;
+pub mod controller;
+pub mod counters;
+pub mod engine;
+pub mod files;
+pub mod graph;
+pub mod guard;
+pub mod journal;
+pub mod limits;
+pub mod link;
+pub mod live;
+pub mod noise;
+pub mod outlet;
+pub mod pipeline;
+pub mod realtime;
+pub mod recording;
+pub mod setup;
+pub mod shipped;
+pub mod sort;
+pub mod summary;
+pub mod terms;
+pub mod timing;

@@ -1,0 +1,26 @@
+//! Sizes past which input is refused. `docs/configuration.md` lists them for users.
+
+pub const MAX_PARTICLES: usize = 16_384;
+pub const MAX_SOLVER_STEPS: usize = 1_000;
+/// Values in any one tensor: the particles, the context or a network's activation.
+pub const MAX_TENSOR_VALUES: usize = 1 << 28;
+pub const MAX_BUNDLE_FILE_BYTES: u64 = 1 << 30;
+/// One record of a recording: a bundle's file, or a chunk of events.
+pub const MAX_RECORD_BYTES: usize = MAX_BUNDLE_FILE_BYTES as usize + (1 << 20);
+/// A data file, or an array in one once it is unpacked.
+pub const MAX_DATA_BYTES: u64 = 1 << 31;
+/// A manifest or a config.
+pub const MAX_TOML_BYTES: u64 = 1 << 20;
+/// Samples that may wait for their turn; older ones are skipped.
+pub const MAX_PENDING_TICKS: usize = 64;
+
+/// The number of values in a tensor, if it is within the limit.
+pub fn tensor_len(shape: &[usize]) -> anyhow::Result<usize> {
+    shape
+        .iter()
+        .try_fold(1usize, |len, &dim| len.checked_mul(dim))
+        .filter(|&len| len <= MAX_TENSOR_VALUES)
+        .ok_or_else(|| {
+            anyhow::anyhow!("a tensor of shape {shape:?} is past the limit of {MAX_TENSOR_VALUES} values")
+        })
+}

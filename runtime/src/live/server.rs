@@ -1,0 +1,210 @@
+//! The runtime's end of the protocol. Its link and its clock are passed in, so tests can run it on
+//! virtual time.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use sbfm_wire::{Frame, Header, Hello, Message, Refusal, SafeReason};
+
+use super::{
+    order::{Fit, Order},
+    ticker::{Tally, Ticker},
+};
+use crate::{
+    config::{NS_PER_MS, Pacing},
+    counters::Count,
+    journal::State,
+    link::{Link, READ_BYTES, Received, Unframer},
+    pipeline::{Pipeline, Shared},
+    setup::Setup,
+    terms::Terms,
+};
+
+/// The longest that `step` blocks, and so how soon a request to stop is seen.
+const IDLE_NS: u64 = 20 * NS_PER_MS;
+/// Bounds the reading of a flood, so that ticks still run.
+const MAX_READS_PER_STEP: usize = 1024;
+const NOT_ARMED_REPEAT_NS: u64 = 10 * NS_PER_MS;
+
+pub struct Server {
+    buffer: Vec<u8>,
+    unframer: Unframer,
+    session: Session,
+}
+
+struct Session {
+    link: Arc<dyn Link>,
+    shared: Arc<Shared>,
+    terms: Terms,
+    ticker: Ticker,
+    order: Order,
+    /// The nonce of the agreed handshake.
+    armed: Option<u32>,
+    unplugged: bool,
+    heard_ns: u64,
+    /// `None` in lockstep.
+    silence_ns: Option<u64>,
+    next_not_armed_ns: u64,
+}
+
+impl Server {
+    /// `cost_ns` is about what a tick takes.
+    pub fn new(setup: &Setup, pipeline: Pipeline, link: Arc<dyn Link>, cost_ns: u64) -> Self {
+        let (shared, terms) = (pipeline.shared().clone(), setup.terms.clone());
+        shared.outlet().connect(link.clone());
+        let period_ns = (setup.config.pacing != Pacing::Lockstep).then(|| terms.period_ns());
+        let overdue_ns = u64::from(setup.config.safety.silence_ms) * NS_PER_MS;
+        let session = Session {
+            link,
+            shared,
+            ticker: Ticker::new(setup, pipeline, cost_ns),
+            order: Order::new(period_ns),
+            armed: None,
+            unplugged: false,
+            heard_ns: 0,
+            silence_ns: period_ns
+                .map(|period_ns| period_ns * u64::from(terms.observation_batch) + overdue_ns),
+            next_not_armed_ns: 0,
+            terms,
+        };
+        Self { buffer: vec![0; READ_BYTES], unframer: Unframer::default(), session }
+    }
+
+    pub fn poison_every(&mut self, ticks: Option<u64>) {
+        self.session.ticker.poison_every = ticks;
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.session.ticker.tally
+    }
+
+    /// Waits for bytes or for the timer, and does all that is then due. It fails only when the engine
+    /// has failed for good.
+    pub fn step(&mut self) -> Result<()> {
+        let Self { buffer, unframer, session } = self;
+        let shared = session.shared.clone();
+        let idle_ns = shared.clock.now_ns() + IDLE_NS;
+        let mut deadline_ns =
+            [session.ticker.wake_ns(), session.silent_at_ns()].into_iter().flatten().fold(idle_ns, u64::min);
+        // All that waits is read first, since only the newest sample says how old the others are.
+        for _ in 0..MAX_READS_PER_STEP {
+            let received = session.link.receive(buffer, std::mem::take(&mut deadline_ns));
+            session.set_unplugged(received == Received::Unplugged);
+            let Received::Bytes(len) = received else { break };
+            let read_ns = shared.clock.now_ns();
+            unframer.feed(&buffer[..len], &shared.counters, |frame| session.take(frame, read_ns))?;
+        }
+        // Judged before the work, whose own duration is not the bench's silence.
+        if session.silent_at_ns().is_some_and(|silent_ns| shared.clock.now_ns() >= silent_ns) {
+            shared.counters.bump(Count::Silences);
+            session.halt(SafeReason::Silence);
+        }
+        session.ticker.work()?;
+        session.order.pass(session.ticker.next_tick());
+        if session.armed.is_some() { session.ticker.prepare() } else { Ok(()) }
+    }
+}
+
+impl Session {
+    fn take(&mut self, frame: Frame, now_ns: u64) -> Result<()> {
+        let episode = frame.header.episode;
+        match frame.message {
+            Message::Hello(offer) => self.greet(&offer),
+            Message::Begin | Message::Observations(_) | Message::End if self.armed.is_none() => {
+                self.refuse_unarmed(now_ns)
+            }
+            Message::Begin if self.order.begin(episode, now_ns) => self.ticker.begin(episode, true)?,
+            Message::Observations(rows) => self.observe(frame.header, rows, now_ns)?,
+            Message::End if self.order.end(episode) => {
+                self.ticker.finish()?;
+                self.ticker.tally.episodes += 1;
+                self.shared.outlet().go_safe(SafeReason::EpisodeOver);
+            }
+            Message::Bye => self.disarm(SafeReason::BenchLeft),
+            Message::Begin | Message::End => {}
+            // Our own kinds of frame: an echo, or a second runtime.
+            _ => self.shared.counters.bump(Count::BadFrames),
+        }
+        Ok(())
+    }
+
+    fn greet(&mut self, offer: &Hello) {
+        if self.armed != Some(offer.nonce) {
+            self.disarm(SafeReason::BenchLeft);
+        }
+        if let Some(objection) = self.terms.objection(offer) {
+            self.disarm(SafeReason::BenchLeft);
+            self.shared.counters.bump(Count::RefusedHandshakes);
+            return self.shared.outlet().say(Message::Refuse(Refusal::Mismatch, &objection));
+        }
+        let mut outlet = self.shared.outlet();
+        outlet.say(Message::Accept(self.terms.accept(offer.nonce)));
+        if self.armed.replace(offer.nonce).is_none() {
+            self.link.hold_peer(true);
+            outlet.enter(State::Armed);
+        }
+    }
+
+    fn refuse_unarmed(&mut self, now_ns: u64) {
+        self.shared.counters.bump(Count::UnarmedFrames);
+        if now_ns >= self.next_not_armed_ns {
+            self.next_not_armed_ns = now_ns + NOT_ARMED_REPEAT_NS;
+            self.shared.outlet().say(Message::Refuse(Refusal::NotArmed, ""));
+        }
+    }
+
+    fn observe(&mut self, header: Header, bytes: &[u8], now_ns: u64) -> Result<()> {
+        let (counters, row_bytes) = (&self.shared.counters, self.terms.observation_row_bytes());
+        if bytes.is_empty() || !bytes.len().is_multiple_of(row_bytes) {
+            counters.bump(Count::BadFrames);
+            return Ok(());
+        }
+        let rows = (bytes.len() / row_bytes) as u32;
+        let old_rows = match self.order.place(header.episode, header.tick, rows, now_ns) {
+            Fit::Continues { old_rows } => old_rows,
+            Fit::Dropped => rows,
+            fit @ (Fit::Starts | Fit::Resynchronises) => {
+                counters.add(Count::Resynchronisations, (fit == Fit::Resynchronises).into());
+                self.ticker.begin(header.episode, false)?;
+                0
+            }
+        };
+        counters.add(Count::DroppedSamples, old_rows.into());
+        for (index, row) in bytes.chunks_exact(row_bytes).enumerate().skip(old_rows as usize) {
+            self.ticker.push(
+                header.tick + index as u32,
+                now_ns,
+                self.terms.observation_encoding.read(row),
+            )?;
+            self.heard_ns = now_ns;
+        }
+        Ok(())
+    }
+
+    /// When the episode counts as silent, if one is under way.
+    fn silent_at_ns(&self) -> Option<u64> {
+        Some(self.heard_ns + self.silence_ns.filter(|_| self.ticker.pacer.is_running())?)
+    }
+
+    fn set_unplugged(&mut self, unplugged: bool) {
+        if unplugged && !self.unplugged {
+            self.shared.counters.bump(Count::Unplugs);
+            // What is plugged in next may be another bench.
+            self.disarm(SafeReason::Unplugged);
+        }
+        self.unplugged = unplugged;
+    }
+
+    fn disarm(&mut self, reason: SafeReason) {
+        if self.armed.take().is_some() {
+            self.halt(reason);
+            self.order.forget();
+            self.link.hold_peer(false);
+        }
+    }
+
+    fn halt(&mut self, reason: SafeReason) {
+        self.ticker.abandon();
+        self.shared.outlet().go_safe(reason);
+    }
+}

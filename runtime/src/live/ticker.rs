@@ -1,0 +1,229 @@
+//! Runs the ticks whose samples have come: catches up on those that can still be in time, skips the rest,
+//! and keeps going through failures of the engine for as long as that makes sense.
+
+use std::collections::VecDeque;
+
+use anyhow::{Result, anyhow};
+
+use super::pacer::Pacer;
+use crate::{
+    config::{NS_PER_MS, Pacing},
+    counters::Count,
+    limits::MAX_PENDING_TICKS,
+    pipeline::{Deadline, Pipeline},
+    setup::Setup,
+    terms::Terms,
+    timing::{Durations, Misses},
+};
+
+/// An engine that failed is left alone for this long.
+const RETRY_NS: u64 = 10 * NS_PER_MS;
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub ticks: u64,
+    pub episodes: u64,
+    pub misses: Misses,
+    pub latency: Durations,
+}
+
+struct Failure {
+    first_ns: u64,
+    last_ns: u64,
+}
+
+pub struct Ticker {
+    pub pipeline: Pipeline,
+    pub pacer: Pacer,
+    pub tally: Tally,
+    /// Make the particles NaN after every so many ticks.
+    pub poison_every: Option<u64>,
+    terms: Terms,
+    lockstep: bool,
+    cost_ns: u64,
+    give_up_ns: u64,
+    /// Ticks that wait, each with when it was read; and their samples, end to end.
+    pending: VecDeque<(u32, u64)>,
+    samples: VecDeque<f32>,
+    sample: Vec<f32>,
+    /// Whether ticks before the episode's first sample were ours to answer.
+    counts_gap: bool,
+    failure: Option<Failure>,
+}
+
+impl Ticker {
+    /// `cost_ns` is about what a tick takes.
+    pub fn new(setup: &Setup, pipeline: Pipeline, cost_ns: u64) -> Self {
+        let terms = setup.terms.clone();
+        Self {
+            pipeline,
+            pacer: Pacer::new(&setup.config, &terms),
+            tally: Tally::default(),
+            poison_every: None,
+            lockstep: setup.config.pacing == Pacing::Lockstep,
+            cost_ns,
+            give_up_ns: u64::from(setup.config.safety.give_up_ms) * NS_PER_MS,
+            pending: VecDeque::with_capacity(MAX_PENDING_TICKS),
+            samples: VecDeque::with_capacity(MAX_PENDING_TICKS * terms.observations),
+            sample: vec![0.0; terms.observations],
+            counts_gap: false,
+            failure: None,
+            terms,
+        }
+    }
+
+    pub fn next_tick(&self) -> u32 {
+        self.pipeline.controller().position().next_tick
+    }
+
+    pub fn begin(&mut self, episode: u16, announced: bool) -> Result<()> {
+        self.finish()?;
+        self.counts_gap = announced;
+        let result = self.pipeline.begin(episode.into(), announced, self.pacer.due_after(self.now_ns()));
+        self.survive(result).map(drop)
+    }
+
+    pub fn push(&mut self, tick: u32, read_ns: u64, sample: impl Iterator<Item = f32>) -> Result<()> {
+        if self.pending.len() == MAX_PENDING_TICKS {
+            self.run_first(self.lockstep)?;
+            // A timer that is this far behind the bench takes its phase again.
+            self.pacer.stop();
+        }
+        self.pending.push_back((tick, read_ns));
+        self.samples.extend(sample);
+        self.pacer.heard(tick, read_ns);
+        Ok(())
+    }
+
+    /// Runs every tick whose time has come.
+    pub fn work(&mut self) -> Result<()> {
+        if self.pacer.release_ns(0).is_none() {
+            return self.run_pending();
+        }
+        // Bounded, so that a timer that cannot keep up still reads the link.
+        for _ in 0..MAX_PENDING_TICKS {
+            let (tick, now_ns) = (self.timer_tick(), self.now_ns());
+            if self.pacer.release_ns(tick).is_none_or(|release_ns| release_ns > now_ns) {
+                break;
+            }
+            if self.pending.front().is_none_or(|&(first, _)| first != tick) {
+                self.sample.fill(f32::NAN);
+                self.run(tick, now_ns, self.can_be_in_time(tick))?;
+            } else {
+                self.run_first(self.can_be_in_time(tick))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// When `work` must next be called, if no sample comes.
+    pub fn wake_ns(&self) -> Option<u64> {
+        self.pacer.release_ns(self.timer_tick())
+    }
+
+    /// Runs what still waits, and stops the timer.
+    pub fn finish(&mut self) -> Result<()> {
+        self.run_pending()?;
+        self.pacer.stop();
+        Ok(())
+    }
+
+    /// Drops what still waits, and stops the timer.
+    pub fn abandon(&mut self) {
+        self.pending.clear();
+        self.samples.clear();
+        self.pacer.stop();
+    }
+
+    /// Uses the slack before the next sample.
+    pub fn prepare(&mut self) -> Result<()> {
+        if self.is_resting() {
+            return Ok(());
+        }
+        let result = self.pipeline.prepare(self.pacer.due_after(self.now_ns()));
+        self.survive(result).map(drop)
+    }
+
+    /// The timer fills in every tick, but only from the episode's first sample on.
+    fn timer_tick(&self) -> u32 {
+        let first_waiting = self.pending.front().map(|&(tick, _)| tick);
+        let next = self.next_tick();
+        first_waiting.filter(|&first| next == 0 || first - next > MAX_PENDING_TICKS as u32).unwrap_or(next)
+    }
+
+    fn run_pending(&mut self) -> Result<()> {
+        while let Some(&(tick, _)) = self.pending.front() {
+            // The newest is computed even if it is late, to keep the particles alive.
+            self.run_first(self.pending.len() == 1 || self.can_be_in_time(tick))?;
+        }
+        Ok(())
+    }
+
+    fn can_be_in_time(&self, tick: u32) -> bool {
+        self.now_ns() + self.cost_ns < self.pacer.due_ns(tick)
+    }
+
+    fn run_first(&mut self, compute: bool) -> Result<()> {
+        let Some((tick, read_ns)) = self.pending.pop_front() else { return Ok(()) };
+        self.sample.clear();
+        self.sample.extend(self.samples.drain(..self.terms.observations));
+        self.run(tick, read_ns, compute)
+    }
+
+    fn run(&mut self, tick: u32, read_ns: u64, compute: bool) -> Result<()> {
+        if std::mem::replace(&mut self.counts_gap, true) {
+            self.count_lost(self.next_tick(), tick);
+        }
+        let deadline =
+            (compute && !self.is_resting()).then(|| Deadline { read_ns, due_ns: self.pacer.due_ns(tick) });
+        let result = self.pipeline.tick(tick, &self.sample, deadline);
+        let outcome = self.survive(result)?;
+        self.tally.ticks += 1;
+        match outcome {
+            Some(outcome) if outcome.sent => {
+                self.tally.misses.hit();
+                self.tally.latency.record(outcome.react_ns);
+            }
+            _ => self.tally.misses.miss(self.terms.answers(tick).into()),
+        }
+        if outcome.is_some_and(|outcome| outcome.verdict.is_some()) {
+            self.failure = None;
+        }
+        if self.poison_every.is_some_and(|every| self.tally.ticks.is_multiple_of(every)) {
+            let result = self.pipeline.poison(self.pacer.due_after(self.now_ns()));
+            self.survive(result)?;
+        }
+        Ok(())
+    }
+
+    fn count_lost(&mut self, from: u32, until: u32) {
+        let every = u32::from(self.terms.answer_every);
+        self.pipeline.shared().counters.add(Count::LostSamples, (until - from).into());
+        self.tally.ticks += u64::from(until - from);
+        self.tally.misses.miss((until / every - from / every).into());
+    }
+
+    fn is_resting(&self) -> bool {
+        !self.lockstep
+            && self.failure.as_ref().is_some_and(|failure| self.now_ns() < failure.last_ns + RETRY_NS)
+    }
+
+    /// Passes an engine's error on only once it has failed for too long.
+    fn survive<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
+        let error = match result {
+            Ok(value) => return Ok(Some(value)),
+            Err(error) => error,
+        };
+        let now_ns = self.now_ns();
+        let first_ns = self.failure.as_ref().map_or(now_ns, |failure| failure.first_ns);
+        self.failure = Some(Failure { first_ns, last_ns: now_ns });
+        if now_ns - first_ns < self.give_up_ns {
+            return Ok(None);
+        }
+        Err(anyhow!("{error:#}; it has not worked for {} ms", (now_ns - first_ns) / NS_PER_MS))
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.pipeline.shared().clock.now_ns()
+    }
+}

@@ -1,0 +1,53 @@
+//! Sends the safe output when the engine does not come back in time. It never waits for the engine.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use sbfm_wire::SafeReason;
+
+use crate::{
+    config::{NS_PER_MS, Safety},
+    counters::Count,
+    journal::State,
+    pipeline::{NEVER_NS, Shared},
+};
+
+pub struct Watchdog {
+    shared: Arc<Shared>,
+    bound_ns: u64,
+    give_up_ms: u32,
+    tripped_for_ns: u64,
+}
+
+impl Watchdog {
+    pub fn new(shared: Arc<Shared>, safety: &Safety) -> Self {
+        let bound_ns = u64::from(safety.watchdog_ms) * NS_PER_MS;
+        Self { shared, bound_ns, give_up_ms: safety.give_up_ms, tripped_for_ns: NEVER_NS }
+    }
+
+    /// How often to call `check`. It trips after half the bound, which leaves a quarter for waking late.
+    pub fn interval_ns(&self) -> u64 {
+        self.bound_ns / 4
+    }
+
+    /// Fails once the engine has hung for good.
+    pub fn check(&mut self) -> Result<()> {
+        let (now_ns, due_ns) = (self.shared.clock.now_ns(), self.shared.due_ns());
+        let overdue_ns = now_ns.saturating_sub(due_ns);
+        if overdue_ns >= self.bound_ns / 2 && self.tripped_for_ns != due_ns {
+            self.tripped_for_ns = due_ns;
+            let mut outlet = self.shared.outlet();
+            // Otherwise the safe output already stands, as it does while the first particles are drawn.
+            if outlet.state() != State::Armed {
+                outlet.go_safe(SafeReason::EngineHung);
+                self.shared.counters.bump(Count::WatchdogTrips);
+            }
+        }
+        let give_up_ms = self.give_up_ms;
+        ensure!(
+            overdue_ns < u64::from(give_up_ms) * NS_PER_MS,
+            "the engine has hung for {give_up_ms} ms; if the model is just that slow, raise `give_up_ms` under [safety]"
+        );
+        Ok(())
+    }
+}

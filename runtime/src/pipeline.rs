@@ -1,0 +1,280 @@
+//! Controller, guard and journal in one line. Every driver, live or not, runs its ticks through this.
+//!
+//! An error or a panic of the engine leaves the outlet safe and the controller ready to start afresh, so
+//! the caller may go on or give up as it likes.
+
+use std::{
+    panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use anyhow::{Result, anyhow, ensure};
+use sbfm_wire::{SafeReason, Status};
+
+use crate::{
+    clock::Clock,
+    controller::{Controller, Position, ResetCause, Verdict},
+    counters::{Count, Counters},
+    engine::Engine,
+    guard::Guard,
+    journal::{Event, Journal, JournalReader, Keyframes, Record, State, Tick, Timing, WhenFull},
+    outlet::Outlet,
+    setup::Setup,
+    terms::Terms,
+};
+
+pub const NEVER_NS: u64 = u64::MAX;
+
+/// The part of a pipeline that other threads may touch.
+pub struct Shared {
+    outlet: Mutex<Outlet>,
+    /// When the engine's present work should be done.
+    due_ns: AtomicU64,
+    pub counters: Arc<Counters>,
+    pub clock: Arc<dyn Clock>,
+}
+
+impl Shared {
+    pub fn outlet(&self) -> MutexGuard<'_, Outlet> {
+        // The safe output must go out even after a panic.
+        self.outlet.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn due_ns(&self) -> u64 {
+        self.due_ns.load(Ordering::Relaxed)
+    }
+
+    /// Sends the safe output, and ends the journal.
+    pub fn shut_down(&self) {
+        let journal = self.outlet().shut_down();
+        if let Some(journal) = journal {
+            journal.close(self.clock.now_ns());
+        }
+    }
+}
+
+/// When a tick's observation was read, and the last moment to send its answer.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    pub read_ns: u64,
+    pub due_ns: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    pub timing: Timing,
+    /// `None` if the tick was skipped.
+    pub verdict: Option<Verdict>,
+    /// `None` if no answer was made.
+    pub status: Option<Status>,
+    pub sent: bool,
+    pub react_ns: u64,
+}
+
+impl Outcome {
+    pub fn has_particles(&self) -> bool {
+        matches!(self.verdict, Some(Verdict::Trusted | Verdict::Rejected))
+    }
+}
+
+pub struct Pipeline {
+    controller: Controller,
+    shared: Arc<Shared>,
+    terms: Terms,
+    keyframe_ticks: u32,
+}
+
+impl Pipeline {
+    pub fn new(
+        setup: &Setup,
+        engine: Box<dyn Engine>,
+        clock: Arc<dyn Clock>,
+        counters: Arc<Counters>,
+    ) -> Result<Self> {
+        let guard = Guard::new(&setup.config, &setup.bundle.manifest, &setup.terms)?;
+        let outlet = Mutex::new(Outlet::new(guard, &setup.terms, clock.clone(), counters.clone()));
+        Ok(Self {
+            controller: setup.controller(engine),
+            shared: Arc::new(Shared { outlet, due_ns: AtomicU64::new(NEVER_NS), counters, clock }),
+            terms: setup.terms.clone(),
+            keyframe_ticks: setup.config.recording.keyframe_ticks,
+        })
+    }
+
+    /// From now on every event goes to the reader; if it is `recorded`, with digests and keyframes.
+    pub fn open_journal(&mut self, recorded: bool, when_full: WhenFull) -> JournalReader {
+        let mut outlet = self.shared.outlet();
+        let row_values = self.terms.observations + self.terms.actions.len() + self.terms.forecast_values();
+        let values = self.controller.saved_len() + outlet.guard.saved_len();
+        let keyframes = recorded.then_some(Keyframes { values, ticks: self.keyframe_ticks });
+        let (journal, reader) = Journal::new(row_values, keyframes, when_full, self.shared.counters.clone());
+        outlet.journal = Some(journal);
+        reader
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.shared
+    }
+
+    pub fn controller(&self) -> &Controller {
+        &self.controller
+    }
+
+    pub fn begin(&mut self, episode: u32, announced: bool, due_ns: u64) -> Result<()> {
+        self.shared.outlet().begin(episode, announced);
+        self.compute(due_ns, |controller| controller.begin(episode, announced))
+            .map_err(|error| self.fail(error))
+    }
+
+    /// One tick, with no deadline.
+    pub fn step(&mut self, tick: u32, sample: &[f32]) -> Result<Outcome> {
+        self.tick(tick, sample, Some(Deadline { read_ns: self.shared.clock.now_ns(), due_ns: NEVER_NS }))
+    }
+
+    /// Takes a sample. With no `deadline`, the tick is skipped: only the context moves.
+    pub fn tick(&mut self, tick: u32, sample: &[f32], deadline: Option<Deadline>) -> Result<Outcome> {
+        let fits = sample.len() == self.terms.observations;
+        ensure!(
+            fits && (self.controller.position().next_tick..u32::MAX).contains(&tick),
+            "tick {tick} does not fit here"
+        );
+        let whole = self.controller.observe(tick, sample);
+        let updated = deadline.map(|deadline| self.compute(deadline.due_ns, Controller::update)).transpose();
+        let verdict = updated.as_ref().ok().copied().flatten();
+
+        let mut outlet = self.shared.outlet();
+        let timing = match deadline.filter(|_| verdict.is_some()) {
+            None => Timing::Skipped,
+            Some(deadline) if self.shared.clock.now_ns() >= deadline.due_ns => Timing::Late,
+            Some(_) => Timing::InTime,
+        };
+        let trusted = (verdict == Some(Verdict::Trusted)).then_some(&self.controller);
+        let answered = (timing == Timing::InTime && self.terms.answers(tick))
+            .then(|| outlet.answer(tick, trusted, whole));
+        let now_ns = self.shared.clock.now_ns();
+        let react_ns = deadline.map_or(0, |deadline| now_ns.saturating_sub(deadline.read_ns));
+        let (status, sent) = (answered.map(|(status, _)| status), answered.is_some_and(|(_, sent)| sent));
+        let outcome = Outcome { timing, verdict, status, sent, react_ns };
+
+        self.journal_tick(&mut outlet, now_ns, tick, sample, &outcome);
+        self.account(&mut outlet, &outcome, whole);
+        if let Some(cause) = self.controller.take_reset() {
+            note_reset(&mut outlet, cause);
+        }
+        drop(outlet);
+        updated.map(|_| outcome).map_err(|error| self.fail(error))
+    }
+
+    /// The work of the slack: a keyframe when one is due, and the next tick's first half.
+    pub fn prepare(&mut self, due_ns: u64) -> Result<()> {
+        let buffer = self.shared.outlet().journal.as_mut().and_then(Journal::keyframe_buffer);
+        if let Some(mut values) = buffer {
+            let saved = self.compute(due_ns, |controller| controller.save(&mut values));
+            let mut outlet = self.shared.outlet();
+            // After a failure the particles are given up anyway, so any values do.
+            values.resize(self.controller.saved_len(), 0.0);
+            let event = Event::Keyframe {
+                position: self.controller.position(),
+                plan_tick: outlet.guard.save(&mut values),
+            };
+            if let Some(journal) = &mut outlet.journal {
+                journal.send(Record { time_ns: self.shared.clock.now_ns(), event, values });
+            }
+            drop(outlet);
+            saved.map_err(|error| self.fail(error))?;
+        }
+        self.compute(due_ns, Controller::prepare).map_err(|error| self.fail(error))
+    }
+
+    /// The controller's part of a keyframe.
+    pub fn save(&mut self, out: &mut Vec<f32>) -> Result<()> {
+        self.controller.save(out)
+    }
+
+    pub fn restore(&mut self, position: Position, plan_tick: Option<u32>, values: &[f32]) -> Result<()> {
+        let mut outlet = self.shared.outlet();
+        let len = self.controller.saved_len();
+        ensure!(values.len() == len + outlet.guard.saved_len(), "a keyframe does not fit the bundle");
+        outlet.guard.restore(plan_tick, &values[len..]);
+        self.controller.restore(position, &values[..len])
+    }
+
+    pub fn reset(&mut self, cause: ResetCause) {
+        self.controller.reset(cause);
+        self.controller.take_reset();
+        note_reset(&mut self.shared.outlet(), cause);
+    }
+
+    pub fn poison(&mut self, due_ns: u64) -> Result<()> {
+        self.shared.outlet().note(Event::Poison);
+        self.compute(due_ns, Controller::poison).map_err(|error| self.fail(error))
+    }
+
+    /// Runs the engine under the watchdog's eye, and turns a panic into an error.
+    fn compute<T>(&mut self, due_ns: u64, work: impl FnOnce(&mut Controller) -> Result<T>) -> Result<T> {
+        self.shared.due_ns.store(due_ns, Ordering::Relaxed);
+        let result = panic::catch_unwind(AssertUnwindSafe(|| work(&mut self.controller)));
+        self.shared.due_ns.store(NEVER_NS, Ordering::Relaxed);
+        result.unwrap_or_else(|_| Err(anyhow!("it panicked")))
+    }
+
+    fn fail(&mut self, error: anyhow::Error) -> anyhow::Error {
+        self.shared.outlet().go_safe(SafeReason::EngineFailed);
+        self.shared.counters.bump(Count::EngineFailures);
+        self.reset(ResetCause::EngineFailed);
+        error.context("the engine failed")
+    }
+
+    fn journal_tick(&self, outlet: &mut Outlet, now_ns: u64, tick: u32, sample: &[f32], outcome: &Outcome) {
+        let Some(journal) = &mut outlet.journal else { return };
+        let event = Event::Tick(Tick {
+            episode: self.controller.position().episode,
+            tick,
+            timing: outcome.timing,
+            status: outcome.status,
+            digest: (journal.is_recorded() && outcome.has_particles())
+                .then(|| digest(self.controller.particles())),
+            react_us: outcome.react_ns as f32 / 1e3,
+        });
+        let answer = outlet.guard.last_answer();
+        let parts = [sample, &answer.actions, &answer.forecast];
+        journal.note(now_ns, event, &parts[..if outcome.status.is_some() { 3 } else { 1 }]);
+    }
+
+    /// Counts what went wrong with a tick, and moves the state.
+    fn account(&self, outlet: &mut Outlet, outcome: &Outcome, whole: bool) {
+        let invalid = outcome.status.is_some_and(|status| !status.is_trusted());
+        let faults = [
+            (outcome.timing == Timing::Skipped, Count::SkippedTicks),
+            (outcome.timing == Timing::Late, Count::LateTicks),
+            (invalid, Count::InvalidAnswers),
+            (!whole, Count::BadSamples),
+        ];
+        faults
+            .iter()
+            .filter(|(happened, _)| *happened)
+            .for_each(|&(_, count)| self.shared.counters.bump(count));
+        let flawless =
+            faults.iter().all(|(happened, _)| !happened) && outcome.verdict == Some(Verdict::Trusted);
+        match outcome.status {
+            Some(_) if !outcome.sent && !self.terms.actions.is_empty() => {
+                outlet.go_safe(SafeReason::Congested)
+            }
+            Some(Status::Safe) => outlet.enter(State::Safe),
+            None if outlet.state() == State::Safe => {}
+            _ => outlet.enter(if flawless { State::Running } else { State::Degraded }),
+        }
+    }
+}
+
+fn note_reset(outlet: &mut Outlet, cause: ResetCause) {
+    outlet.counters.bump(Count::Resets);
+    outlet.note(Event::Reset { cause });
+}
+
+pub fn digest(particles: &[f32]) -> u32 {
+    crc32fast::hash(bytemuck::cast_slice(particles))
+}

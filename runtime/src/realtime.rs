@@ -1,0 +1,69 @@
+//! Asks the kernel for real-time treatment, and reports what it refused.
+//!
+//! Every wait in the loop blocks, so the kernel's throttling of a real-time thread that never sleeps
+//! only sets in when the ticks themselves fill the core.
+#![allow(unsafe_code)]
+
+use std::{io, num::NonZeroU64};
+
+use rustix::{
+    mm::{MlockAllFlags, mlockall},
+    thread::{CpuSet, sched_setaffinity, set_current_timer_slack},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::config::Realtime;
+
+/// What was granted.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Granted {
+    pub fifo_priority: Option<u8>,
+    pub core: Option<usize>,
+    pub memory_locked: bool,
+    /// Each with its remedy.
+    pub refused: Vec<String>,
+}
+
+/// Sets up the calling thread. Call it once all memory has been taken.
+pub fn enter(settings: &Realtime) -> Granted {
+    let mut refused = Vec::new();
+    let mut attempt = |what: &str, remedy: &str, result: io::Result<()>| {
+        result.map_err(|error| refused.push(format!("{what} was refused ({error}); {remedy}"))).is_ok()
+    };
+    // An ordinary thread's timers are otherwise 50 µs late.
+    attempt(
+        "a precise timer",
+        "wake-ups will be late",
+        set_current_timer_slack(NonZeroU64::new(1)).map_err(Into::into),
+    );
+    let fifo_priority = Some(settings.priority).filter(|&priority| {
+        priority > 0 && attempt("SCHED_FIFO", "raise `ulimit -r`, or grant CAP_SYS_NICE", set_fifo(priority))
+    });
+    let core = settings.core.filter(|&core| {
+        let mut cores = CpuSet::new();
+        cores.set(core);
+        attempt(
+            "pinning to a core",
+            "choose a core that this process may use",
+            sched_setaffinity(None, &cores).map_err(Into::into),
+        )
+    });
+    // Only what is mapped now: locking future memory would make the recorder's allocations fail at the limit.
+    let memory_locked = settings.lock_memory
+        && attempt(
+            "locking memory",
+            "raise `ulimit -l`, or grant CAP_IPC_LOCK",
+            mlockall(MlockAllFlags::CURRENT).map_err(Into::into),
+        );
+    Granted { fifo_priority, core, memory_locked, refused }
+}
+
+/// For the calling thread alone: threads and processes that it starts are ordinary ones.
+pub fn set_fifo(priority: u8) -> io::Result<()> {
+    let parameter = libc::sched_param { sched_priority: priority.into() };
+    // SAFETY: the pointer is to a live `sched_param`.
+    match unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &parameter) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,0 +1,155 @@
+//! The names and JSON messages of a recording.
+
+use std::{collections::BTreeMap, fs, sync::LazyLock};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize, de::IntoDeserializer};
+use serde_json::{Value, json};
+
+use crate::{
+    engine::EngineKind,
+    journal::{Event, Record, Tick},
+    terms::Terms,
+};
+
+const FORMAT: &str = "1";
+pub const METADATA: &str = "sbfm";
+pub const CONFIG_ATTACHMENT: &str = "config.json";
+pub const BUNDLE_PREFIX: &str = "bundle/";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Topic {
+    Tick,
+    Event,
+    Keyframe,
+    Counters,
+}
+
+impl Topic {
+    pub const ALL: [Self; 4] = [Self::Tick, Self::Event, Self::Keyframe, Self::Counters];
+
+    pub fn name(self) -> &'static str {
+        ["/tick", "/event", "/keyframe", "/counters"][self as usize]
+    }
+
+    /// Foxglove plots only the fields that a schema lists.
+    pub fn schema(self, counters: &[&str]) -> Value {
+        let typed = |kind: &str, names: &[&str]| {
+            names.iter().map(|&name| (name.to_owned(), json!({"type": kind}))).collect::<Vec<_>>()
+        };
+        let arrays = |names: &[&str]| {
+            names
+                .iter()
+                .map(|&name| (name.to_owned(), json!({"type": "array", "items": {"type": "number"}})))
+                .collect()
+        };
+        let properties = match self {
+            Self::Tick => [
+                typed("number", &["episode", "tick", "digest", "react_us"]),
+                typed("string", &["timing", "status"]),
+                arrays(&["observation", "action", "forecast"]),
+            ],
+            Self::Event => [
+                typed("number", &["episode", "lost"]),
+                typed("string", &["event", "cause", "reason", "state"]),
+                typed("boolean", &["announced"]),
+            ],
+            Self::Keyframe => [typed("string", &["event"]), arrays(&["values"]), Vec::new()],
+            Self::Counters => [typed("number", counters), Vec::new(), Vec::new()],
+        };
+        json!({"type": "object", "properties": properties.concat().into_iter().collect::<serde_json::Map<_, _>>()})
+    }
+}
+
+/// What computed a recording. A replay from the same origin must match it bit for bit.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Origin {
+    pub engine: EngineKind,
+    pub build: String,
+    pub processor: String,
+}
+
+impl Origin {
+    pub fn here(engine: EngineKind) -> Self {
+        static BINARY: LazyLock<u32> =
+            LazyLock::new(|| crc32fast::hash(&fs::read("/proc/self/exe").unwrap_or_default()));
+        let build = format!("{} {:08x} {}", env!("CARGO_PKG_VERSION"), *BINARY, engine.library());
+        Self {
+            engine,
+            build: build.trim_end().to_owned(),
+            processor: format!("{:?}", tract_linalg::isa::native()),
+        }
+    }
+
+    pub(super) fn to_metadata(&self) -> BTreeMap<String, String> {
+        let entries = [
+            ("format", FORMAT),
+            ("engine", &self.engine.to_string()),
+            ("build", &self.build),
+            ("processor", &self.processor),
+        ];
+        entries.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+    }
+
+    pub(super) fn from_metadata(metadata: BTreeMap<String, String>) -> Result<Self> {
+        let format = metadata.get("format").context("it does not say its format")?;
+        ensure!(format == FORMAT, "it has format {format}, and this sbfm reads {FORMAT}; upgrade sbfm");
+        Ok(Self::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(metadata))?)
+    }
+}
+
+/// JSON has `null` for a value that is not finite.
+#[derive(Deserialize, Serialize)]
+struct TickMessage<Values> {
+    #[serde(flatten)]
+    tick: Tick,
+    observation: Values,
+    action: Values,
+    forecast: Values,
+}
+
+#[derive(Deserialize, Serialize)]
+struct EventMessage<Values> {
+    #[serde(flatten)]
+    event: Event,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    values: Option<Values>,
+}
+
+/// Appends the record's JSON to `out`.
+pub fn encode(record: &Record, terms: &Terms, out: &mut Vec<u8>) -> Result<Topic> {
+    let values = &record.values[..];
+    Ok(match record.event {
+        Event::Tick(tick) => {
+            let (observation, answer) = values.split_at(terms.observations);
+            let (action, forecast) = answer.split_at(terms.actions.len().min(answer.len()));
+            serde_json::to_writer(out, &TickMessage { tick, observation, action, forecast })?;
+            Topic::Tick
+        }
+        event => {
+            let is_keyframe = matches!(event, Event::Keyframe { .. });
+            serde_json::to_writer(out, &EventMessage { event, values: is_keyframe.then_some(values) })?;
+            if is_keyframe { Topic::Keyframe } else { Topic::Event }
+        }
+    })
+}
+
+/// `None` for a topic that replay has no use for.
+pub fn decode(topic: Topic, time_ns: u64, json: &[u8]) -> Result<Option<Record>> {
+    let (event, values) = match topic {
+        Topic::Counters => return Ok(None),
+        Topic::Tick => {
+            let message: TickMessage<Vec<Option<f32>>> = serde_json::from_slice(json)?;
+            (Event::Tick(message.tick), [message.observation, message.action, message.forecast].concat())
+        }
+        Topic::Event | Topic::Keyframe => {
+            let message: EventMessage<Vec<Option<f32>>> = serde_json::from_slice(json)?;
+            (message.event, message.values.unwrap_or_default())
+        }
+    };
+    Ok(Some(Record {
+        time_ns,
+        event,
+        values: values.into_iter().map(|value| value.unwrap_or(f32::NAN)).collect(),
+    }))
+}

@@ -1,0 +1,16 @@
+//! Self-contained MCAP recordings, and their replay. `docs/recording.md` gives the format.
+
+mod comparison;
+mod format;
+mod reader;
+mod recorder;
+pub mod replay;
+mod rotation;
+mod writer;
+
+pub use self::{
+    format::Origin,
+    reader::Reader,
+    recorder::{Listener, Recorder},
+    rotation::{Destination, Recorded},
+};

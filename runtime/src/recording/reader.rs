@@ -1,0 +1,141 @@
+//! Reads a recording from the front, in fixed memory, as far as it goes.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs::File,
+    io::Read,
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail};
+use mcap::{
+    McapError, records,
+    sans_io::{LinearReadEvent, LinearReader, LinearReaderOptions},
+};
+
+use super::format::{self, Origin, Topic};
+use crate::{bundle::Bundle, config::Config, journal::Record, limits};
+
+const READ_BYTES: usize = 1 << 16;
+
+enum Item {
+    Metadata(BTreeMap<String, String>),
+    Attachment(String, Vec<u8>),
+    Channel,
+    Record(Record),
+}
+
+struct Items<R> {
+    source: R,
+    mcap: LinearReader,
+    topics: HashMap<u16, Topic>,
+    cut_short: bool,
+}
+
+pub struct Reader<R = File> {
+    pub origin: Origin,
+    pub config: Config,
+    pub bundle: Bundle,
+    items: Items<R>,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        Self::new(file).with_context(|| format!("{} is not a recording that can be replayed", path.display()))
+    }
+}
+
+impl<R: Read> Reader<R> {
+    pub fn new(source: R) -> Result<Self> {
+        let options = LinearReaderOptions::default()
+            .with_prevalidate_chunk_crcs(true)
+            .with_record_length_limit(limits::MAX_RECORD_BYTES);
+        let mcap = LinearReader::new_with_options(options);
+        let mut items = Items { source, mcap, topics: HashMap::new(), cut_short: false };
+        let (mut origin, mut config, mut files) = (None, None, BTreeMap::new());
+        loop {
+            match items.next()? {
+                Some(Item::Metadata(metadata)) => origin = Some(Origin::from_metadata(metadata)?),
+                Some(Item::Attachment(name, bytes)) if name == format::CONFIG_ATTACHMENT => {
+                    config = Some(Config::from_json(&bytes).context("its config")?);
+                }
+                Some(Item::Attachment(name, bytes)) => files
+                    .extend(name.strip_prefix(format::BUNDLE_PREFIX).map(|name| (name.to_owned(), bytes))),
+                None if items.cut_short && origin.is_some() => {
+                    bail!("it is cut short before its first event")
+                }
+                _ => break,
+            }
+        }
+        let (origin, config) =
+            origin.zip(config).context("it does not start with sbfm's metadata and config")?;
+        Ok(Self { origin, config, bundle: Bundle::from_files(&files).context("its bundle")?, items })
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>> {
+        while let Some(item) = self.items.next()? {
+            if let Item::Record(record) = item {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether the file ended without being closed, as after a kill.
+    pub fn cut_short(&self) -> bool {
+        self.items.cut_short
+    }
+}
+
+impl<R: Read> Items<R> {
+    fn next(&mut self) -> Result<Option<Item>> {
+        while let Some(event) = self.mcap.next_event().filter(|_| !self.cut_short) {
+            let record = match event {
+                Ok(LinearReadEvent::ReadRequest(_)) => {
+                    // Never what a length in the file asks for: memory grows only with bytes that exist.
+                    let len = self.source.read(self.mcap.insert(READ_BYTES))?;
+                    self.mcap.notify_read(len);
+                    continue;
+                }
+                Ok(LinearReadEvent::Record { opcode, data }) => {
+                    mcap::parse_record(opcode, data).context("it is damaged")?
+                }
+                Err(McapError::UnexpectedEof) => {
+                    self.cut_short = true;
+                    break;
+                }
+                Err(McapError::BadMagic) => bail!("it is not an MCAP file"),
+                Err(error) => return Err(error).context("it is damaged"),
+            };
+            match record {
+                records::Record::Metadata(found) if found.name == format::METADATA => {
+                    return Ok(Some(Item::Metadata(found.metadata)));
+                }
+                records::Record::Attachment { header, data, .. } => {
+                    return Ok(Some(Item::Attachment(header.name, data.into_owned())));
+                }
+                records::Record::Channel(channel) => {
+                    self.topics.extend(
+                        Topic::ALL
+                            .into_iter()
+                            .find(|topic| topic.name() == channel.topic)
+                            .map(|topic| (channel.id, topic)),
+                    );
+                    return Ok(Some(Item::Channel));
+                }
+                records::Record::Message { header, data } => {
+                    let Some(&topic) = self.topics.get(&header.channel_id) else { continue };
+                    let decoded = format::decode(topic, header.log_time, &data);
+                    if let Some(record) =
+                        decoded.with_context(|| format!("message {} is damaged", header.sequence))?
+                    {
+                        return Ok(Some(Item::Record(record)));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,107 @@
+//! The thread that reads the journal: it writes the recording, and tells listeners.
+
+use std::{
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, anyhow};
+use crossbeam_channel::TryRecvError;
+
+use super::{Destination, Origin, Recorded, rotation::Rotation, writer::Head};
+use crate::{
+    counters::Counters,
+    engine::EngineKind,
+    journal::{JournalReader, Record, WhenFull},
+    pipeline::Pipeline,
+    setup::Setup,
+};
+
+/// The queue is polled, since waking a sleeping reader would cost the tick a system call.
+const POLL: Duration = Duration::from_millis(2);
+const FLUSH: Duration = Duration::from_millis(500);
+
+pub trait Listener: Send {
+    fn hear(&mut self, record: &Record);
+
+    /// Also called once at the end.
+    fn each_second(&mut self) {}
+}
+
+pub struct Recorder(JoinHandle<Option<Recorded>>);
+
+impl Recorder {
+    pub fn start(
+        pipeline: &mut Pipeline,
+        setup: &Setup,
+        engine: EngineKind,
+        destination: Option<Destination>,
+        listeners: Vec<Box<dyn Listener>>,
+        when_full: WhenFull,
+    ) -> Result<Self> {
+        let shared = pipeline.shared();
+        let create = |destination: Destination| {
+            let head = Head::new(setup, &Origin::here(engine), shared.clock.now_ns())?;
+            Rotation::create(&destination, head, &setup.config.recording)
+        };
+        let (rotation, counters) = (destination.map(create).transpose()?, shared.counters.clone());
+        let journal = pipeline.open_journal(rotation.is_some(), when_full);
+        let thread = thread::Builder::new().name("sbfm-record".into());
+        Ok(Self(thread.spawn(move || drain(&journal, rotation, listeners, &counters))?))
+    }
+
+    /// For a run with no deadline, which waits for the disk and loses nothing.
+    pub fn offline(
+        pipeline: &mut Pipeline,
+        setup: &Setup,
+        engine: EngineKind,
+        destination: Option<Destination>,
+    ) -> Result<Option<Self>> {
+        destination
+            .is_some()
+            .then(|| Self::start(pipeline, setup, engine, destination, Vec::new(), WhenFull::Wait))
+            .transpose()
+    }
+
+    /// Waits for the last record. Shut the pipeline down first.
+    pub fn finish(self) -> Result<Option<Recorded>> {
+        self.0.join().map_err(|_| anyhow!("the recorder panicked"))
+    }
+
+    /// As `finish`, for a run with no deadline, where a recording with a hole is an error.
+    pub fn finish_whole(self) -> Result<()> {
+        self.finish()?.and_then(|recorded| recorded.error).map_or(Ok(()), |error| Err(anyhow!(error)))
+    }
+}
+
+fn drain(
+    journal: &JournalReader,
+    mut rotation: Option<Rotation>,
+    mut listeners: Vec<Box<dyn Listener>>,
+    counters: &Arc<Counters>,
+) -> Option<Recorded> {
+    let (mut flushed, mut flushes) = (Instant::now(), 0u64);
+    loop {
+        let mut ended = false;
+        match journal.records.try_recv() {
+            Ok(record) => {
+                listeners.iter_mut().for_each(|listener| listener.hear(&record));
+                rotation.iter_mut().for_each(|rotation| rotation.write(&record));
+                journal.give_back(record);
+            }
+            Err(TryRecvError::Empty) => thread::sleep(POLL),
+            Err(TryRecvError::Disconnected) => ended = true,
+        }
+        if ended || flushed.elapsed() >= FLUSH {
+            (flushed, flushes) = (Instant::now(), flushes + 1);
+            rotation.iter_mut().for_each(|rotation| rotation.flush(counters));
+            if ended || flushes.is_multiple_of(2) {
+                listeners.iter_mut().for_each(|listener| listener.each_second());
+            }
+        }
+        if ended {
+            return rotation.map(Rotation::finish);
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Recomputes a recording and compares. The recorded decisions stand in for the clock.
+
+use std::{
+    io::Read,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+pub use super::comparison::{Change, Difference};
+use super::{Destination, Origin, Reader, Recorder, comparison::Comparison};
+use crate::{
+    bundle::Bundle,
+    clock::Clock,
+    controller::{Position, ResetCause},
+    engine::EngineKind,
+    journal::{Event, Record, Tick, Timing},
+    limits::MAX_PENDING_TICKS,
+    pipeline::{Deadline, NEVER_NS, Pipeline, digest},
+    setup::Setup,
+};
+
+/// Twice the step between neighbouring f16 values, which a tiny change can round an answer across.
+pub const DEFAULT_TOLERANCE: f64 = 2e-3;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Unless given: the recording's engine if it is present, else tract.
+    pub engine: Option<EngineKind>,
+    /// Unless given: none at all from the same origin, else [`DEFAULT_TOLERANCE`].
+    pub tolerance: Option<f64>,
+    /// Another bundle to put the same observations through.
+    pub model: Option<Bundle>,
+    pub seed: Option<u64>,
+    /// Where to record the recomputed run.
+    pub record: Option<Destination>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub passed: bool,
+    pub ticks: u64,
+    pub bit_exact: bool,
+    /// |replayed − recorded| / max(1, |recorded|), over answers and keyframes.
+    pub max_error: f64,
+    /// `None` if only a bit-exact replay passes.
+    pub tolerance: Option<f64>,
+    pub first_difference: Option<Difference>,
+    pub changes: Vec<Change>,
+    pub engine: EngineKind,
+    pub recorded_by: Origin,
+    pub gaps: u64,
+    /// Ticks between a gap and the next keyframe.
+    pub unchecked_ticks: u64,
+    pub cut_short: bool,
+}
+
+/// Counts a recording's episodes and ticks as [`Replay::run`] numbers them.
+#[derive(Default)]
+pub struct Extent {
+    pub episodes: usize,
+    /// In the longest episode.
+    pub ticks: usize,
+    /// The episode in hand, its first tick in this file, and its last so far.
+    current: Option<(u32, u32, u32)>,
+}
+
+impl Extent {
+    pub fn of(reader: &mut Reader<impl Read>) -> Result<Self> {
+        let mut extent = Self::default();
+        while let Some(record) = reader.next_record()? {
+            extent.place(&record.event);
+        }
+        Ok(extent)
+    }
+
+    /// For a tick: its episode's place in the file, and its own in the episode.
+    fn place(&mut self, event: &Event) -> Option<(usize, usize)> {
+        match *event {
+            Event::Begin { .. } => self.current = None,
+            Event::Tick(Tick { episode, tick, .. }) => {
+                let ongoing = self.current.filter(|&(known, _, last)| known == episode && last < tick);
+                self.episodes += usize::from(ongoing.is_none());
+                // Lost opening samples keep their rows, but an episode that is joined late starts at row 0.
+                let first = ongoing
+                    .map_or(if tick as usize > MAX_PENDING_TICKS { tick } else { 0 }, |(_, first, _)| first);
+                self.current = Some((episode, first, tick));
+                self.ticks = self.ticks.max((tick - first) as usize + 1);
+                return Some((self.episodes - 1, (tick - first) as usize));
+            }
+            _ => {}
+        }
+        None
+    }
+}
+
+/// The time of the record in hand, which only stamps a new recording.
+#[derive(Default)]
+struct RecordedTime(AtomicU64);
+
+impl Clock for RecordedTime {
+    fn now_ns(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+pub struct Replay {
+    setup: Setup,
+    engine: EngineKind,
+    pipeline: Pipeline,
+    time: Arc<RecordedTime>,
+    recorder: Option<Recorder>,
+    comparison: Comparison,
+    /// Whether keyframes describe the run being computed, which they do not for another model.
+    resynchronises: bool,
+    /// False from a gap to the next keyframe.
+    in_step: bool,
+    started: bool,
+    ticks: u64,
+    gaps: u64,
+    unchecked_ticks: u64,
+}
+
+impl Replay {
+    pub fn new(reader: &Reader<impl Read>, options: Options) -> Result<Self> {
+        let recorded = Setup::new(reader.config.clone(), reader.bundle.clone())?;
+        let mut config = recorded.config.clone();
+        let usable = Some(reader.origin.engine).filter(|engine| engine.require_present().is_ok());
+        config.engine = options.engine.or(usable).unwrap_or(EngineKind::Tract);
+        config.seed = options.seed.unwrap_or(config.seed);
+        if options.record.is_some() {
+            // One file stays one file.
+            config.recording.file_mb = u32::MAX;
+        }
+        let setup = Setup::new(config, options.model.unwrap_or_else(|| reader.bundle.clone()))?;
+        let observed = |setup: &Setup| setup.bundle.manifest.observation.names.clone();
+        ensure!(
+            observed(&setup) == observed(&recorded)
+                && setup.terms.answer_names() == recorded.terms.answer_names(),
+            "the other model must have the recording's channels, in the same order"
+        );
+        let (engine, choice) = setup.engine()?;
+        let time = Arc::new(RecordedTime::default());
+        let mut pipeline = Pipeline::new(&setup, engine, time.clone(), Arc::default())?;
+        let recorder = Recorder::offline(&mut pipeline, &setup, choice.kind, options.record)?;
+
+        let same_model = setup.terms.bundle_hash == recorded.terms.bundle_hash;
+        let same_origin = same_model && reader.origin == Origin::here(choice.kind);
+        let tolerance = options.tolerance.or((!same_origin).then_some(DEFAULT_TOLERANCE));
+        Ok(Self {
+            engine: choice.kind,
+            pipeline,
+            time,
+            comparison: Comparison::new(setup.terms.answer_names(), tolerance),
+            resynchronises: same_model && recorder.is_none(),
+            recorder,
+            in_step: true,
+            started: false,
+            ticks: 0,
+            gaps: 0,
+            unchecked_ticks: 0,
+            setup,
+        })
+    }
+
+    pub fn particle_shape(&self) -> [usize; 3] {
+        self.setup.particle_shape()
+    }
+
+    /// `each` gets every tick's place in the [`Extent`], and its particles if it has any.
+    pub fn run(
+        mut self,
+        reader: &mut Reader<impl Read>,
+        mut each: impl FnMut(usize, usize, Option<&[f32]>) -> Result<()>,
+    ) -> Result<Report> {
+        let (mut extent, mut first_ns) = (Extent::default(), None);
+        while let Some(record) = reader.next_record()? {
+            let since_ns = record.time_ns.saturating_sub(*first_ns.get_or_insert(record.time_ns));
+            self.time.0.store(since_ns.min(NEVER_NS / 4), Ordering::Relaxed);
+            let has_particles = self.apply(&record).with_context(|| format!("after {} ticks", self.ticks))?;
+            if let Some((episode, tick)) = extent.place(&record.event) {
+                each(episode, tick, has_particles.then(|| self.pipeline.controller().particles()))?;
+                self.pipeline.prepare(NEVER_NS)?;
+            }
+        }
+        self.pipeline.shared().shut_down();
+        self.recorder.map(Recorder::finish_whole).transpose()?;
+        let comparison = self.comparison;
+        Ok(Report {
+            passed: comparison.first_difference.is_none(),
+            ticks: self.ticks,
+            bit_exact: comparison.bit_exact,
+            max_error: comparison.max_error,
+            tolerance: comparison.tolerance,
+            changes: comparison.changes(),
+            first_difference: comparison.first_difference,
+            engine: self.engine,
+            recorded_by: reader.origin.clone(),
+            gaps: self.gaps,
+            unchecked_ticks: self.unchecked_ticks,
+            cut_short: reader.cut_short(),
+        })
+    }
+
+    /// Returns whether the record was a tick that gave particles.
+    fn apply(&mut self, record: &Record) -> Result<bool> {
+        match record.event {
+            Event::Gap { .. } => (self.gaps, self.in_step) = (self.gaps + 1, false),
+            Event::Keyframe { position, plan_tick } => self.keyframe(position, plan_tick, &record.values)?,
+            Event::Tick(_) if !self.in_step => self.unchecked_ticks += 1,
+            _ if !self.in_step => {}
+            Event::Begin { episode, announced } => {
+                self.started = true;
+                self.pipeline.begin(episode, announced, NEVER_NS)?;
+            }
+            Event::Tick(tick) => return self.tick(&tick, &record.values),
+            Event::Poison => self.pipeline.poison(NEVER_NS)?,
+            Event::Safe { reason } => self.pipeline.shared().outlet().go_safe(reason),
+            Event::Reset { cause: cause @ ResetCause::EngineFailed } => self.pipeline.reset(cause),
+            // These follow from the rest.
+            Event::Reset { .. } | Event::State { .. } => {}
+        }
+        Ok(false)
+    }
+
+    fn tick(&mut self, recorded: &Tick, values: &[f32]) -> Result<bool> {
+        let (sample, answer) =
+            values.split_at_checked(self.setup.terms.observations).context("a tick lacks its observation")?;
+        let deadline = match recorded.timing {
+            Timing::InTime => Some(NEVER_NS),
+            Timing::Late => Some(0),
+            Timing::Skipped => None,
+        };
+        let outcome = self.pipeline.tick(
+            recorded.tick,
+            sample,
+            deadline.map(|due_ns| Deadline { read_ns: NEVER_NS, due_ns }),
+        )?;
+        let particles = outcome.has_particles().then(|| self.pipeline.controller().particles());
+        let outlet = self.pipeline.shared().outlet();
+        let replayed = outcome.status.map(|_| outlet.guard.last_answer());
+        self.comparison.tick(recorded, answer, replayed, particles.map(digest))?;
+        self.ticks += 1;
+        Ok(particles.is_some())
+    }
+
+    fn keyframe(&mut self, position: Position, plan_tick: Option<u32>, values: &[f32]) -> Result<()> {
+        let follows = std::mem::replace(&mut self.started, true) & std::mem::replace(&mut self.in_step, true);
+        if !self.resynchronises {
+            return if follows { Ok(()) } else { self.pipeline.begin(position.episode, false, NEVER_NS) };
+        }
+        if follows && position.carries_particles() {
+            let mut ours = Vec::new();
+            self.pipeline.save(&mut ours)?;
+            self.comparison.keyframe(
+                position,
+                values.get(..self.particle_shape().iter().product()).unwrap_or_default(),
+                &ours,
+            );
+        }
+        self.pipeline.restore(position, plan_tick, values)
+    }
+}

@@ -1,0 +1,124 @@
+//! From a config to a checked, warm engine.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    bundle::Bundle,
+    config::Config,
+    controller::Controller,
+    engine::{Engine, EngineKind, verify},
+    graph::{
+        Program, Rewrites,
+        tick::{self, Step},
+    },
+    limits,
+    terms::Terms,
+};
+
+const DEFAULT_PARTICLES: usize = 20;
+const WARM_UP_TICKS: usize = 200;
+const WARM_UP_NS: u64 = 100_000_000;
+/// Of the period. The rest is for the noise, the summary and the link.
+const MAX_GRAPH_SHARE: f64 = 0.7;
+
+/// A config with its bundle loaded, and both checked against each other.
+#[derive(Clone)]
+pub struct Setup {
+    pub config: Config,
+    /// As the config's method uses it.
+    pub bundle: Bundle,
+    pub terms: Terms,
+    pub particles: usize,
+    fixed_particles: bool,
+}
+
+/// Which engine runs, and why.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    pub kind: EngineKind,
+    pub reason: String,
+    /// The median time of a tick's two graphs, in warm-up.
+    pub graph_ns: u64,
+}
+
+impl Setup {
+    pub fn load(config: Config) -> Result<Self> {
+        let bundle = config.open_bundle()?;
+        Self::new(config, bundle)
+    }
+
+    pub fn new(mut config: Config, bundle: Bundle) -> Result<Self> {
+        let bundle = config.apply_method(bundle)?;
+        let manifest = &bundle.manifest;
+        let mut fixed = bundle.network(&manifest.prior.file)?.fixed_particles();
+        if let (None, Some(update)) = (fixed, &manifest.update) {
+            fixed = bundle.network(&update.file)?.fixed_particles();
+        }
+        let particles = *config.particles.get_or_insert(fixed.unwrap_or(DEFAULT_PARTICLES));
+        let most = limits::MAX_PARTICLES;
+        ensure!(
+            (1..=most).contains(&particles),
+            "{particles} particles were asked for; use from 1 to {most}"
+        );
+        limits::tensor_len(&manifest.particle_shape(particles))?;
+        let terms = Terms::new(&config, &bundle)?;
+        Ok(Self { config, bundle, terms, particles, fixed_particles: fixed.is_some() })
+    }
+
+    /// The config's engine, or an error. Only `auto` ever falls back.
+    pub fn engine(&self) -> Result<(Box<dyn Engine>, Choice)> {
+        let program = tick::compose(&self.bundle, self.particles, Rewrites::All)?;
+        if self.config.engine != EngineKind::Auto {
+            return self.start(self.config.engine, &program, "asked for by name".into());
+        }
+        let on_gpu = EngineKind::Cuda.require_present().and_then(|()| {
+            let (engine, choice) =
+                self.start(EngineKind::Cuda, &program, "CUDA works and holds the period".into())?;
+            let (graph_us, period_us) = (choice.graph_ns as f64 / 1e3, f64::from(self.config.period_us));
+            ensure!(
+                graph_us <= MAX_GRAPH_SHARE * period_us,
+                "it takes {graph_us:.0} µs of the {period_us} µs period"
+            );
+            Ok((engine, choice))
+        });
+        on_gpu.or_else(|why| self.start(EngineKind::Tract, &program, format!("not cuda, because {why:#}")))
+    }
+
+    /// [N, H, D]
+    pub fn particle_shape(&self) -> [usize; 3] {
+        self.bundle.manifest.particle_shape(self.particles)
+    }
+
+    pub fn controller(&self, engine: Box<dyn Engine>) -> Controller {
+        Controller::new(&self.bundle.manifest, engine, self.particles, self.config.seed)
+    }
+
+    fn start(
+        &self,
+        kind: EngineKind,
+        program: &Program,
+        reason: String,
+    ) -> Result<(Box<dyn Engine>, Choice)> {
+        let mut engine = kind.build(program)?;
+        verify::check_pairs(&self.bundle, kind)?;
+        verify::against_plain(&self.bundle, &mut *engine, self.particles, self.fixed_particles)?;
+        let graph_ns = warm_up(&mut *engine)?;
+        Ok((engine, Choice { kind, reason, graph_ns }))
+    }
+}
+
+/// No later result depends on it: noise is keyed, and every episode draws its own particles.
+fn warm_up(engine: &mut dyn Engine) -> Result<u64> {
+    let mut times_ns = Vec::new();
+    while times_ns.len() < WARM_UP_TICKS && times_ns.iter().sum::<u64>() < WARM_UP_NS {
+        engine.run(Step::Load as usize)?;
+        let start = Instant::now();
+        engine.run(Step::Ahead as usize)?;
+        engine.run(Step::React as usize)?;
+        times_ns.push(start.elapsed().as_nanos() as u64);
+    }
+    times_ns.sort_unstable();
+    Ok(times_ns[times_ns.len() / 2])
+}
