@@ -17,6 +17,8 @@ const VECTORS: usize = 2;
 const LANES: usize = VECTORS * VECTOR_LANES;
 /// Each lane gives a pair of normals at a time.
 const BATCH: usize = 2 * LANES;
+/// 4 kB, which stays in the first-level cache between the passes over it.
+const BATCHES_PER_PASS: usize = 32;
 
 /// Keeps apart the streams of different users of one seed.
 #[derive(Clone, Copy)]
@@ -81,21 +83,33 @@ impl<S: Simd> Streams<S> {
 fn fill<S: Simd>(simd: S, state: &[[u32; LANES]; 4], out: &mut [f32]) {
     let (batches, rest) = out.as_chunks_mut::<BATCH>();
     let mut last = [0.0; BATCH];
-    // One vector of streams at a time, so that its state and the constants stay in registers.
-    for vector in 0..VECTORS {
-        let mut streams = Streams::new(simd, state, vector);
-        for batch in batches.iter_mut().chain([&mut last]) {
-            let (cosine, sine) = normal_pair(simd, streams.next(), streams.next());
-            let pair = &mut batch[2 * vector * VECTOR_LANES..][..2 * VECTOR_LANES];
-            cosine.store_slice(&mut pair[..VECTOR_LANES]);
-            sine.store_slice(&mut pair[VECTOR_LANES..]);
+    let mut streams: [_; VECTORS] = [Streams::new(simd, state, 0), Streams::new(simd, state, 1)];
+    for batches in batches.chunks_mut(BATCHES_PER_PASS).chain([std::slice::from_mut(&mut last)]) {
+        // Three short loops overlap their iterations far better than one long chain of dependent steps.
+        for (vector, streams) in streams.iter_mut().enumerate() {
+            for batch in &mut *batches {
+                for slot in &mut batch.as_chunks_mut::<VECTOR_LANES>().0[2 * vector..][..2] {
+                    streams.next().bitcast::<f32x8<S>>().store_slice(slot);
+                }
+            }
+        }
+        let pairs = batches.as_flattened_mut().as_chunks_mut::<VECTOR_LANES>().0.as_chunks_mut::<2>().0;
+        for [first, _] in &mut *pairs {
+            squared_radius(f32x8::from_slice(simd, first).bitcast()).store_slice(first);
+        }
+        for [first, second] in pairs {
+            let (cosine, sine) =
+                on_circle(f32x8::from_slice(simd, first).sqrt(), f32x8::from_slice(simd, second).bitcast());
+            cosine.store_slice(first);
+            sine.store_slice(second);
         }
     }
     rest.copy_from_slice(&last[..rest.len()]);
 }
 
+/// −2·ln(u)
 #[inline(always)]
-fn normal_pair<S: Simd>(simd: S, radius_bits: u32x8<S>, angle_bits: u32x8<S>) -> (f32x8<S>, f32x8<S>) {
+fn squared_radius<S: Simd>(radius_bits: u32x8<S>) -> f32x8<S> {
     // u = m·2^e in (0, 1], with m from √½ to √2. The smallest u, 2^−31, gives 6.5 deviations.
     let whole: f32x8<S> = ((radius_bits >> 1) | 1).bitcast::<i32x8<S>>().to_float();
     let from_root_half = whole.bitcast::<i32x8<S>>() - 0x3F35_04F3;
@@ -105,15 +119,17 @@ fn normal_pair<S: Simd>(simd: S, radius_bits: u32x8<S>, angle_bits: u32x8<S>) ->
     let z = (mantissa - 1.0) / (mantissa + 1.0);
     let z2 = z * z;
     let minus_two_ln_m = z * (((z2 * (-4.0 / 7.0) - 4.0 / 5.0) * z2 - 4.0 / 3.0) * z2 - 4.0);
-    let radius = (exponent * (-2.0 * LN_2) + minus_two_ln_m).sqrt();
+    exponent * (-2.0 * LN_2) + minus_two_ln_m
+}
 
+#[inline(always)]
+fn on_circle<S: Simd>(radius: f32x8<S>, angle_bits: u32x8<S>) -> (f32x8<S>, f32x8<S>) {
     // An angle within ±π/2 from the top bits, and the lowest bit to reach the other half circle.
     let steps: f32x8<S> = angle_bits.bitcast::<i32x8<S>>().to_float();
     let angle = steps * (PI / 4_294_967_296.0);
     let a2 = angle * angle;
     let sine = angle * (((a2 * -1.836_365_4e-4 + 8.306_325e-3) * a2 - 0.166_648_28) * a2 + 0.999_996_6);
-    let cosine =
-        ((a2 * -1.271_209_5e-3 + 4.148_769_3e-2) * a2 - 0.499_912_44) * a2 + f32x8::splat(simd, 0.999_993_3);
+    let cosine = ((a2 * -1.271_209_5e-3 + 4.148_769_3e-2) * a2 - 0.499_912_44) * a2 + 0.999_993_3;
     let radius: f32x8<S> = (radius.bitcast::<u32x8<S>>() ^ (angle_bits << 31)).bitcast();
     (radius * cosine, radius * sine)
 }

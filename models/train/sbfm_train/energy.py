@@ -14,6 +14,9 @@ from .recipe import Recipe
 from .sampler import Network, integrate, renoise
 
 TICKS_PER_VISIT = 2
+NEAR_STEPS = 8
+NEAR_WEIGHT = 6.0
+"""Extra weight on the first steps, which are the ones acted on and would drown in a long horizon."""
 SANE_LIMIT = 10.0
 MID_EPISODE_SHARE = 0.3
 """Restarts at a random tick, as after a reset; the others start before the first observation."""
@@ -27,9 +30,12 @@ def energy_loss(particles: Tensor, truth: Tensor) -> Tensor:
     """
     first, second = torch.triu_indices(particles.shape[1], particles.shape[1], 1, device=particles.device)
 
+    steps = torch.arange(truth.shape[-1], device=truth.device)
+    weight = 1 + NEAR_WEIGHT * torch.exp(-steps / NEAR_STEPS)
+
     def distance(gap: Tensor) -> Tensor:
         whole_path = torch.linalg.vector_norm(gap, dim=-1).mean() / gap.shape[-1] ** 0.5
-        total: Tensor = gap.abs().mean() + whole_path + gap.diff(dim=-1).abs().mean()
+        total: Tensor = (gap.abs() * weight).mean() + whole_path + gap.diff(dim=-1).abs().mean()
         return total
 
     return distance(particles - truth) - distance(particles[:, first] - particles[:, second]) / 2

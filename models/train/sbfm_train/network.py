@@ -90,13 +90,18 @@ class PathFlow(nn.Module):
         taps = (self.taps(time) * steepness).unsqueeze(1)
         step_gain = (1 + self.step_gain(time)).unsqueeze(1)
 
-        hidden = self.project(x) - self.project(centre)
+        hidden = self.project(x) - ((1 - tau) * self._projected_mean(features)).unsqueeze(1)
         gain = (self.gain(time) * steepness + self.age_gain(age)).unsqueeze(1)
         shift = (self.time_shift(time) + self.context_shift(features)).unsqueeze(1)
         slow: Tensor = self.lift(hidden * gain + self.unbend(F.relu(self.bend(hidden) + shift)))
 
         shared: Tensor = step_gain * _filter(centre, taps) + mean
         return step_gain * _filter(x, taps) + slow - shared
+
+    def _projected_mean(self, features: Tensor) -> Tensor:
+        """project(mean), with the two linear maps multiplied first: deployed, they fold into a small one."""
+        path, project = self.encoder.path, self.project.weight
+        return F.linear(features, project @ path.weight, project @ path.bias)
 
 
 def _filter(paths: Tensor, taps: Tensor) -> Tensor:

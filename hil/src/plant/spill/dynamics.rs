@@ -3,7 +3,7 @@
 //!
 //! ln(intensity) = setpoint + pipe(disturbance) + pipe(delayed correction) + monitor noise
 
-use std::{collections::VecDeque, f64::consts::TAU};
+use std::f64::consts::TAU;
 
 use super::settings::{SAMPLE_MS, Settings};
 
@@ -45,6 +45,7 @@ impl Disturbance {
     }
 
     /// `noise` is shaped like the state, and its last row is not used.
+    #[inline(always)]
     pub fn step(&mut self, noise: &[f32]) {
         let pair = 2 * self.copies;
         let (parts, seen) = self.state.split_at_mut(self.phasors.len() * pair);
@@ -60,13 +61,13 @@ impl Disturbance {
             );
             let ((real, imaginary), (real_noise, imaginary_noise)) =
                 (parts.split_at_mut(self.copies), noise.split_at(self.copies));
-            for (((real, imaginary), seen), (a, b)) in
-                real.iter_mut().zip(imaginary).zip(&mut *seen).zip(real_noise.iter().zip(imaginary_noise))
+            for (((real, imaginary), a), b) in
+                real.iter_mut().zip(imaginary).zip(real_noise).zip(imaginary_noise)
             {
                 (*real, *imaginary) =
                     (cos * *real - sin * *imaginary + kick * a, sin * *real + cos * *imaginary + kick * b);
-                *seen += weight * *real;
             }
+            seen.iter_mut().zip(real).for_each(|(seen, real)| *seen += weight * *real);
         }
     }
 
@@ -75,35 +76,62 @@ impl Disturbance {
     }
 }
 
-/// The PID, its delay and its path through the pipe, for one copy.
-#[derive(Clone, Default)]
+/// The PID, its delay and its path through the pipe.
 pub struct Regulator {
-    in_transit: VecDeque<f32>,
-    correction: f32,
-    integral: f32,
-    last_error: Option<f32>,
+    copies: usize,
+    /// [rows, copies]: the correction that the beam sees, the integral, the last error, and then a ring of
+    /// the outputs that are on their way.
+    state: Vec<f32>,
+    ticks: usize,
 }
 
+const ROWS_BEFORE_RING: usize = 3;
+
 impl Regulator {
+    pub fn new(settings: &Settings, copies: usize) -> Self {
+        Self { copies, state: vec![0.0; (ROWS_BEFORE_RING + settings.delay_ticks) * copies], ticks: 0 }
+    }
+
+    /// Makes every copy like the one copy of `single`.
+    pub fn follow(&mut self, single: &Self) {
+        self.state.chunks_exact_mut(self.copies).zip(&single.state).for_each(|(row, &value)| row.fill(value));
+        self.ticks = single.ticks;
+    }
+
     /// Moves on a tick, and returns the correction that the beam then sees.
-    pub fn correction(&mut self, settings: &Settings, pipe_gain: f32) -> f32 {
-        let arrived =
-            if self.in_transit.len() == settings.delay_ticks { self.in_transit.pop_front() } else { None };
-        self.correction += pipe_gain * (arrived.unwrap_or(0.0) - self.correction);
-        self.correction
+    #[inline(always)]
+    pub fn correction(&mut self, pipe_gain: f32) -> &[f32] {
+        let at = self.ring_row(self.ticks);
+        let (front, arrived) = self.state.split_at_mut(at);
+        let seen = &mut front[..self.copies];
+        seen.iter_mut().zip(arrived).for_each(|(seen, arrived)| *seen += pipe_gain * (*arrived - *seen));
+        seen
     }
 
-    pub fn output(&self) -> &f32 {
-        self.in_transit.back().unwrap_or(&0.0)
+    /// `excess` is the measured log-intensity less the setpoint.
+    #[inline(always)]
+    pub fn respond(&mut self, settings: &Settings, excess: &[f32]) {
+        let (limit, kd) = (settings.correction_limit, if self.ticks == 0 { 0.0 } else { settings.kd });
+        let at = self.ring_row(self.ticks);
+        let (front, outputs) = self.state.split_at_mut(at);
+        let (integrals, last_errors) = front[self.copies..].split_at_mut(self.copies);
+        for (((output, integral), last_error), excess) in
+            outputs.iter_mut().zip(integrals).zip(last_errors).zip(excess)
+        {
+            let error = -excess;
+            *integral = (*integral + settings.ki * error).clamp(-limit, limit);
+            *output = (settings.kp * error + *integral + kd * (error - *last_error)).clamp(-limit, limit);
+            *last_error = error;
+        }
+        self.ticks += 1;
     }
 
-    /// `error` is the setpoint less the measured log-intensity.
-    pub fn respond(&mut self, settings: &Settings, error: f32) {
-        let limit = settings.correction_limit;
-        let change = error - self.last_error.replace(error).unwrap_or(error);
-        self.integral = (self.integral + settings.ki * error).clamp(-limit, limit);
-        self.in_transit
-            .push_back((settings.kp * error + self.integral + settings.kd * change).clamp(-limit, limit));
+    pub fn last_output(&self) -> &[f32] {
+        &self.state[self.ring_row(self.ticks.saturating_sub(1))..][..self.copies]
+    }
+
+    fn ring_row(&self, tick: usize) -> usize {
+        (ROWS_BEFORE_RING + tick % (self.state.len() / self.copies - ROWS_BEFORE_RING)) * self.copies
     }
 }
 
@@ -111,30 +139,29 @@ impl Regulator {
 pub struct Loops {
     pub settings: Settings,
     pub disturbance: Disturbance,
-    pub regulators: Vec<Regulator>,
+    pub regulator: Regulator,
 }
 
 impl Loops {
     pub fn new(settings: Settings, copies: usize) -> Self {
         Self {
             disturbance: Disturbance::new(&settings, copies),
-            regulators: vec![Regulator::default(); copies],
+            regulator: Regulator::new(&settings, copies),
             settings,
         }
     }
 
-    /// Gives each copy's intensity. `noise` is shaped like the disturbance's state; its last row is the monitor's.
-    pub fn step<'a>(&mut self, noise: &[f32], intensities: impl Iterator<Item = &'a mut f32>) {
+    /// Gives each copy's intensity. `noise` is shaped like the disturbance's state; its last row is the
+    /// monitor's.
+    #[inline(always)]
+    pub fn step(&mut self, noise: &[f32], intensities: &mut [f32]) {
         self.disturbance.step(noise);
-        let (settings, monitor) = (&self.settings, &noise[noise.len() - self.regulators.len()..]);
-        for (((regulator, seen), noise), intensity) in
-            self.regulators.iter_mut().zip(self.disturbance.seen()).zip(monitor).zip(intensities)
-        {
-            let excess = seen
-                + regulator.correction(settings, self.disturbance.pipe_gain)
-                + settings.monitor_noise * noise;
-            regulator.respond(settings, -excess);
-            *intensity = (settings.setpoint + excess).exp();
+        let (settings, monitor) = (&self.settings, &noise[noise.len() - intensities.len()..]);
+        let parts = self.disturbance.seen().iter().zip(self.regulator.correction(self.disturbance.pipe_gain));
+        for ((excess, (seen, correction)), noise) in intensities.iter_mut().zip(parts).zip(monitor) {
+            *excess = seen + correction + settings.monitor_noise * noise;
         }
+        self.regulator.respond(settings, intensities);
+        intensities.iter_mut().for_each(|excess| *excess = (settings.setpoint + *excess).exp());
     }
 }

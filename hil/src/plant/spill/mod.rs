@@ -76,7 +76,7 @@ impl Plant for Spill {
 
     fn begin(&mut self, episode: u32) {
         (self.draws.episode, self.draws.taken) = (episode, 0);
-        self.loops.regulators.fill(Regulator::default());
+        self.loops.regulator = Regulator::new(&self.loops.settings, 1);
         let disturbance = &mut self.loops.disturbance;
         if let Some((seen, parts)) = disturbance.state.split_last_mut() {
             parts.copy_from_slice(&self.draws.next()[..parts.len()]);
@@ -86,11 +86,11 @@ impl Plant for Spill {
     }
 
     fn step(&mut self, _: Option<&[f32]>, observation: &mut [f32]) {
-        self.loops.step(self.draws.next(), observation.iter_mut());
+        self.loops.step(self.draws.next(), observation);
     }
 
     fn own_action(&self) -> &[f32] {
-        std::slice::from_ref(self.loops.regulators[0].output())
+        self.loops.regulator.last_output()
     }
 
     fn exact_posterior(&self, particles: usize, horizon: usize) -> Option<Box<dyn Forecaster>> {

@@ -6,6 +6,7 @@
 
 use anyhow::{Context, Result};
 use faer::{Col, Mat, Scale, Side};
+use fearless_simd::{Level, dispatch};
 use sbfm_runtime::noise::{Noise, Purpose};
 
 use super::{
@@ -75,6 +76,8 @@ pub struct Posterior {
     draws: Vec<f32>,
     episode: u32,
     horizon: usize,
+    /// One step of every particle.
+    step: Vec<f32>,
     particles: Vec<f32>,
 }
 
@@ -83,7 +86,8 @@ impl Posterior {
         let (kalman, loops) = (Kalman::before_spill(&settings), Loops::new(settings, particles));
         Self {
             kalman,
-            regulator: Regulator::default(),
+            regulator: Regulator::new(&loops.settings, 1),
+            step: vec![0.0; particles],
             noise: Noise::new(seed),
             draws: vec![0.0; (horizon + 1) * loops.disturbance.state.len()],
             loops,
@@ -92,15 +96,27 @@ impl Posterior {
             particles: vec![0.0; particles * horizon],
         }
     }
+
+    #[inline(always)]
+    fn roll_forward(&mut self) {
+        for (step, noise) in self.draws.chunks_exact(self.loops.disturbance.state.len()).skip(1).enumerate() {
+            self.loops.step(noise, &mut self.step);
+            self.particles
+                .chunks_exact_mut(self.horizon)
+                .zip(&self.step)
+                .for_each(|(path, &value)| path[step] = value);
+        }
+    }
 }
 
 impl Forecaster for Posterior {
     fn particles(&self) -> usize {
-        self.loops.regulators.len()
+        self.step.len()
     }
 
     fn begin(&mut self, episode: u32) -> Result<()> {
-        (self.kalman, self.regulator) = (Kalman::before_spill(&self.loops.settings), Regulator::default());
+        let settings = &self.loops.settings;
+        (self.kalman, self.regulator) = (Kalman::before_spill(settings), Regulator::new(settings, 1));
         self.episode = episode;
         Ok(())
     }
@@ -108,14 +124,14 @@ impl Forecaster for Posterior {
     fn forecast(&mut self, tick: u32, sample: &[f32]) -> Result<Option<&[f32]>> {
         let (settings, copies) = (&self.loops.settings, self.particles());
         let excess = sample[0].ln() - settings.setpoint;
-        let correction = self.regulator.correction(settings, settings.pipe_gain() as f32);
-        self.regulator.respond(settings, -excess);
+        let correction = self.regulator.correction(settings.pipe_gain() as f32)[0];
+        self.regulator.respond(settings, &[excess]);
         self.kalman.predict();
         self.kalman.update((excess - correction).into(), f64::from(settings.monitor_noise).powi(2));
 
         self.noise.fill(Purpose::Baseline, self.episode, tick, &mut self.draws);
         let state = &mut self.loops.disturbance.state;
-        let (start, steps) = self.draws.split_at(state.len());
+        let start = &self.draws[..state.len()];
         let root =
             self.kalman.covariance.llt(Side::Lower).ok().context("the posterior's covariance is singular")?;
         let spread = root.L()
@@ -125,10 +141,9 @@ impl Forecaster for Posterior {
         for (index, value) in state.iter_mut().enumerate() {
             *value = (self.kalman.mean[index / copies] + spread[(index / copies, index % copies)]) as f32;
         }
-        self.loops.regulators.iter_mut().for_each(|regulator| regulator.clone_from(&self.regulator));
-        for (step, noise) in steps.chunks_exact(start.len()).enumerate() {
-            self.loops.step(noise, self.particles[step..].iter_mut().step_by(self.horizon));
-        }
+        self.loops.regulator.follow(&self.regulator);
+        // faer can leave the wide registers in use, which makes narrow code after it several times slower.
+        dispatch!(Level::new(), _ => self.roll_forward());
         Ok(Some(&self.particles))
     }
 }

@@ -1,43 +1,57 @@
-//! Decides which slots exist. Temporaries share them, so that a tick touches little memory.
+//! Decides where each slot lies in the arena. Temporaries share space, so that a tick touches little memory.
 
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 use tract_onnx::prelude::Tensor;
 
-use super::{matmul::Weights, memory::Slot, step::Step, view::View};
+use super::{
+    matmul::Weights,
+    memory::{Arena, CACHE_LINE_VALUES},
+    step::Step,
+    view::View,
+};
 
-enum Request {
-    Own(Slot),
+enum Slot {
+    Own { start: usize },
     Temporary { len: usize },
 }
 
-/// Hands out slot numbers while stages are lowered.
+/// Space that temporaries take turns in.
+struct Shared {
+    start: usize,
+    len: usize,
+    busy_until: usize,
+}
+
+/// Hands out slots while stages are lowered.
 #[derive(Default)]
 pub struct Layout {
-    requests: Vec<Request>,
+    slots: Vec<Slot>,
+    arena_len: usize,
+    constants: Vec<(usize, Vec<f32>)>,
     weights: HashMap<(Arc<Tensor>, usize), Arc<Weights>>,
 }
 
 impl Layout {
-    /// A zeroed slot that nothing else uses.
-    pub fn own(&mut self, shape: &[usize]) -> View {
-        self.requests.push(Request::Own(Slot::zeroed(shape.iter().product())));
-        View::dense(self.requests.len() - 1, shape)
+    /// A zeroed slot that nothing else uses, and where it starts.
+    pub fn own(&mut self, shape: &[usize]) -> (View, usize) {
+        let start = self.take(shape.iter().product());
+        self.slots.push(Slot::Own { start });
+        (View::dense(self.slots.len() - 1, shape), start)
     }
 
     pub fn constant(&mut self, values: &[f32], shape: &[usize]) -> View {
-        let mut slot = Slot::zeroed(values.len());
-        slot.copy_from_slice(values);
-        self.requests.push(Request::Own(slot));
-        View::dense(self.requests.len() - 1, shape)
+        let (view, start) = self.own(shape);
+        self.constants.push((start, values.to_vec()));
+        view
     }
 
     /// A slot that is only good from its first step to its last, within one stage.
     pub fn temporary(&mut self, shape: &[usize], value_bytes: usize) -> View {
         let len = (shape.iter().product::<usize>() * value_bytes).div_ceil(size_of::<f32>());
-        self.requests.push(Request::Temporary { len });
-        View::dense(self.requests.len() - 1, shape)
+        self.slots.push(Slot::Temporary { len });
+        View::dense(self.slots.len() - 1, shape)
     }
 
     pub fn weights(&mut self, tensor: &Arc<Tensor>, rows: usize) -> Result<Arc<Weights>> {
@@ -48,41 +62,46 @@ impl Layout {
         Ok(self.weights[&key].clone())
     }
 
-    /// Takes the memory, and points each temporary at a slot that is free while it lives.
-    pub fn finish(self, stages: &mut [Vec<Step>]) -> Vec<Slot> {
-        let mut last_use = vec![0; self.requests.len()];
+    /// Takes the memory, and makes every view's offset count from the start of it.
+    pub fn finish(mut self, stages: &mut [Vec<Step>]) -> Arena {
+        let mut last_use = vec![0; self.slots.len()];
         for (time, step) in stages.iter_mut().flatten().enumerate() {
             step.views_mut().for_each(|view| last_use[view.slot] = time);
         }
-        struct Shared {
-            len: usize,
-            busy_until: usize,
-        }
-        let mut shared: Vec<Shared> = Vec::new();
-        let mut placed = HashMap::new();
+        let mut shared = Vec::new();
         for (time, step) in stages.iter_mut().flatten().enumerate() {
             for view in step.views_mut() {
-                let Request::Temporary { len } = self.requests[view.slot] else { continue };
-                let index = *placed.entry(view.slot).or_insert_with(|| {
-                    let free = shared
-                        .iter()
-                        .enumerate()
-                        .filter(|(_, slot)| slot.busy_until < time && slot.len >= len);
-                    let index =
-                        free.min_by_key(|(_, slot)| slot.len).map_or(shared.len(), |(index, _)| index);
-                    if index == shared.len() {
-                        shared.push(Shared { len, busy_until: 0 });
-                    }
-                    shared[index].busy_until = last_use[view.slot];
-                    index
-                });
-                view.slot = self.requests.len() + index;
+                let start = match self.slots[view.slot] {
+                    Slot::Own { start } => start,
+                    Slot::Temporary { len } => self.lend(&mut shared, len, time, last_use[view.slot]),
+                };
+                self.slots[view.slot] = Slot::Own { start };
+                view.offset += start;
             }
+            step.locate();
         }
-        let own = self.requests.into_iter().map(|request| match request {
-            Request::Own(slot) => slot,
-            Request::Temporary { .. } => Slot::default(),
-        });
-        own.chain(shared.iter().map(|slot| Slot::zeroed(slot.len))).collect()
+        let mut arena = Arena::zeroed(self.arena_len);
+        self.constants
+            .iter()
+            .for_each(|(start, values)| arena[*start..][..values.len()].copy_from_slice(values));
+        arena
+    }
+
+    /// The smallest shared space that is large enough and free at `time`, or else a new one.
+    fn lend(&mut self, shared: &mut Vec<Shared>, len: usize, time: usize, until: usize) -> usize {
+        let free = shared.iter_mut().filter(|space| space.busy_until < time && space.len >= len);
+        if let Some(space) = free.min_by_key(|space| space.len) {
+            space.busy_until = until;
+            return space.start;
+        }
+        let start = self.take(len);
+        shared.push(Shared { start, len, busy_until: until });
+        start
+    }
+
+    fn take(&mut self, len: usize) -> usize {
+        let start = self.arena_len;
+        self.arena_len += len.next_multiple_of(CACHE_LINE_VALUES);
+        start
     }
 }

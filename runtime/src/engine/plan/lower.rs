@@ -137,7 +137,7 @@ impl Lowering<'_> {
     }
 
     pub fn sum_into(&mut self, terms: Terms, output: &View) {
-        let (sum, inputs) = Sum::new(terms, output);
+        let (sum, inputs) = Sum::new(&terms, output);
         self.push(Kernel::Sum(sum), inputs, output);
     }
 

@@ -6,15 +6,27 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tract_linalg::{
     MmmDispatch,
-    mmm::{AsInputValue, EagerPackedInput, FusedSpec, MMMInputValue, MatMatMul, Query, ScratchSpace},
+    mmm::{
+        AsInputValue, EagerPackedInput, FusedSpec, MMMInputValue, MatMatMul, Query, ScratchSpace, retain_best,
+    },
     pack::PackedFormat,
 };
 use tract_onnx::tract_core::internal::{DatumType, Tensor, TensorView, TensorViewMut};
 
-use super::{
-    memory::{Slot, writing},
-    view::View,
-};
+use super::view::View;
+
+/// What starting and storing a tile costs, in multiply-adds.
+const TILE_COST: usize = 1500;
+/// What loading one weight or one input costs, in multiply-adds.
+const LOAD_COST: usize = 2;
+
+/// tract's own choice is tuned for deep products, and pads or stores poorly on those of a small network.
+/// An estimate and not a timing, so that a machine always runs the same kernel.
+fn cost(kernel: &dyn MatMatMul, rows: usize, depth: usize, columns: usize) -> usize {
+    let (wide, tall) = (kernel.mr(), kernel.nr());
+    let tiles = columns.div_ceil(wide) * rows.div_ceil(tall);
+    tiles * (depth * (wide * tall + LOAD_COST * (wide + 4 * tall)) + TILE_COST)
+}
 
 /// Weights [K, M], packed for the kernel that suits them and a number of rows.
 pub struct Weights {
@@ -30,8 +42,10 @@ impl Weights {
             allow_extractor: false,
             ..Query::plain(DatumType::F32, Some(columns), Some(depth), Some(rows))
         };
-        let (kernel, packing, _) =
-            MmmDispatch::native().pick(&query).context("tract has no f32 kernel here")?;
+        let mut suitable = MmmDispatch::native().suitable(&query);
+        retain_best(&mut suitable);
+        let cheapest = suitable.into_iter().min_by_key(|(kernel, ..)| cost(&**kernel, rows, depth, columns));
+        let (kernel, packing, _) = cheapest.context("tract has no f32 kernel here")?;
         log::debug!("[{rows}, {depth}] × [{depth}, {columns}] runs on {}", kernel.name());
         let packed = kernel.packings()[packing].0.prepare_one(weights, 0, 1)?;
         Ok(Self { kernel, packing, packed })
@@ -56,26 +70,24 @@ impl MatMul {
     }
 
     /// `input` is [rows, K], and `output` is dense.
-    pub fn run(&mut self, input: &View, output: &View, slots: &mut [Slot]) -> Result<()> {
+    pub fn run(&mut self, input: &View, output: &View, memory: &mut [f32]) -> Result<()> {
         let strides = [input.strides[0] as isize, input.strides[1] as isize];
-        let bytes = bytemuck::cast_slice(&slots[input.slot][input.offset..]);
+        let bytes = bytemuck::cast_slice(&memory[input.offset..]);
         let rows = TensorView::from_pod_bytes(DatumType::F32, bytes, &input.shape, &strides)?;
         self.row_format.repack_tensor_view(&mut self.rows, &rows, 1, 0)?;
 
         let Weights { kernel, packing, packed } = &*self.weights;
         let (rows, columns) = (self.rows.mn, packed.mn());
-        writing(slots, output.slot, |out, _| {
-            let bytes = bytemuck::cast_slice_mut(&mut out[output.offset..][..rows * columns]);
-            let (shape, strides) = ([rows, columns], [columns as isize, 1]);
-            let mut out = TensorViewMut::from_pod_bytes(DatumType::F32, bytes, &shape, &strides)?;
-            let (a, b) = (AsInputValue::Borrowed(&**packed), AsInputValue::Borrowed(&self.rows));
-            // SAFETY: both operands are packed in this kernel's formats for these sizes, the scratch space
-            // is its own, and the store covers `out`, which was just cut to rows × columns.
-            unsafe {
-                let store = FusedSpec::Store(kernel.c_view(Some(1), Some(0)).wrap(&mut out));
-                let product = [FusedSpec::AddMatMul { a, b, packing: *packing }, store];
-                kernel.run_with_scratch_space(columns, rows, &mut *self.scratch, &product)
-            }
-        })
+        let bytes = bytemuck::cast_slice_mut(&mut memory[output.offset..][..rows * columns]);
+        let (shape, strides) = ([rows, columns], [columns as isize, 1]);
+        let mut out = TensorViewMut::from_pod_bytes(DatumType::F32, bytes, &shape, &strides)?;
+        let (a, b) = (AsInputValue::Borrowed(&**packed), AsInputValue::Borrowed(&self.rows));
+        // SAFETY: both operands are packed in this kernel's formats for these sizes, the scratch space
+        // is its own, and the store covers `out`, which was just cut to rows × columns.
+        unsafe {
+            let store = FusedSpec::Store(kernel.c_view(Some(1), Some(0)).wrap(&mut out));
+            let product = [FusedSpec::AddMatMul { a, b, packing: *packing }, store];
+            kernel.run_with_scratch_space(columns, rows, &mut *self.scratch, &product)
+        }
     }
 }

@@ -10,39 +10,41 @@ mod stock;
 mod sum;
 mod view;
 
+use std::ops::Range;
+
 use anyhow::Result;
 
-use self::{layout::Layout, memory::Slot, step::Step};
+use self::{layout::Layout, memory::Arena, step::Step};
 use super::Engine;
 use crate::graph::{BufferId, Program};
 
 pub struct Plan {
-    slots: Vec<Slot>,
+    memory: Arena,
+    buffers: Vec<Range<usize>>,
     stages: Vec<Vec<Step>>,
 }
 
 impl Plan {
     pub fn new(program: &Program) -> Result<Self> {
         let mut layout = Layout::default();
-        for buffer in &program.buffers {
-            layout.own(&buffer.shape);
-        }
+        let starts = program.buffers.iter().map(|buffer| (layout.own(&buffer.shape).1, buffer.count()));
+        let buffers = starts.map(|(start, len)| start..start + len).collect();
         let mut stages: Vec<_> =
             program.stages.iter().map(|stage| lower::lower(stage, &mut layout)).collect::<Result<_>>()?;
-        Ok(Self { slots: layout.finish(&mut stages), stages })
+        Ok(Self { memory: layout.finish(&mut stages), buffers, stages })
     }
 }
 
 impl Engine for Plan {
     fn input(&mut self, buffer: BufferId) -> &mut [f32] {
-        &mut self.slots[buffer.0]
+        &mut self.memory[self.buffers[buffer.0].clone()]
     }
 
     fn run(&mut self, stage: usize) -> Result<()> {
-        self.stages[stage].iter_mut().try_for_each(|step| step.run(&mut self.slots))
+        self.stages[stage].iter_mut().try_for_each(|step| step.run(&mut self.memory))
     }
 
     fn output(&self, buffer: BufferId) -> &[f32] {
-        &self.slots[buffer.0]
+        &self.memory[self.buffers[buffer.0].clone()]
     }
 }

@@ -8,10 +8,13 @@ use super::{
     lower::{Lowering, Terms, is_one_view},
     matmul::MatMul,
     step::Kernel,
-    sum::{MAX_TERMS, Term},
+    sum::Term,
     view::View,
 };
 use crate::graph::{Node, ValueId, from_front};
+
+/// More streams than this in one pass would outrun the prefetcher.
+const MAX_TERMS: usize = 16;
 
 fn scaled(terms: Terms, factor: f32) -> Terms {
     terms.into_iter().map(|term| Term { scale: term.scale * factor, ..term }).collect()
@@ -179,7 +182,7 @@ impl Lowering<'_> {
             self.view(input)?
         } else {
             let (padded, terms) =
-                (self.layout.own(&[batch, channels, pads[0] + len + pads[1]]), self.terms(input)?);
+                (self.layout.own(&[batch, channels, pads[0] + len + pads[1]]).0, self.terms(input)?);
             self.sum_into(terms, &padded.sliced(2, pads[0], len, 1));
             padded
         };

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tract_linalg::element_wise::ElementWise;
 
-use super::{matmul::MatMul, memory::Slot, stock::Stock, sum::Sum, view::View};
+use super::{matmul::MatMul, stock::Stock, sum::Sum, view::View};
 
 pub enum Kernel {
     Sum(Sum),
@@ -21,22 +21,29 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn run(&mut self, slots: &mut [Slot]) -> Result<()> {
+    pub fn run(&mut self, memory: &mut [f32]) -> Result<()> {
         let output = &self.outputs[0];
         match &mut self.kernel {
-            Kernel::Sum(sum) => sum.run(&self.inputs, output, slots),
-            Kernel::MatMul(matmul) => matmul.run(&self.inputs[0], output, slots)?,
+            Kernel::Sum(sum) => sum.run(memory),
+            Kernel::MatMul(matmul) => matmul.run(&self.inputs[0], output, memory)?,
             &mut Kernel::Clamp(low, high) => {
                 // Comparisons let a NaN through, for the health check to find; `f32::max` would hide it.
-                for value in &mut slots[output.slot][output.span()] {
+                for value in &mut memory[output.span()] {
                     let raised = if *value < low { low } else { *value };
                     *value = if raised > high { high } else { raised };
                 }
             }
-            Kernel::Map(function) => function.run(&mut slots[output.slot][output.span()])?,
-            Kernel::Stock(stock) => stock.run(&self.inputs, &self.outputs, slots)?,
+            Kernel::Map(function) => function.run(&mut memory[output.span()])?,
+            Kernel::Stock(stock) => stock.run(&self.inputs, &self.outputs, memory)?,
         }
         Ok(())
+    }
+
+    /// Tells the kernel that the views have their final offsets.
+    pub fn locate(&mut self) {
+        if let Kernel::Sum(sum) = &mut self.kernel {
+            sum.locate(&self.inputs, &self.outputs[0]);
+        }
     }
 
     pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {

@@ -1,9 +1,9 @@
 //! Any other operator, run by tract itself. What it allocates comes from the recycling pool.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use tract_onnx::prelude::*;
 
-use super::{memory::Slot, view::View};
+use super::view::View;
 use crate::{
     allocator,
     graph::{Graph, Node, Subgraph, ValueId, tract_model},
@@ -24,23 +24,21 @@ impl Stock {
         Ok(Self { state, input_types: types(inputs), output_types: types(outputs) })
     }
 
-    pub fn run(&mut self, inputs: &[View], outputs: &[View], slots: &mut [Slot]) -> Result<()> {
+    pub fn run(&mut self, inputs: &[View], outputs: &[View], memory: &mut [f32]) -> Result<()> {
         allocator::recycling(|| {
             let tensor = |(view, &datum): (&View, &DatumType)| {
                 let mut tensor = Tensor::zero_dt(datum, &view.shape)?;
                 let bytes = tensor.as_bytes_mut();
-                bytes.copy_from_slice(&bytemuck::cast_slice(&slots[view.slot][view.offset..])[..bytes.len()]);
+                bytes.copy_from_slice(&bytemuck::cast_slice(&memory[view.offset..])[..bytes.len()]);
                 Ok(tensor.into())
             };
             let results =
                 self.state.run(inputs.iter().zip(&self.input_types).map(tensor).collect::<Result<_>>()?)?;
             for ((result, view), &datum) in results.iter().zip(outputs).zip(&self.output_types) {
                 let result = result.cast_to_dt(datum)?;
-                let slot: &mut [u8] = bytemuck::cast_slice_mut(&mut slots[view.slot][view.offset..]);
+                ensure!(result.len() == view.count(), "an operator changed its output's shape");
                 let bytes = result.as_bytes();
-                slot.get_mut(..bytes.len())
-                    .context("an operator changed its output's shape")?
-                    .copy_from_slice(bytes);
+                bytemuck::cast_slice_mut(&mut memory[view.offset..])[..bytes.len()].copy_from_slice(bytes);
             }
             Ok(())
         })

@@ -5,6 +5,7 @@ use std::ops::Range;
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
     pub slot: usize,
+    /// Within the slot; and once the memory is laid out, within the arena.
     pub offset: usize,
     pub shape: Vec<usize>,
     pub strides: Vec<usize>,
