@@ -184,6 +184,6 @@ mod tests {
         let found = draw(Noise::new(3), 5, 1001);
         assert_eq!(found, draw(baseline, 5, 1001));
         assert_eq!(found[..37], draw(baseline, 5, 37));
-        assert_eq!(crc32fast::hash(bytemuck::cast_slice(&found)), 0);
+        assert_eq!(crc32fast::hash(bytemuck::cast_slice(&found)), 1_335_804_471);
     }
 }

@@ -110,15 +110,19 @@ impl Outlet {
     }
 
     pub fn go_safe(&mut self, reason: SafeReason) {
-        if reason == SafeReason::EpisodeOver {
+        // An episode's last answers are good, and go first.
+        let urgency = if reason == SafeReason::EpisodeOver {
             self.flush();
-        }
+            Urgency::Patient
+        } else {
+            Urgency::Urgent
+        };
         self.rows.clear();
         let actions = self.guard.go_safe();
         // Before the first handshake, nothing moves.
         if self.link.is_some() && self.state != State::Starting {
             Encoding::F32.write(actions, &mut self.rows);
-            self.send_rows(0, Urgency::Urgent, |actions| Message::Safe(reason, actions));
+            self.send_rows(0, urgency, |actions| Message::Safe(reason, actions));
         }
         self.note(Event::Safe { reason });
         match (self.state, reason) {

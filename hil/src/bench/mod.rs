@@ -190,6 +190,10 @@ impl Bench {
         self.send(now_ns, 0, Message::Bye)
     }
 
+    pub fn episode(&self) -> u32 {
+        self.sampling.episode
+    }
+
     pub fn ticks(&self) -> u64 {
         self.ticks
     }

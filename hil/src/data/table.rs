@@ -25,13 +25,21 @@ struct Layout {
 
 fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
     let mut builder = ReaderBuilder::new();
-    builder
+    let rows = builder
         .delimiter(delimiter)
         .has_headers(false)
         .flexible(true)
         .trim(Trim::All)
         .from_reader(text.as_bytes())
-        .into_records()
+        .into_records();
+    rows.map(move |row| row.map(|row| if delimiter == b' ' { without_padding(&row) } else { row }))
+}
+
+/// Spaces come in runs, and NumPy starts a header with `#`.
+fn without_padding(row: &StringRecord) -> StringRecord {
+    let mut words: StringRecord = row.iter().filter(|word| !matches!(*word, "" | "#")).collect();
+    words.set_position(row.position().cloned());
+    words
 }
 
 pub fn read(text: &str, channels: &[String]) -> Result<Vec<Array2<f32>>> {

@@ -16,7 +16,7 @@ use crate::{data::NpzWriter, evaluate::Forecaster};
 /// A name and a unit.
 pub type Channel = (&'static str, &'static str);
 
-pub trait Plant {
+pub trait Plant: Send {
     fn observed(&self) -> &[Channel];
 
     fn actions(&self) -> &[Channel] {

@@ -93,10 +93,11 @@ class PathFlow(nn.Module):
         hidden = self.project(x) - ((1 - tau) * self._projected_mean(features)).unsqueeze(1)
         gain = (self.gain(time) * steepness + self.age_gain(age)).unsqueeze(1)
         shift = (self.time_shift(time) + self.context_shift(features)).unsqueeze(1)
-        slow: Tensor = self.lift(hidden * gain + self.unbend(F.relu(self.bend(hidden) + shift)))
+        slow = self.lift(hidden * gain + self.unbend(F.relu(self.bend(hidden) + shift)))
 
-        shared: Tensor = step_gain * _filter(centre, taps) + mean
-        return step_gain * _filter(x, taps) + slow - shared
+        shared = step_gain * _filter(centre, taps) + mean
+        velocity: Tensor = step_gain * _filter(x, taps) + slow - shared
+        return velocity
 
     def _projected_mean(self, features: Tensor) -> Tensor:
         """project(mean), with the two linear maps multiplied first: deployed, they fold into a small one."""

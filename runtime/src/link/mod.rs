@@ -33,6 +33,8 @@ pub enum Received {
 pub enum Urgency {
     /// Dropped if earlier frames are still stuck.
     Normal,
+    /// Waits behind them.
+    Patient,
     /// Frames that are stuck make way for it.
     Urgent,
 }

@@ -91,12 +91,15 @@ impl Link for Serial {
     fn send(&self, frame: &[u8], urgency: Urgency) -> bool {
         let mut port = self.port();
         let Some(tty) = port.tty.clone() else { return false };
-        if !port.write_unsent() {
-            if urgency == Urgency::Normal {
-                return false;
+        let is_clear = port.write_unsent();
+        match urgency {
+            _ if is_clear => {}
+            Urgency::Normal => return false,
+            Urgency::Patient if port.unsent.len() + frame.len() <= port.unsent.capacity() => {}
+            Urgency::Patient | Urgency::Urgent => {
+                let _ = tcflush(&tty.fd, QueueSelector::OFlush);
+                port.unsent.clear();
             }
-            let _ = tcflush(&tty.fd, QueueSelector::OFlush);
-            port.unsent.clear();
         }
         port.unsent.extend_from_slice(frame);
         port.write_unsent();

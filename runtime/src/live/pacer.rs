@@ -6,6 +6,13 @@ use crate::{
     terms::Terms,
 };
 
+/// Bytes that were already waiting when they were read came at some time between these.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub earliest_ns: u64,
+    pub read_ns: u64,
+}
+
 /// Ticks lie on a grid of absolute times through one anchor, so no delay shifts the phase.
 pub struct Pacer {
     pacing: Pacing,
@@ -35,11 +42,15 @@ impl Pacer {
         self.anchor.is_some()
     }
 
-    /// The newest sample was read. The timer takes its phase from the first one, and then keeps it.
-    pub fn heard(&mut self, tick: u32, now_ns: u64) {
-        if self.pacing != Pacing::Timer || self.anchor.is_none() {
-            self.anchor = Some((tick, now_ns));
-        }
+    /// The newest sample was read. The timer keeps its phase, unless a sample comes before its time, which
+    /// shows that the phase was taken from a late one.
+    pub fn heard(&mut self, tick: u32, came: Arrival) {
+        let arrival_ns = match self.arrival_ns(tick) {
+            None => came.earliest_ns,
+            Some(on_grid_ns) if self.pacing == Pacing::Timer => on_grid_ns.min(came.read_ns),
+            Some(on_grid_ns) => on_grid_ns.clamp(came.earliest_ns, came.read_ns),
+        };
+        self.anchor = Some((tick, arrival_ns));
     }
 
     /// When the timer runs `tick`, with or without its sample; `None` if there is no timer.

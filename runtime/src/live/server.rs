@@ -8,6 +8,7 @@ use sbfm_wire::{Frame, Header, Hello, Message, Refusal, SafeReason};
 
 use super::{
     order::{Fit, Order},
+    pacer::Arrival,
     ticker::{Tally, Ticker},
 };
 use crate::{
@@ -29,6 +30,8 @@ const NOT_ARMED_REPEAT_NS: u64 = 10 * NS_PER_MS;
 pub struct Server {
     buffer: Vec<u8>,
     unframer: Unframer,
+    /// When nothing was last waiting on the link.
+    empty_ns: u64,
     session: Session,
 }
 
@@ -67,7 +70,7 @@ impl Server {
             next_not_armed_ns: 0,
             terms,
         };
-        Self { buffer: vec![0; READ_BYTES], unframer: Unframer::default(), session }
+        Self { buffer: vec![0; READ_BYTES], unframer: Unframer::default(), empty_ns: 0, session }
     }
 
     pub fn poison_every(&mut self, ticks: Option<u64>) {
@@ -81,40 +84,50 @@ impl Server {
     /// Waits for bytes or for the timer, and does all that is then due. It fails only when the engine
     /// has failed for good.
     pub fn step(&mut self) -> Result<()> {
-        let Self { buffer, unframer, session } = self;
+        let Self { buffer, unframer, empty_ns, session } = self;
         let shared = session.shared.clone();
-        let idle_ns = shared.clock.now_ns() + IDLE_NS;
-        let mut deadline_ns =
-            [session.ticker.wake_ns(), session.silent_at_ns()].into_iter().flatten().fold(idle_ns, u64::min);
         // All that waits is read first, since only the newest sample says how old the others are.
-        for _ in 0..MAX_READS_PER_STEP {
-            let received = session.link.receive(buffer, std::mem::take(&mut deadline_ns));
-            session.set_unplugged(received == Received::Unplugged);
-            let Received::Bytes(len) = received else { break };
+        let mut has_read = false;
+        for attempt in 0..MAX_READS_PER_STEP {
+            let waits = attempt == 1 && !has_read;
+            let received = session.link.receive(buffer, if waits { session.wake_ns() } else { 0 });
             let read_ns = shared.clock.now_ns();
-            unframer.feed(&buffer[..len], &shared.counters, |frame| session.take(frame, read_ns))?;
+            session.set_unplugged(received == Received::Unplugged);
+            if waits || !matches!(received, Received::Bytes(_)) {
+                *empty_ns = read_ns;
+            }
+            match received {
+                Received::Bytes(len) => {
+                    let came = Arrival { earliest_ns: *empty_ns, read_ns };
+                    unframer.feed(&buffer[..len], &shared.counters, |frame| session.take(frame, came))?;
+                    has_read = true;
+                }
+                _ if attempt > 0 => break,
+                _ => {}
+            }
         }
-        // Judged before the work, whose own duration is not the bench's silence.
-        if session.silent_at_ns().is_some_and(|silent_ns| shared.clock.now_ns() >= silent_ns) {
+        // Taken before the work, whose own duration is not the bench's silence.
+        let listened_ns = shared.clock.now_ns();
+        if session.silent_at_ns().is_some_and(|silent_ns| listened_ns >= silent_ns) {
             shared.counters.bump(Count::Silences);
             session.halt(SafeReason::Silence);
         }
-        session.ticker.work()?;
+        session.ticker.work(listened_ns)?;
         session.order.pass(session.ticker.next_tick());
         if session.armed.is_some() { session.ticker.prepare() } else { Ok(()) }
     }
 }
 
 impl Session {
-    fn take(&mut self, frame: Frame, now_ns: u64) -> Result<()> {
-        let episode = frame.header.episode;
+    fn take(&mut self, frame: Frame, came: Arrival) -> Result<()> {
+        let (episode, now_ns) = (frame.header.episode, came.read_ns);
         match frame.message {
             Message::Hello(offer) => self.greet(&offer),
             Message::Begin | Message::Observations(_) | Message::End if self.armed.is_none() => {
                 self.refuse_unarmed(now_ns)
             }
             Message::Begin if self.order.begin(episode, now_ns) => self.ticker.begin(episode, true)?,
-            Message::Observations(rows) => self.observe(frame.header, rows, now_ns)?,
+            Message::Observations(rows) => self.observe(frame.header, rows, came)?,
             Message::End if self.order.end(episode) => {
                 self.ticker.finish()?;
                 self.ticker.tally.episodes += 1;
@@ -153,14 +166,14 @@ impl Session {
         }
     }
 
-    fn observe(&mut self, header: Header, bytes: &[u8], now_ns: u64) -> Result<()> {
+    fn observe(&mut self, header: Header, bytes: &[u8], came: Arrival) -> Result<()> {
         let (counters, row_bytes) = (&self.shared.counters, self.terms.observation_row_bytes());
         if bytes.is_empty() || !bytes.len().is_multiple_of(row_bytes) {
             counters.bump(Count::BadFrames);
             return Ok(());
         }
         let rows = (bytes.len() / row_bytes) as u32;
-        let old_rows = match self.order.place(header.episode, header.tick, rows, now_ns) {
+        let old_rows = match self.order.place(header.episode, header.tick, rows, came.read_ns) {
             Fit::Continues { old_rows } => old_rows,
             Fit::Dropped => rows,
             fit @ (Fit::Starts | Fit::Resynchronises) => {
@@ -171,14 +184,15 @@ impl Session {
         };
         counters.add(Count::DroppedSamples, old_rows.into());
         for (index, row) in bytes.chunks_exact(row_bytes).enumerate().skip(old_rows as usize) {
-            self.ticker.push(
-                header.tick + index as u32,
-                now_ns,
-                self.terms.observation_encoding.read(row),
-            )?;
-            self.heard_ns = now_ns;
+            self.ticker.push(header.tick + index as u32, came, self.terms.observation_encoding.read(row))?;
+            self.heard_ns = came.read_ns;
         }
         Ok(())
+    }
+
+    fn wake_ns(&self) -> u64 {
+        let idle_ns = self.shared.clock.now_ns() + IDLE_NS;
+        [self.ticker.wake_ns(), self.silent_at_ns()].into_iter().flatten().fold(idle_ns, u64::min)
     }
 
     /// When the episode counts as silent, if one is under way.

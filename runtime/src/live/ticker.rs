@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 
 use anyhow::{Result, anyhow};
 
-use super::pacer::Pacer;
+use super::pacer::{Arrival, Pacer};
 use crate::{
     config::{NS_PER_MS, Pacing},
     counters::Count,
+    journal::State,
     limits::MAX_PENDING_TICKS,
     pipeline::{Deadline, Pipeline},
     setup::Setup,
@@ -41,6 +42,8 @@ pub struct Ticker {
     terms: Terms,
     lockstep: bool,
     cost_ns: u64,
+    /// Well over what drawing the first particles takes.
+    prior_ns: u64,
     give_up_ns: u64,
     /// Ticks that wait, each with when it was read; and their samples, end to end.
     pending: VecDeque<(u32, u64)>,
@@ -62,6 +65,7 @@ impl Ticker {
             poison_every: None,
             lockstep: setup.config.pacing == Pacing::Lockstep,
             cost_ns,
+            prior_ns: 2 * cost_ns * setup.bundle.manifest.prior.steps as u64,
             give_up_ns: u64::from(setup.config.safety.give_up_ms) * NS_PER_MS,
             pending: VecDeque::with_capacity(MAX_PENDING_TICKS),
             samples: VecDeque::with_capacity(MAX_PENDING_TICKS * terms.observations),
@@ -79,38 +83,36 @@ impl Ticker {
     pub fn begin(&mut self, episode: u16, announced: bool) -> Result<()> {
         self.finish()?;
         self.counts_gap = announced;
-        let result = self.pipeline.begin(episode.into(), announced, self.pacer.due_after(self.now_ns()));
+        // The prior may take its time, so long as the safe output already stands.
+        let is_idle = self.pipeline.shared().outlet().state() == State::Armed;
+        let due_ns = self.pacer.due_after(self.now_ns() + if is_idle { self.prior_ns } else { 0 });
+        let result = self.pipeline.begin(episode.into(), announced, due_ns);
         self.survive(result).map(drop)
     }
 
-    pub fn push(&mut self, tick: u32, read_ns: u64, sample: impl Iterator<Item = f32>) -> Result<()> {
-        if self.pending.len() == MAX_PENDING_TICKS {
-            self.run_first(self.lockstep)?;
-            // A timer that is this far behind the bench takes its phase again.
-            self.pacer.stop();
+    pub fn push(&mut self, tick: u32, came: Arrival, sample: impl Iterator<Item = f32>) -> Result<()> {
+        if let Some(&(oldest, _)) = self.pending.front().filter(|_| self.pending.len() == MAX_PENDING_TICKS) {
+            self.run_first(self.can_be_in_time(oldest))?;
         }
-        self.pending.push_back((tick, read_ns));
+        self.pending.push_back((tick, came.read_ns));
         self.samples.extend(sample);
-        self.pacer.heard(tick, read_ns);
+        self.pacer.heard(tick, came);
         Ok(())
     }
 
-    /// Runs every tick whose time has come.
-    pub fn work(&mut self) -> Result<()> {
-        if self.pacer.release_ns(0).is_none() {
+    /// Runs every tick whose time had come at `listened_ns`, when all that had arrived was read. A later
+    /// tick's sample may be waiting unread, and must not be taken for missing.
+    pub fn work(&mut self, listened_ns: u64) -> Result<()> {
+        if self.wake_ns().is_none() {
             return self.run_pending();
         }
-        // Bounded, so that a timer that cannot keep up still reads the link.
-        for _ in 0..MAX_PENDING_TICKS {
-            let (tick, now_ns) = (self.timer_tick(), self.now_ns());
-            if self.pacer.release_ns(tick).is_none_or(|release_ns| release_ns > now_ns) {
-                break;
-            }
-            if self.pending.front().is_none_or(|&(first, _)| first != tick) {
-                self.sample.fill(f32::NAN);
-                self.run(tick, now_ns, self.can_be_in_time(tick))?;
-            } else {
+        while self.wake_ns().is_some_and(|release_ns| release_ns <= listened_ns) {
+            let tick = self.timer_tick();
+            if self.pending.front().is_some_and(|&(first, _)| first == tick) {
                 self.run_first(self.can_be_in_time(tick))?;
+            } else {
+                self.sample.fill(f32::NAN);
+                self.run(tick, listened_ns, self.can_be_in_time(tick))?;
             }
         }
         Ok(())

@@ -8,7 +8,6 @@ use sbfm_wire::SafeReason;
 use crate::{
     config::{NS_PER_MS, Safety},
     counters::Count,
-    journal::State,
     pipeline::{NEVER_NS, Shared},
 };
 
@@ -36,12 +35,8 @@ impl Watchdog {
         let overdue_ns = now_ns.saturating_sub(due_ns);
         if overdue_ns >= self.bound_ns / 2 && self.tripped_for_ns != due_ns {
             self.tripped_for_ns = due_ns;
-            let mut outlet = self.shared.outlet();
-            // Otherwise the safe output already stands, as it does while the first particles are drawn.
-            if outlet.state() != State::Armed {
-                outlet.go_safe(SafeReason::EngineHung);
-                self.shared.counters.bump(Count::WatchdogTrips);
-            }
+            self.shared.outlet().go_safe(SafeReason::EngineHung);
+            self.shared.counters.bump(Count::WatchdogTrips);
         }
         let give_up_ms = self.give_up_ms;
         ensure!(

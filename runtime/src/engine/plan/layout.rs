@@ -1,14 +1,18 @@
 //! Decides where each slot lies in the arena. Temporaries share space, so that a tick touches little memory.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
 
 use anyhow::Result;
 use tract_onnx::prelude::Tensor;
 
 use super::{
-    matmul::Weights,
+    matmul::{MatMul, Weights},
     memory::{Arena, CACHE_LINE_VALUES},
-    step::Step,
+    small_matmul::{self, SmallMatMul},
+    step::{Kernel, Step},
     view::View,
 };
 
@@ -31,6 +35,7 @@ pub struct Layout {
     arena_len: usize,
     constants: Vec<(usize, Vec<f32>)>,
     weights: HashMap<(Arc<Tensor>, usize), Arc<Weights>>,
+    small_weights: HashMap<Arc<Tensor>, Arc<SmallMatMul>>,
 }
 
 impl Layout {
@@ -54,12 +59,20 @@ impl Layout {
         View::dense(self.slots.len() - 1, shape)
     }
 
-    pub fn weights(&mut self, tensor: &Arc<Tensor>, rows: usize) -> Result<Arc<Weights>> {
-        let key = (tensor.clone(), rows);
-        if !self.weights.contains_key(&key) {
-            self.weights.insert(key.clone(), Arc::new(Weights::pack(tensor, rows)?));
+    /// The kernel for `rows` times the weights. Solver steps and stages share one packed copy of them.
+    pub fn matmul(&mut self, weights: &Arc<Tensor>, rows: usize) -> Result<Kernel> {
+        if rows * weights.len() <= small_matmul::MAX_PRODUCTS {
+            let values = weights.try_as_plain_ram()?.as_slice()?;
+            let pack = || Arc::new(SmallMatMul::new(values, weights.shape()[0]));
+            return Ok(Kernel::SmallMatMul(
+                self.small_weights.entry(weights.clone()).or_insert_with(pack).clone(),
+            ));
         }
-        Ok(self.weights[&key].clone())
+        let packed = match self.weights.entry((weights.clone(), rows)) {
+            Entry::Occupied(packed) => packed.into_mut(),
+            Entry::Vacant(place) => place.insert(Arc::new(Weights::pack(weights, rows)?)),
+        };
+        Ok(Kernel::MatMul(MatMul::new(packed.clone(), rows)?))
     }
 
     /// Takes the memory, and makes every view's offset count from the start of it.

@@ -6,27 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tract_linalg::{
     MmmDispatch,
-    mmm::{
-        AsInputValue, EagerPackedInput, FusedSpec, MMMInputValue, MatMatMul, Query, ScratchSpace, retain_best,
-    },
+    mmm::{AsInputValue, EagerPackedInput, FusedSpec, MMMInputValue, MatMatMul, Query, ScratchSpace},
     pack::PackedFormat,
 };
 use tract_onnx::tract_core::internal::{DatumType, Tensor, TensorView, TensorViewMut};
 
 use super::view::View;
-
-/// What starting and storing a tile costs, in multiply-adds.
-const TILE_COST: usize = 1500;
-/// What loading one weight or one input costs, in multiply-adds.
-const LOAD_COST: usize = 2;
-
-/// tract's own choice is tuned for deep products, and pads or stores poorly on those of a small network.
-/// An estimate and not a timing, so that a machine always runs the same kernel.
-fn cost(kernel: &dyn MatMatMul, rows: usize, depth: usize, columns: usize) -> usize {
-    let (wide, tall) = (kernel.mr(), kernel.nr());
-    let tiles = columns.div_ceil(wide) * rows.div_ceil(tall);
-    tiles * (depth * (wide * tall + LOAD_COST * (wide + 4 * tall)) + TILE_COST)
-}
 
 /// Weights [K, M], packed for the kernel that suits them and a number of rows.
 pub struct Weights {
@@ -42,11 +27,8 @@ impl Weights {
             allow_extractor: false,
             ..Query::plain(DatumType::F32, Some(columns), Some(depth), Some(rows))
         };
-        let mut suitable = MmmDispatch::native().suitable(&query);
-        retain_best(&mut suitable);
-        let cheapest = suitable.into_iter().min_by_key(|(kernel, ..)| cost(&**kernel, rows, depth, columns));
-        let (kernel, packing, _) = cheapest.context("tract has no f32 kernel here")?;
-        log::debug!("[{rows}, {depth}] × [{depth}, {columns}] runs on {}", kernel.name());
+        let (kernel, packing, _) =
+            MmmDispatch::native().pick(&query).context("tract has no f32 kernel here")?;
         let packed = kernel.packings()[packing].0.prepare_one(weights, 0, 1)?;
         Ok(Self { kernel, packing, packed })
     }

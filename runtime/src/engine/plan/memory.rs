@@ -12,8 +12,10 @@ pub struct Arena {
 
 impl Arena {
     pub fn zeroed(len: usize) -> Self {
-        let padded = vec![0.0; len + CACHE_LINE_VALUES];
-        Self { start: padded.as_ptr().align_offset(CACHE_LINE_VALUES * size_of::<f32>()), padded }
+        let mut padded = vec![0.0; len + CACHE_LINE_VALUES];
+        let start = padded.as_ptr().align_offset(CACHE_LINE_VALUES * size_of::<f32>());
+        padded.truncate(start + len);
+        Self { padded, start }
     }
 }
 

@@ -5,6 +5,7 @@ mod lower;
 mod matmul;
 mod memory;
 mod operators;
+mod small_matmul;
 mod step;
 mod stock;
 mod sum;

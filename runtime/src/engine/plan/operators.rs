@@ -6,7 +6,7 @@ use tract_linalg::Func;
 
 use super::{
     lower::{Lowering, Terms, is_one_view},
-    matmul::MatMul,
+    small_matmul::PANEL_COLUMNS,
     step::Kernel,
     sum::Term,
     view::View,
@@ -155,9 +155,18 @@ impl Lowering<'_> {
                 View { offset: dense.offset, ..View::dense(dense.slot, &shape) }
             }
         };
-        let kernel = MatMul::new(self.layout.weights(weights, shape[0])?, shape[0])?;
-        let output = self.destination(node.output()?);
-        self.push(Kernel::MatMul(kernel), vec![rows], &output);
+        let kernel = self.layout.matmul(weights, shape[0])?;
+        let (id, columns) = (node.output()?, weights.shape()[1]);
+        if matches!(kernel, Kernel::SmallMatMul(_)) && columns < PANEL_COLUMNS {
+            let padded = self.layout.temporary(&[shape[0], PANEL_COLUMNS], size_of::<f32>());
+            self.push(kernel, vec![rows], &padded);
+            return Ok(padded
+                .sliced(1, 0, columns, 1)
+                .reshaped(&self.graph[id].shape)
+                .map(|view| vec![view.into()]));
+        }
+        let output = self.destination(id);
+        self.push(kernel, vec![rows], &output);
         Ok(Some(vec![output.into()]))
     }
 

@@ -1,13 +1,16 @@
 //! One kernel call of the plan.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use tract_linalg::element_wise::ElementWise;
 
-use super::{matmul::MatMul, stock::Stock, sum::Sum, view::View};
+use super::{matmul::MatMul, small_matmul::SmallMatMul, stock::Stock, sum::Sum, view::View};
 
 pub enum Kernel {
     Sum(Sum),
     MatMul(MatMul),
+    SmallMatMul(Arc<SmallMatMul>),
     /// These two work in place, on a dense output.
     Clamp(f32, f32),
     Map(Box<dyn ElementWise<f32>>),
@@ -26,6 +29,7 @@ impl Step {
         match &mut self.kernel {
             Kernel::Sum(sum) => sum.run(memory),
             Kernel::MatMul(matmul) => matmul.run(&self.inputs[0], output, memory)?,
+            Kernel::SmallMatMul(matmul) => matmul.run(&self.inputs[0], output, memory),
             &mut Kernel::Clamp(low, high) => {
                 // Comparisons let a NaN through, for the health check to find; `f32::max` would hide it.
                 for value in &mut memory[output.span()] {

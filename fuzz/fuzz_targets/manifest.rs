@@ -1,0 +1,14 @@
+#![no_main]
+
+use sbfm_runtime::{bundle::Manifest, config::Config, files, limits};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let text = files::decode_text(bytes);
+    if let Ok(manifest) = Manifest::parse(&text) {
+        assert!(limits::tensor_len(&manifest.particle_shape(1)).unwrap() > 0);
+        assert!(manifest.observation.normalise(0, 1.0).is_none_or(f32::is_finite));
+    }
+    if let Ok(config) = Config::parse(&text) {
+        assert!(config.period_us > 0 && config.answers.every > 0);
+    }
+});

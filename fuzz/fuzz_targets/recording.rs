@@ -1,0 +1,9 @@
+#![no_main]
+
+use sbfm_runtime::recording::{Reader, replay::Extent};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if let Ok(extent) = Reader::new(bytes).and_then(|mut reader| Extent::of(&mut reader)) {
+        assert_eq!(extent.episodes == 0, extent.ticks == 0);
+    }
+});

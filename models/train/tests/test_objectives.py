@@ -1,0 +1,89 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from sbfm_train import optimise, stages
+from sbfm_train.energy import energy_loss
+from sbfm_train.episodes import Episodes, Moments
+from sbfm_train.flow_matching import flow_loss
+from sbfm_train.recipe import RECIPES, Schedule
+from sbfm_train.sampler import integrate, renoise
+
+TINY = replace(
+    RECIPES["spill"],
+    history=8,
+    horizon=20,
+    prior=Schedule(6, 8, 1e-3),
+    algorithm1=Schedule(3, 8, 1e-3),
+    energy=Schedule(8, 8, 1e-3),
+    pool_episodes=32,
+)
+
+
+def tiny_data():
+    return Episodes(torch.randn(5, 30, generator=torch.Generator().manual_seed(0)).exp(), 8, 20)
+
+
+def test_the_context_ends_where_the_future_begins():
+    data = Episodes(torch.arange(1.0, 8.0).exp()[None], history=3, horizon=2)
+    at = Moments(torch.tensor([0]), torch.tensor([2]))
+    context, future = data.context(at)[0], data.future(at)[0, 0]
+    assert context[0] == 0
+    assert (torch.cat([context[1:], future]) * data.scale + data.mean).tolist() == pytest.approx([1, 2, 3, 4])
+
+
+def test_the_sampler_on_a_field_known_by_hand():
+    x = renoise(torch.tensor([[[1.0, 2.0, 4.0]]]), torch.ones(1, 1, 3), 0.25)
+    assert x.flatten().tolist() == [1.75, 3.25, 3.25]
+    # Steps of 0.25 at τ = 0.5 and 0.25.
+    moved = integrate(lambda x, tau, *_: tau.expand_as(x), x, None, None, start=0.5, steps=2)
+    assert (x - moved).flatten().tolist() == [0.1875] * 3
+
+
+@pytest.mark.parametrize("start", [1.0, 0.3])
+def test_the_field_that_points_at_the_data_has_no_flow_loss(start):
+    torch.manual_seed(0)
+    data = tiny_data()
+    at = data.draw(16)
+
+    def exact(x, tau, *_):
+        return (x - data.future(at)) / tau[:, None, None]
+
+    source = torch.randn(16, 1, 20)
+    assert flow_loss(exact, data, at, source, start) < 1e-6
+    assert flow_loss(lambda *inputs: 1.1 * exact(*inputs), data, at, source, start) > 1e-3
+
+
+def test_the_energy_loss_is_least_at_the_true_spread_even_with_two_particles():
+    torch.manual_seed(0)
+    truth, particles = torch.randn(20_000, 1, 10), torch.randn(20_000, 2, 10)
+    losses = {spread: energy_loss(spread * particles, truth).item() for spread in (0.0, 0.8, 1.0, 1.25)}
+    assert min(losses, key=losses.get) == 1.0
+    assert losses[0.0] / losses[1.0] == pytest.approx(math.sqrt(2), rel=0.01)
+
+
+@pytest.mark.parametrize("stop_at", [5, 8, 14])
+def test_an_interrupted_run_ends_exactly_as_an_unbroken_one(tmp_path, monkeypatch, stop_at):
+    monkeypatch.setattr(optimise, "CHECKPOINT_STEPS", 2)
+    folders = [tmp_path / name for name in ("unbroken", "broken", "reseeded")]
+    for folder in folders:
+        folder.mkdir()
+    steps, clip = iter(range(stop_at, -100, -1)), torch.nn.utils.clip_grad_norm_
+
+    def interrupt(*arguments, **options):
+        if next(steps) == 0:
+            raise KeyboardInterrupt
+        return clip(*arguments, **options)
+
+    def weights(folder, seed):
+        return torch.nn.utils.parameters_to_vector(
+            stages.train(tiny_data(), TINY, seed, folder)[1].parameters()
+        )
+
+    unbroken = weights(folders[0], 0)
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        weights(folders[1], 0)
+    assert torch.equal(weights(folders[1], 0), unbroken)
+    assert not torch.equal(weights(folders[2], 1), unbroken)

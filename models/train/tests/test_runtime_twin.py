@@ -1,0 +1,56 @@
+"""The runtime computes what PyTorch does: the network, the sampler around it, and the context."""
+
+import shutil
+import tomllib
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+import tomli_w
+import torch
+from sbfm_train.episodes import Episodes, Moments
+from sbfm_train.network import PathFlow
+from sbfm_train.recipe import RECIPES
+from sbfm_train.runtime import sbfm
+from sbfm_train.sampler import integrate, renoise
+
+RECIPE = RECIPES["spill"]
+STILL = """<ir_version: 8, opset_import: ["" : 18]>
+still (float[N, 300, 1] x) => (float[N, 300, 1] velocity) { velocity = Sub(x, x) }"""
+
+
+def particles(bundle, manifest, data, engine):
+    """The first episode's, as [ticks, N, H] in the networks' units."""
+    (bundle / "model.toml").write_text(tomli_w.dumps(manifest))
+    out = bundle / "particles.npz"
+    sbfm("forecast", bundle, data, "--episodes", 1, "--particles", 4, "--engine", engine, "--out", out)
+    channel = manifest["particle"]
+    return (torch.from_numpy(np.load(out)["particles"][0, ..., 0]).log() - channel["mean"][0]) / channel[
+        "scale"
+    ][0]
+
+
+# The network was trained for one step, and does not stay sane for long with three.
+@pytest.mark.parametrize("engine", ["tract", "ort-cpu"])
+@pytest.mark.parametrize(("steps", "length"), [(1, 430), (3, 10)])
+def test_every_tick_matches_the_twin(trained, tmp_path, engine, steps, length):
+    bundle, file = shutil.copytree(trained / "bundle", tmp_path / "bundle"), trained / "episodes.npz"
+    manifest = tomllib.loads((bundle / "model.toml").read_text())
+    manifest["update"]["steps"] = steps
+    found = particles(bundle, manifest, file, engine)[:length]
+    # With no velocity and no memory, the particles are the runtime's noise.
+    onnx.save(onnx.parser.parse_model(STILL), bundle / "still.onnx")
+    manifest["update"] = {"file": "still.onnx", "steps": 1, "renoise": 1.0}
+    noise = particles(bundle, manifest, file, engine)[:length]
+
+    update = PathFlow(RECIPE)
+    saved = torch.load(trained / "energy.pt", map_location="cpu")["trained"]
+    update.load_state_dict({key[2:]: value for key, value in saved.items() if key.startswith("0.")})
+    data = Episodes(torch.from_numpy(np.load(file)["observation"][..., 0]), RECIPE.history, RECIPE.horizon)
+    ticks = torch.arange(1, len(found))
+    at = Moments(torch.zeros_like(ticks), ticks + 1)
+    with torch.no_grad():
+        source = renoise(found[:-1], noise[1:], RECIPE.renoise)
+        expected = integrate(update, source, data.context(at), at.tick, RECIPE.renoise, steps)
+    torch.testing.assert_close(found[1:], expected, atol=2e-4, rtol=0)

@@ -1,0 +1,321 @@
+//! The real binary on pseudo-terminals and UDP. Nothing here asserts on how fast it runs.
+
+use std::{net::UdpSocket, time::Duration};
+
+use rustix::process::Signal;
+use sbfm_runtime::{
+    counters::Counters,
+    link::{Framer, Unframer},
+};
+use sbfm_wire::{Hello, Message, Refusal, SafeReason};
+use serde_json::Value;
+
+use crate::support::{
+    binary::{Folder, SPILL_CONFIG, free_udp, number},
+    bundles::{Files, linear},
+    onnx::{N, Net},
+};
+
+fn paced_spill(pacing: &str) -> String {
+    SPILL_CONFIG.replace("latency_ticks = 10", &format!("latency_ticks = 10\npacing = '{pacing}'"))
+}
+
+#[track_caller]
+fn assert_forecasts(report: &Value) {
+    assert!(number(report, "/scores/rmse") < number(report, "/scores/persistence_rmse"), "{report}");
+    assert!((0.8..0.97).contains(&number(report, "/scores/coverage_90")), "{report}");
+}
+
+#[test]
+fn the_demo_forecasts_with_both_shipped_configs_at_their_baud_rates() {
+    for config in ["", "spill --fault baud", "spill-921600 --fault baud"] {
+        let report = Folder::new().json(&format!("demo {config} --episodes 32 --engine tract"));
+        assert_eq!(
+            (&report["engine"], number(&report, "/period_us"), number(&report, "/ticks")),
+            (&"tract".into(), 100.0, 13760.0)
+        );
+        assert!(number(&report, "/longest_miss_run") <= number(&report, "/missed"));
+        assert!(
+            config.is_empty() || number(&report, "/latency_us/p50") > 136.0,
+            "the wire takes time: {report}"
+        );
+        assert_forecasts(&report);
+    }
+}
+
+#[test]
+fn in_lockstep_both_ends_see_every_tick_and_the_same_scores() {
+    let (folder, udp) = (Folder::new(), free_udp());
+    folder.write("loop.toml", paced_spill("lockstep"));
+    let runtime = folder.start(&format!("run loop.toml --link {udp} --episodes 3")).ready();
+    let bench = folder.json(&format!("hil loop.toml --link {udp} --episodes 3"));
+    let runtime = runtime.wait().expect(0);
+    for report in [&bench, &runtime] {
+        assert_eq!((number(report, "/ticks"), number(report, "/missed")), (1290.0, 0.0), "{report}");
+    }
+    assert_eq!(bench["scores"], runtime["scores"]);
+}
+
+#[test]
+fn the_timer_paces_a_run_and_fills_in_lost_samples() {
+    let folder = Folder::new();
+    let report = folder
+        .write("loop.toml", paced_spill("timer"))
+        .json("demo loop.toml --episodes 32 --fault lost --record run.mcap");
+    assert_forecasts(&report);
+    assert!(number(&report, "/counters/bad_samples") > 0.0);
+    assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
+}
+
+#[test]
+fn every_fault_at_once_is_survived_noticed_and_replayed() {
+    let folder = Folder::new();
+    let report = folder.json("demo --episodes 120 --fault all --record run.mcap");
+    assert!(report["faults"].as_object().unwrap().values().all(|count| count.as_u64() > Some(0)), "{report}");
+    let noticed = [
+        "bad_frames",
+        "lost_frames",
+        "dropped_samples",
+        "lost_samples",
+        "bad_samples",
+        "resets",
+        "engine_failures",
+        "watchdog_trips",
+        "silences",
+        "unplugs",
+    ];
+    for name in noticed {
+        assert!(number(&report, &format!("/counters/{name}")) > 0.0, "{name}: {report}");
+    }
+    assert_forecasts(&report);
+    assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
+}
+
+#[test]
+fn a_killed_runtime_is_noticed_and_its_successor_is_armed_again() {
+    let folder = Folder::new();
+    let udp = free_udp();
+    for (bench_link, runtime_link) in [("pty:port", "./port"), (&udp, &udp)] {
+        let bench = folder.start(&format!("hil spill --link {bench_link} --episodes 100000 --max-gap-ms 5"));
+        while bench_link.starts_with("pty") && !folder.path("port").exists() {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let run = format!("run spill --link {runtime_link}");
+        folder.start(&run).after("state: Running").signal(Signal::KILL).wait();
+        assert_forecasts(&folder.json(&format!("{run} --episodes 32")));
+        let bench = bench.signal(Signal::INT).wait().expect(0);
+        assert!(number(&bench, "/timeouts") >= 1.0, "{bench}");
+    }
+}
+
+#[test]
+fn a_killed_bench_is_noticed_and_its_successor_is_served() {
+    let folder = Folder::new();
+    // One long spill, so that the kill cannot fall between two.
+    folder.write("loop.toml", format!("{SPILL_CONFIG}spill_ticks = 100000000"));
+    let udp = free_udp();
+    for (runtime_link, bench_link) in [("pty:port", "./port"), (&udp, &udp)] {
+        let runtime = folder.start(&format!("run spill --link {runtime_link}")).ready();
+        let first = folder.start(&format!("hil loop.toml --link {bench_link}"));
+        let runtime = runtime.after("state: Running");
+        first.signal(Signal::KILL).wait();
+        let runtime = runtime.after("Safe (Silence)");
+        assert_forecasts(
+            &folder.json(&format!("hil spill --link {bench_link} --episodes 32 --max-gap-ms 5")),
+        );
+        assert!(number(&runtime.signal(Signal::TERM).wait().expect(0), "/counters/silences") >= 1.0);
+    }
+}
+
+#[test]
+fn a_bench_with_no_runtime_or_the_wrong_one_says_so() {
+    let (folder, udp) = (Folder::new(), free_udp());
+    folder
+        .run(&format!("hil spill --link {udp} --patience-s 1"))
+        .says(1, &["no runtime answered", "start `sbfm run`"]);
+
+    let _runtime = folder.start(&format!("run spill --link {udp}")).ready();
+    Files::spill().replacing("steps = 20", "steps = 10").write(&folder.path("other"));
+    folder.refuses(&format!("hil spill --link {udp} --bundle other"), &["the bundles differ"]);
+    folder.write("slow.toml", SPILL_CONFIG.replace("period_us = 100", "period_us = 200"));
+    folder.refuses(&format!("hil slow.toml --link {udp}"), &["the bench has 200 µs and the runtime 100 µs"]);
+    folder.refuses(&format!("hil spill-921600 --link {udp}"), &["the same config"]);
+}
+
+/// What a test's own bench hears.
+#[derive(Debug, PartialEq)]
+enum Heard {
+    Accept,
+    Refuse(Refusal),
+    Answer(u32, Vec<u8>),
+    Safe(SafeReason, Vec<u8>),
+}
+
+struct Client {
+    socket: UdpSocket,
+    framer: Framer,
+    unframer: Unframer,
+}
+
+impl Client {
+    fn new(udp: &str) -> Self {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        socket.connect(udp.trim_start_matches("udp://")).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        Self { socket, framer: Framer::default(), unframer: Unframer::default() }
+    }
+
+    fn say(&mut self, tick: u32, message: Message) -> &mut Self {
+        self.framer
+            .encode(0, tick, message)
+            .unwrap()
+            .chunks(1400)
+            .for_each(|datagram| _ = self.socket.send(datagram).unwrap());
+        self
+    }
+
+    fn hello(&mut self, observation_channels: &str, action_channels: &str) -> &mut Self {
+        self.say(
+            0,
+            Message::Hello(Hello {
+                nonce: 1,
+                period_us: 100_000,
+                bundle_hash: [0; 32],
+                observation_channels,
+                action_channels,
+            }),
+        )
+    }
+
+    fn observe(&mut self, tick: u32) -> &mut Self {
+        self.say(tick, Message::Observations(&1.0f32.to_le_bytes()))
+    }
+
+    fn hear(&mut self) -> Heard {
+        let (mut datagram, mut heard) = ([0; 2048], None);
+        while heard.is_none() {
+            let len = self.socket.recv(&mut datagram).unwrap();
+            let take = |frame: sbfm_wire::Frame| {
+                heard = Some(match frame.message {
+                    Message::Accept(_) => Heard::Accept,
+                    Message::Refuse(refusal, _) => Heard::Refuse(refusal),
+                    Message::Answers(rows) => Heard::Answer(frame.header.tick, rows.into()),
+                    Message::Safe(reason, actions) => Heard::Safe(reason, actions.into()),
+                    other => return Err(format!("{other:?}")),
+                });
+                Ok(())
+            };
+            self.unframer.feed(&datagram[..len], &Counters::default(), take).unwrap();
+        }
+        heard.unwrap()
+    }
+}
+
+const LEVEL: &str = "level\tm\n";
+const SAFE_ACTION: [u8; 4] = 0.25f32.to_le_bytes();
+
+/// A slow loop with an action, which waits long for samples and gives up on its engine soon.
+fn acting_loop(folder: &Folder) -> String {
+    Files::tracking()
+        .replacing("#particle", "actions = ['level']")
+        .replacing("#observation", "units = ['m']")
+        .write(&folder.path("model"));
+    let config = "format = 1\nbundle = 'model'\nperiod_us = 100000\nlatency_ticks = 10\n\
+        [safety]\nsilence_ms = 60000\ngive_up_ms = 300\n[actions]\nmin = [-1.0]\nmax = [1.0]\nmax_step = [0.1]\nsafe = [0.25]";
+    folder.write("loop.toml", config);
+    free_udp()
+}
+
+#[test]
+fn nothing_moves_before_the_handshake_and_only_the_peer_is_heard() {
+    let folder = Folder::new();
+    let udp = acting_loop(&folder);
+    let runtime = folder.start(&format!("run loop.toml --link {udp}")).ready();
+    let (mut bench, mut stranger) = (Client::new(&udp), Client::new(&udp));
+    assert_eq!(bench.observe(0).hear(), Heard::Refuse(Refusal::NotArmed));
+    for (observed, actions) in [("level\tcm\n", LEVEL), ("height\tm\n", LEVEL), (LEVEL, "")] {
+        assert_eq!(bench.hello(observed, actions).hear(), Heard::Refuse(Refusal::Mismatch));
+    }
+    assert_eq!(bench.hello(LEVEL, LEVEL).hear(), Heard::Accept);
+    stranger.hello(LEVEL, LEVEL).observe(5).say(0, Message::Bye);
+    assert!(matches!(bench.observe(0).hear(), Heard::Answer(0, _)));
+    let report = runtime.signal(Signal::TERM).wait().expect(0);
+    assert_eq!((number(&report, "/counters/stranger_datagrams"), number(&report, "/ticks")), (3.0, 1.0));
+}
+
+#[test]
+fn a_signal_sends_the_safe_output_and_closes_the_recording() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let folder = Folder::new();
+        let udp = acting_loop(&folder);
+        let runtime = folder.start(&format!("run loop.toml --link {udp} --record run.mcap")).ready();
+        let mut bench = Client::new(&udp);
+        bench.hello(LEVEL, LEVEL).hear();
+        (0..3).for_each(|tick| assert!(matches!(bench.observe(tick).hear(), Heard::Answer(..))));
+        runtime.signal(signal).wait().expect(0);
+        assert_eq!(bench.hear(), Heard::Safe(SafeReason::Shutdown, SAFE_ACTION.into()));
+        let replay = folder.json("replay run.mcap");
+        assert!(
+            replay["ticks"] == 3 && replay["bit_exact"] == true && replay["files"][0]["cut_short"] == false,
+            "{replay}"
+        );
+    }
+}
+
+#[test]
+fn an_engine_that_does_not_come_back_leaves_the_safe_output_and_a_failed_exit() {
+    let cases = [
+        ("engine-dead", SafeReason::EngineHung, "has hung"),
+        ("engine-error", SafeReason::EngineFailed, "an injected error"),
+        ("engine-panic", SafeReason::EngineFailed, "it panicked"),
+    ];
+    for (fault, reason, cause) in cases {
+        let folder = Folder::new();
+        let udp = acting_loop(&folder);
+        let runtime =
+            folder.start(&format!("run loop.toml --link {udp} --fault {fault}=1 --record run.mcap")).ready();
+        let mut bench = Client::new(&udp);
+        bench.hello(LEVEL, LEVEL).hear();
+        assert_eq!(bench.observe(0).hear(), Heard::Safe(reason, SAFE_ACTION.into()));
+        std::thread::sleep(Duration::from_millis(400));
+        if reason == SafeReason::EngineFailed {
+            bench.observe(1);
+        }
+        runtime.wait().says(1, &[cause]);
+        assert_eq!(folder.json("replay run.mcap")["files"][0]["cut_short"], false);
+    }
+}
+
+#[test]
+fn a_large_sample_spans_datagrams_and_a_lost_one_costs_only_that_sample() {
+    let (folder, udp, names) =
+        (Folder::new(), free_udp(), (0..4000).map(|channel| format!("c{channel}")).collect::<Vec<_>>());
+    let wide = Net::new(&[N, 12, 1], &[1], &[1, 6, 4000]).finish("x");
+    Files::new(wide.clone(), wide)
+        .replacing("[\"level\"]", &format!("{names:?}"))
+        .write(&folder.path("model"));
+    folder.write("loop.toml", "format = 1\nbundle = 'model'\nperiod_us = 100000\npacing = 'lockstep'");
+    let _runtime = folder.start(&format!("run loop.toml --link {udp}")).ready();
+    let mut bench = Client::new(&udp);
+    assert_eq!(bench.hello(&names.join("\t\n"), "").hear(), Heard::Accept);
+    let row = 1.1f32.to_le_bytes().repeat(4000);
+    assert!(matches!(bench.say(0, Message::Observations(&row)).hear(), Heard::Answer(0, _)));
+    let cut = bench.framer.encode(0, 1, Message::Observations(&row)).unwrap()[..1400].to_vec();
+    for datagram in [&cut[..], &[0]] {
+        bench.socket.send(datagram).unwrap();
+    }
+    assert!(matches!(bench.say(2, Message::Observations(&row)).hear(), Heard::Answer(2, _)));
+}
+
+#[test]
+fn a_large_answer_crosses_a_pseudo_terminal_whole() {
+    let folder = Folder::new();
+    let names: Vec<_> =
+        ["intensity".to_owned()].into_iter().chain((1..400).map(|channel| format!("c{channel}"))).collect();
+    let files = Files::of(linear(400, 1.0, -1.0, 0.0)).replacing("[\"level\"]", "['intensity']");
+    files.replacing("[\"level\"]", &format!("{names:?}")).write(&folder.path("model"));
+    let answers = "[answers]\nleads = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]";
+    folder.write("loop.toml", format!("format = 1\nbundle = 'model'\nperiod_us = 100\npacing = 'lockstep'\n{answers}\n[plant]\nname = 'spill'\nspill_ticks = 40"));
+    let report = folder.json("demo loop.toml --episodes 1");
+    assert_eq!((number(&report, "/ticks"), number(&report, "/missed")), (40.0, 0.0), "{report}");
+}

@@ -1,0 +1,20 @@
+//! Tests of the whole product. Ignored ones need more than Rust, and their names say what:
+//! `ort_` ONNX Runtime, `gpu_` a GPU, `slow_` minutes, and `soak_` most of an hour.
+
+mod algorithm;
+mod allocation;
+mod bad_input;
+mod data_files;
+mod engines;
+mod faults;
+mod live;
+mod operators;
+mod parsers;
+mod quality;
+mod replay;
+mod rewrites;
+mod simulation;
+mod support;
+
+#[global_allocator]
+static ALLOCATOR: sbfm_runtime::allocator::TickAllocator = sbfm_runtime::allocator::TickAllocator;

@@ -1,0 +1,34 @@
+"""The benchmarks run, and their peer does the work that it is timed for."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+def test_the_peer_forecasts_and_takes_the_same_quantiles():
+    tick = runpy.run_path(BENCHMARKS / "tick.py")
+    loop = tick["NumpyLoop"](tick["SPILL"], 20)
+    for _ in range(300):
+        loop.run_ahead()
+        mean, quantiles = loop.react(2.0)
+    assert mean[0, 0] == pytest.approx(2.0, abs=0.3)
+    assert quantiles[2, -1, 0] > 3 * quantiles[0, -1, 0]
+    expected = np.quantile(loop.physical, [0.05, 0.5, 0.95], axis=0, method="weibull")
+    np.testing.assert_allclose(quantiles, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "rows"),
+    [("tick.py", "--particles 20 --seconds 0.05", 3), ("misses.py", "-- --episodes 2", 2)],
+)
+def test_a_benchmark_prints_a_row_for_each_loop(script, arguments, rows):
+    table = subprocess.check_output(
+        [sys.executable, BENCHMARKS / script, "--rounds", "1", *arguments.split()]
+    )
+    assert len(table.splitlines()) == 2 + rows

@@ -1,0 +1,195 @@
+//! The promises, checked on the bytes that cross the link and on nothing else.
+
+use std::collections::HashMap;
+
+use sbfm_hil::faults::Kind;
+use sbfm_runtime::{
+    config::{Actions, NS_PER_MS},
+    counters::Counters,
+    link::Unframer,
+    terms::Terms,
+};
+use sbfm_wire::{Encoding, Frame, Message, Status};
+
+use super::scenario::{EPISODE_TICKS, Scenario};
+use crate::support::bundles::sample;
+
+/// The longest that the line holds a frame back.
+const LINE_DELAY_TICKS: u64 = 61;
+
+pub struct Invariants {
+    inbound: Unframer,
+    outbound: Unframer,
+    seen: Seen,
+}
+
+struct Seen {
+    seed: u64,
+    terms: Terms,
+    limits: Actions,
+    oldest_ns: u64,
+    hang_ns: u64,
+    /// When each tick of the episodes in hand last reached the runtime.
+    delivered_ns: HashMap<(u16, u32), u64>,
+    accepted: bool,
+    /// Whether the last word on the link was an answer, and not the safe output.
+    moving: bool,
+    actions: Vec<f32>,
+    last_trusted: Option<(u16, u32)>,
+    /// The newest episode, and its answers: tick, status and mean forecast.
+    number: u16,
+    episode: Vec<(u32, Status, f32)>,
+    /// A panic inside the engine's call would be taken for the engine's own.
+    broken: Vec<String>,
+}
+
+impl Invariants {
+    pub fn new(scenario: &Scenario) -> Self {
+        let (config, terms) = (&scenario.setup.config, scenario.setup.terms.clone());
+        let limits = config.actions.clone().unwrap_or_default();
+        // The runtime cannot know how long the line kept its newest sample.
+        let delays =
+            scenario.bench.faults.iter().any(|fault| matches!(fault.kind, Kind::Late | Kind::Reordered));
+        let unknown_ticks = if delays { LINE_DELAY_TICKS + u64::from(terms.observation_batch) } else { 0 };
+        let seen = Seen {
+            seed: scenario.seed,
+            oldest_ns: terms.latency_ns() + unknown_ticks * terms.period_ns(),
+            hang_ns: terms.latency_ns() + u64::from(config.safety.watchdog_ms) * NS_PER_MS,
+            delivered_ns: HashMap::new(),
+            accepted: false,
+            moving: false,
+            actions: limits.safe.clone(),
+            last_trusted: None,
+            number: 0,
+            episode: Vec::new(),
+            broken: Vec::new(),
+            terms,
+            limits,
+        };
+        Self { inbound: Unframer::default(), outbound: Unframer::default(), seen }
+    }
+
+    pub fn delivered(&mut self, now_ns: u64, bytes: &[u8]) {
+        let seen = &mut self.seen;
+        each_frame(&mut self.inbound, bytes, |Frame { header, message }| match message {
+            Message::Observations(rows) => {
+                let ticks = (0..rows.len() / seen.terms.observation_row_bytes())
+                    .map(|row| header.tick.wrapping_add(row as u32));
+                seen.delivered_ns.extend(ticks.map(|tick| ((header.episode, tick), now_ns)));
+            }
+            Message::Begin => (seen.number, seen.episode) = (header.episode, Vec::new()),
+            _ => {}
+        });
+    }
+
+    pub fn sent(&mut self, now_ns: u64, bytes: &[u8]) {
+        let seen = &mut self.seen;
+        each_frame(&mut self.outbound, bytes, |Frame { header, message }| match message {
+            Message::Accept(_) => seen.accepted = true,
+            Message::Safe(_, actions) => {
+                (seen.actions, seen.moving) = (Encoding::F32.read(actions).collect(), false);
+                seen.require(
+                    seen.accepted && seen.actions == seen.limits.safe,
+                    "the safe output is the config's",
+                    header.tick,
+                );
+            }
+            Message::Answers(rows) => {
+                for (index, row) in rows.chunks(seen.terms.answer_row_bytes()).enumerate() {
+                    seen.answer(
+                        now_ns,
+                        header.episode,
+                        header.tick + index as u32 * u32::from(seen.terms.answer_every),
+                        row,
+                    );
+                }
+            }
+            _ => {}
+        });
+    }
+
+    pub fn engine_busy_for(&mut self, ns: u64) {
+        self.seen.require(
+            ns <= self.seen.hang_ns || !self.seen.moving,
+            "a hung engine leads to the safe output in time",
+            0,
+        );
+    }
+
+    /// The last episode must be as if nothing had ever gone wrong.
+    pub fn assert_kept_and_recovered(&self) {
+        let Seen { seed, terms, episode, broken, .. } = &self.seen;
+        assert!(broken.is_empty(), "seed {seed}: {} times, first: {}", broken.len(), broken[0]);
+        let found: Vec<_> = episode.iter().map(|&(tick, status, _)| (tick, status)).collect();
+        let expected: Vec<_> = (0..EPISODE_TICKS)
+            .filter(|&tick| terms.answers(tick))
+            .map(|tick| (tick, Status::Valid))
+            .collect();
+        let odd = found.iter().zip(&expected).find(|(found, expected)| found != expected);
+        assert!(
+            found == expected,
+            "seed {seed} did not recover: {} answers, the first odd one {odd:?}",
+            found.len()
+        );
+        let error = episode.iter().map(|&(tick, _, mean)| (mean - sample(tick)).abs()).sum::<f32>()
+            / episode.len() as f32;
+        assert!(error < 0.15, "seed {seed}: the forecast is {error} off");
+    }
+}
+
+fn each_frame(unframer: &mut Unframer, bytes: &[u8], mut take: impl FnMut(Frame)) {
+    let Ok(()) = unframer.feed(bytes, &Counters::default(), |frame| {
+        take(frame);
+        Ok::<_, std::convert::Infallible>(())
+    });
+}
+
+impl Seen {
+    fn require(&mut self, holds: bool, promise: &str, tick: u32) {
+        if !holds {
+            self.broken.push(format!("at tick {tick}, it is not so that {promise}"));
+        }
+    }
+
+    fn answer(&mut self, now_ns: u64, episode: u16, tick: u32, row: &[u8]) {
+        let status = Status::from_byte(row[0]).unwrap();
+        let values: Vec<_> = Encoding::F32.read(&row[1..]).collect();
+        let (actions, forecast) = values.split_at(self.actions.len());
+        self.require(self.accepted, "nothing moves before the handshake", tick);
+        let as_flagged = forecast
+            .iter()
+            .all(|value| if status.is_trusted() { value.abs() < 20.0 } else { value.is_nan() });
+        self.require(as_flagged, "a forecast is sane or flagged", tick);
+        if status.is_trusted() {
+            self.last_trusted = Some((episode, tick));
+        }
+        for (channel, &action) in actions.iter().enumerate() {
+            let (last, limits) = (self.actions[channel], self.limits.clone());
+            self.require(
+                (limits.min[channel]..=limits.max[channel]).contains(&action),
+                "an action is in range",
+                tick,
+            );
+            let step = (f64::from(action) - f64::from(last)).abs();
+            self.require(step <= limits.max_step[channel].into(), "an action is slow enough", tick);
+            let fresh = self.last_trusted.is_some_and(|(planned_in, planned)| {
+                planned_in == episode && tick - planned <= limits.max_plan_age_ticks
+            });
+            let retreating = (action - limits.safe[channel]).abs() <= (last - limits.safe[channel]).abs();
+            self.require(
+                if status == Status::Safe { retreating } else { fresh },
+                "an action is from a fresh plan, or is going safe",
+                tick,
+            );
+            // A sample that the timer filled in was never delivered.
+            let age_ns = self
+                .delivered_ns
+                .get(&(episode, tick))
+                .filter(|_| status == Status::Valid)
+                .map_or(0, |ns| now_ns - ns);
+            self.require(age_ns <= self.oldest_ns, "an action leaves before it is due", tick);
+        }
+        (self.actions, self.moving) = (actions.into(), true);
+        self.episode.extend((episode == self.number).then_some((tick, status, forecast[0])));
+    }
+}

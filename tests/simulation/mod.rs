@@ -1,0 +1,103 @@
+//! The real server, codec and bench on virtual time, through seeded schedules of every fault.
+
+mod invariants;
+mod scenario;
+mod world;
+
+use std::{fs, ops::Range, sync::Arc};
+
+use sbfm_hil::bench::Bench;
+use sbfm_runtime::{
+    counters::Counters,
+    engine::EngineKind,
+    journal::WhenFull,
+    live::{Server, Watchdog},
+    pipeline::Pipeline,
+    recording::{
+        Destination, Reader, Recorder,
+        replay::{Options, Replay},
+    },
+};
+
+use self::{
+    scenario::{EPISODE_TICKS, Scenario},
+    world::{SlowEngine, World},
+};
+use crate::support::binary::Folder;
+
+/// The last episodes have no faults, and last longer than any outage that is still under way.
+const CALM_EPISODES: u32 = 4;
+
+/// Returns the bench's ticks.
+fn simulate(seed: u64, episodes: u32, counters: &Arc<Counters>, folder: &Folder) -> u64 {
+    let scenario = Scenario::new(seed, episodes + CALM_EPISODES);
+    let setup = &scenario.setup;
+    let bench = Bench::new(setup, Box::new(scenario.plant.clone()), scenario.bench.clone()).unwrap();
+    let world = Arc::new(World::new(bench, &scenario, episodes));
+    let engine = SlowEngine::new(setup.engine().unwrap().0, &world, &scenario);
+    let mut pipeline = Pipeline::new(setup, Box::new(engine), world.clone(), counters.clone()).unwrap();
+    let destination = Destination { path: folder.path("run.mcap"), overwrite: true };
+    let recorder = Recorder::start(
+        &mut pipeline,
+        setup,
+        EngineKind::Tract,
+        Some(destination),
+        Vec::new(),
+        WhenFull::Wait,
+    )
+    .unwrap();
+    let shared = pipeline.shared().clone();
+    world.watch(Some(Watchdog::new(shared.clone(), &setup.config.safety)));
+    let mut server = Server::new(setup, pipeline, world.clone(), scenario.cost_ns);
+
+    while !world.is_over() {
+        server.poison_every(scenario.poison_every.filter(|_| !world.is_calm()));
+        server.step().unwrap();
+    }
+    shared.shut_down();
+    world.watch(None);
+    recorder.finish_whole().unwrap();
+    let ticks = world.finish();
+
+    let mut reader = Reader::open(&folder.path("run.mcap")).unwrap();
+    let report =
+        Replay::new(&reader, Options::default()).unwrap().run(&mut reader, |_, _, _| Ok(())).unwrap();
+    assert!(report.bit_exact && report.ticks >= EPISODE_TICKS.into(), "seed {seed}: {report:?}");
+    ticks
+}
+
+fn resident_kb() -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok())
+        .unwrap()
+}
+
+fn simulate_all(seeds: Range<u64>, episodes: u32, counters: &Arc<Counters>) -> u64 {
+    let folder = Folder::new();
+    seeds.map(|seed| simulate(seed, episodes, counters, &folder)).sum()
+}
+
+#[test]
+fn the_guard_holds_the_loop_recovers_and_replay_matches() {
+    let counters = Arc::default();
+    simulate_all(0..300, 8, &counters);
+    let unreachable =
+        ["wrong_version_frames", "stranger_datagrams", "refused_handshakes", "unrecorded_events"];
+    for (name, total) in counters.totals() {
+        assert_eq!(total == 0, unreachable.contains(&name), "{name} is {total}");
+    }
+}
+
+#[test]
+#[ignore = "takes most of an hour"]
+fn soak_ten_thousand_seeds_in_flat_memory() {
+    let (counters, mut ticks, mut resident) = (Arc::default(), 0, Vec::new());
+    for thousand in 1..=10 {
+        ticks += simulate_all(thousand * 1000..(thousand + 1) * 1000, 22, &counters);
+        resident.push(resident_kb());
+        println!("{ticks} ticks, {resident:?} kB, {:?}", counters.totals());
+    }
+    assert!(ticks >= 100_000_000 && resident[9] < resident[0] + 10_000);
+}
