@@ -124,8 +124,8 @@ fn a_cut_file_replays_as_far_as_it_goes_and_a_damaged_one_is_refused() {
     folder
         .write("cut.mcap", &bytes[..100_000])
         .refuses("replay cut.mcap", &["cut short before its first event"]);
-    let middle = bytes.len() - 100_000;
-    bytes[middle] ^= 1;
+    // Some of these fall in indexes, which replay does not read.
+    bytes.iter_mut().rev().take(200_000).step_by(10_000).skip(1).for_each(|byte| *byte ^= 1);
     folder.write("damaged.mcap", bytes).refuses("replay damaged.mcap", &["damaged"]);
 }
 

@@ -15,7 +15,7 @@ use crate::{
 const MOST_RECORDS: usize = 32_768;
 const LEAST_RECORDS: usize = 64;
 const QUEUE_VALUES: usize = 8 << 20;
-const KEYFRAME_BUFFERS: usize = 2;
+const KEYFRAME_BUFFERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -210,8 +210,12 @@ impl Journal {
     }
 
     fn take(&self, pool: &Receiver<Vec<f32>>) -> Option<Vec<f32>> {
-        let mut buffer =
-            if self.when_full == WhenFull::Wait { pool.recv().ok() } else { pool.try_recv().ok() }?;
+        let mut buffer = match self.when_full {
+            WhenFull::Wait => pool.recv().ok(),
+            // The last buffer may still be on its way in, and even `try_recv` spins until it is. A real-time
+            // thread would then keep the reader from ever finishing.
+            WhenFull::Drop => (pool.len() > 1).then(|| pool.try_recv().ok()).flatten(),
+        }?;
         buffer.clear();
         Some(buffer)
     }

@@ -131,6 +131,11 @@ impl Terms {
         u64::from(self.latency_ticks) * self.period_ns()
     }
 
+    /// From one frame of observations to the next.
+    pub fn observation_frame_ns(&self) -> u64 {
+        u64::from(self.observation_batch) * self.period_ns()
+    }
+
     /// The values in a row's forecast: for each lead, each channel, each statistic.
     pub fn forecast_values(&self) -> usize {
         self.leads.len() * self.forecast_channels.len() * self.statistics.iter().count()

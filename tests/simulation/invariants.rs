@@ -116,10 +116,14 @@ impl Invariants {
         );
     }
 
-    /// The last episode must be as if nothing had ever gone wrong.
-    pub fn assert_kept_and_recovered(&self) {
-        let Seen { seed, terms, episode, broken, .. } = &self.seen;
+    pub fn assert_kept(&self) {
+        let Seen { seed, broken, .. } = &self.seen;
         assert!(broken.is_empty(), "seed {seed}: {} times, first: {}", broken.len(), broken[0]);
+    }
+
+    /// The last episode must be as if nothing had ever gone wrong.
+    pub fn assert_recovered(&self) {
+        let Seen { seed, terms, episode, .. } = &self.seen;
         let found: Vec<_> = episode.iter().map(|&(tick, status, _)| (tick, status)).collect();
         let expected: Vec<_> = (0..EPISODE_TICKS)
             .filter(|&tick| terms.answers(tick))

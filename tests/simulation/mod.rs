@@ -28,13 +28,13 @@ use crate::support::binary::Folder;
 /// The last episodes have no faults, and last longer than any outage that is still under way.
 const CALM_EPISODES: u32 = 4;
 
-/// Returns the bench's ticks.
-fn simulate(seed: u64, episodes: u32, counters: &Arc<Counters>, folder: &Folder) -> u64 {
-    let scenario = Scenario::new(seed, episodes + CALM_EPISODES);
+/// Checks the guard's promises and the replay, and returns the world as it ended.
+fn simulate(scenario: &Scenario, counters: &Arc<Counters>, folder: &Folder) -> Arc<World> {
+    let (seed, episodes) = (scenario.seed, scenario.bench.episodes - CALM_EPISODES);
     let setup = &scenario.setup;
     let bench = Bench::new(setup, Box::new(scenario.plant.clone()), scenario.bench.clone()).unwrap();
-    let world = Arc::new(World::new(bench, &scenario, episodes));
-    let engine = SlowEngine::new(setup.engine().unwrap().0, &world, &scenario);
+    let world = Arc::new(World::new(bench, scenario, episodes));
+    let engine = SlowEngine::new(setup.engine().unwrap().0, &world, scenario);
     let mut pipeline = Pipeline::new(setup, Box::new(engine), world.clone(), counters.clone()).unwrap();
     let destination = Destination { path: folder.path("run.mcap"), overwrite: true };
     let recorder = Recorder::start(
@@ -57,13 +57,13 @@ fn simulate(seed: u64, episodes: u32, counters: &Arc<Counters>, folder: &Folder)
     shared.shut_down();
     world.watch(None);
     recorder.finish_whole().unwrap();
-    let ticks = world.finish();
+    world.assert_promises_kept();
 
     let mut reader = Reader::open(&folder.path("run.mcap")).unwrap();
     let report =
         Replay::new(&reader, Options::default()).unwrap().run(&mut reader, |_, _, _| Ok(())).unwrap();
     assert!(report.bit_exact && report.ticks >= EPISODE_TICKS.into(), "seed {seed}: {report:?}");
-    ticks
+    world
 }
 
 fn resident_kb() -> u64 {
@@ -76,7 +76,12 @@ fn resident_kb() -> u64 {
 
 fn simulate_all(seeds: Range<u64>, episodes: u32, counters: &Arc<Counters>) -> u64 {
     let folder = Folder::new();
-    seeds.map(|seed| simulate(seed, episodes, counters, &folder)).sum()
+    let ticks = |seed| {
+        let world = simulate(&Scenario::new(seed, episodes + CALM_EPISODES), counters, &folder);
+        world.assert_recovered();
+        world.report().ticks
+    };
+    seeds.map(ticks).sum()
 }
 
 #[test]
@@ -87,6 +92,18 @@ fn the_guard_holds_the_loop_recovers_and_replay_matches() {
         ["wrong_version_frames", "stranger_datagrams", "refused_handshakes", "unrecorded_events"];
     for (name, total) in counters.totals() {
         assert_eq!(total == 0, unreachable.contains(&name), "{name} is {total}");
+    }
+}
+
+#[test]
+fn a_model_slower_than_the_period_answers_as_many_ticks_as_it_can() {
+    let unbatched = |scenario: &Scenario| scenario.setup.terms.observation_batch == 1;
+    for mut scenario in (0..20).map(|seed| Scenario::new(seed, CALM_EPISODES)).filter(unbatched) {
+        scenario.cost_ns = 2 * scenario.setup.terms.period_ns();
+        let report = simulate(&scenario, &Arc::default(), &Folder::new()).report();
+        let missed = report.misses.missed as f64 / report.ticks as f64;
+        // Half is the least; the timer loses some more, since it spends half of the latency waiting.
+        assert!((0.45..0.75).contains(&missed), "seed {}: {missed}", scenario.seed);
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::Result;
 use sbfm_hil::{
-    bench::Bench,
+    bench::{Bench, Report},
     faults::{Dice, FaultyEngine, Posture},
 };
 use sbfm_runtime::{
@@ -89,11 +89,16 @@ impl World {
         self.far_end.lock().unwrap().bench.wake_ns().is_none()
     }
 
-    /// Checks the end of the run, and returns its ticks.
-    pub fn finish(&self) -> u64 {
-        let far_end = self.far_end.lock().unwrap();
-        far_end.invariants.assert_kept_and_recovered();
-        far_end.bench.ticks()
+    pub fn assert_promises_kept(&self) {
+        self.far_end.lock().unwrap().invariants.assert_kept();
+    }
+
+    pub fn assert_recovered(&self) {
+        self.far_end.lock().unwrap().invariants.assert_recovered();
+    }
+
+    pub fn report(&self) -> Report {
+        self.far_end.lock().unwrap().bench.report()
     }
 
     /// Moves to the bench's next event, but no further than `until_ns`.

@@ -97,7 +97,7 @@ impl Bundle {
     }
 
     pub fn network(&self, file: &str) -> Result<Network> {
-        Network::parse(file, &self.files[file], &self.manifest.tensors).with_context(|| format!("in {file}"))
+        Network::parse(file, &self.files[file], &self.manifest).with_context(|| format!("in {file}"))
     }
 
     /// A baseline: the prior from fresh noise on every tick.

@@ -6,7 +6,7 @@ use tract_onnx::pb::{
     GraphProto, ModelProto, ValueInfoProto, tensor_proto::DataType, tensor_shape_proto::dimension, type_proto,
 };
 
-use super::TensorNames;
+use super::{Manifest, TensorNames};
 
 /// From here on, the operators that the tick graph adds have the form that it writes.
 const OLDEST_OPSET: i64 = 11;
@@ -32,10 +32,13 @@ pub struct Network {
     pub opset: i64,
     pub inputs: Vec<Input>,
     pub output: String,
+    /// The steps in its `x`.
+    pub horizon: usize,
 }
 
 impl Network {
-    pub(super) fn parse(file: &str, bytes: &[u8], names: &TensorNames) -> Result<Self> {
+    pub(super) fn parse(file: &str, bytes: &[u8], manifest: &Manifest) -> Result<Self> {
+        let names = &manifest.tensors;
         let model =
             ModelProto::decode(bytes).context("this is not a whole ONNX file; export or copy it again")?;
         let graph = model.graph.context("this ONNX file holds no graph; export it again")?;
@@ -53,7 +56,14 @@ impl Network {
             "it has no output `{}`, only {outputs:?}; give the name as `velocity` under [tensors]",
             names.velocity
         );
-        Ok(Self { file: file.to_owned(), graph, opset, inputs, output: names.velocity.clone() })
+        Ok(Self {
+            file: file.to_owned(),
+            graph,
+            opset,
+            inputs,
+            output: names.velocity.clone(),
+            horizon: manifest.horizon(),
+        })
     }
 
     /// The number of particles, if the file was exported for just one.

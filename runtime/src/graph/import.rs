@@ -11,7 +11,7 @@ use crate::{
     limits,
 };
 
-/// A network's inputs: x [N, H, D], and one row each of the others.
+/// A network's inputs: x [N, H·D], and one row each of the others.
 #[derive(Clone, Copy)]
 pub(super) struct Arguments {
     pub x: ValueId,
@@ -21,17 +21,18 @@ pub(super) struct Arguments {
 }
 
 impl Builder {
-    /// The velocity, [N, H, D].
+    /// The velocity, [N, H·D].
     pub(super) fn call(&mut self, network: &Network, arguments: Arguments) -> Result<ValueId> {
         self.import(network, arguments).with_context(|| format!("in {}", network.file))
     }
 
     fn import(&mut self, network: &Network, arguments: Arguments) -> Result<ValueId> {
-        let particle_shape = self.shape(arguments.x);
+        let flat_shape = self.shape(arguments.x);
+        let particle_shape = [flat_shape[0], network.horizon, flat_shape[1] / network.horizon];
         let mut named = HashMap::new();
         for input in &network.inputs {
             let value = match input.role {
-                Role::X => arguments.x,
+                Role::X => self.reshape(arguments.x, &particle_shape)?,
                 Role::Tau => arguments.tau,
                 Role::Context => arguments.context,
                 Role::Tick => arguments.tick,
@@ -71,7 +72,7 @@ impl Builder {
             value.datum,
             value.shape
         );
-        Ok(velocity)
+        self.reshape(velocity, &flat_shape)
     }
 
     fn import_node(

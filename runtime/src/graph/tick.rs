@@ -13,7 +13,8 @@ use crate::{
     limits,
 };
 
-/// The buffers that every program starts with. Those shaped like the particles are [N, H, D].
+/// The buffers that every program starts with. Those shaped like the particles are [N, H·D]: ONNX
+/// Runtime takes fifty times as long to scale a tensor whose last axis has size 1.
 pub mod buffer {
     use super::BufferId;
 
@@ -65,7 +66,7 @@ pub fn compose(bundle: &Bundle, particles: usize, rewrites: Rewrites) -> Result<
     let [source, x, next] = [SOURCE, PARTICLES, NEXT].map(|buffer| value(&inputs, buffer));
     let step_size = 1.0 / manifest.prior.steps as f32;
     let stepped = builder.euler_step(&prior, arguments(&inputs, x), step_size)?;
-    let shifted = builder.shift(x)?;
+    let shifted = builder.shift(x, manifest)?;
     let physical = builder.physical(x, &manifest.particle)?;
     let graph = Arc::new(builder.graph);
     let outputs = [
@@ -90,8 +91,7 @@ pub fn probe(manifest: &Manifest, network: &Network, particles: usize) -> Result
 }
 
 fn with_buffers(manifest: &Manifest, particles: usize) -> Result<Program> {
-    let shape = manifest.particle_shape(particles);
-    limits::tensor_len(&shape)?;
+    let shape = [particles, limits::tensor_len(&manifest.particle_shape(particles))? / particles];
     let mut program = Program::default();
     program.buffer(&shape, Place::Input);
     program.buffer(&[1, manifest.history(), manifest.observation.count()], Place::Input);
@@ -132,7 +132,7 @@ fn tick_stages(
     let noise = value(&inputs, SOURCE);
     let (source, start, steps) = match &manifest.update {
         Some(update) => {
-            let shifted = builder.shift(value(&inputs, PARTICLES))?;
+            let shifted = builder.shift(value(&inputs, PARTICLES), manifest)?;
             let parts =
                 [builder.scale(shifted, 1.0 - update.renoise)?, builder.scale(noise, update.renoise)?];
             (builder.op("Add", &parts)?, update.start(), update.steps)
@@ -170,20 +170,19 @@ impl Builder {
     }
 
     /// Drops the step that has passed, and repeats the last one.
-    fn shift(&mut self, x: ValueId) -> Result<ValueId> {
-        let horizon = self.graph[x].shape[1];
-        if horizon == 1 {
+    fn shift(&mut self, x: ValueId, manifest: &Manifest) -> Result<ValueId> {
+        let (len, step) = (self.graph[x].shape[1], manifest.particle.count());
+        if len == step {
             return Ok(x);
         }
-        let parts = [self.slice(x, 1, 1..horizon)?, self.slice(x, 1, horizon - 1..horizon)?];
+        let parts = [self.slice(x, 1, step..len)?, self.slice(x, 1, len - step..len)?];
         self.concat(&parts, 1)
     }
 
     fn physical(&mut self, x: ValueId, channels: &Channels) -> Result<ValueId> {
+        let columns = (0..channels.count()).cycle().take(self.graph[x].shape[1]);
         let mut per_channel = |get: fn(&Channels, usize) -> f32| {
-            self.constant(tensor1(
-                &(0..channels.count()).map(|channel| get(channels, channel)).collect::<Vec<_>>(),
-            ))
+            self.constant(tensor1(&columns.clone().map(|channel| get(channels, channel)).collect::<Vec<_>>()))
         };
         let (scale, mean) = (per_channel(Channels::scale), per_channel(Channels::mean));
         let scaled = self.op("Mul", &[x, scale])?;

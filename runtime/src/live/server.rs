@@ -65,8 +65,7 @@ impl Server {
             armed: None,
             unplugged: false,
             heard_ns: 0,
-            silence_ns: period_ns
-                .map(|period_ns| period_ns * u64::from(terms.observation_batch) + overdue_ns),
+            silence_ns: period_ns.map(|_| terms.observation_frame_ns() + overdue_ns),
             next_not_armed_ns: 0,
             terms,
         };
@@ -84,28 +83,9 @@ impl Server {
     /// Waits for bytes or for the timer, and does all that is then due. It fails only when the engine
     /// has failed for good.
     pub fn step(&mut self) -> Result<()> {
-        let Self { buffer, unframer, empty_ns, session } = self;
+        self.listen()?;
+        let session = &mut self.session;
         let shared = session.shared.clone();
-        // All that waits is read first, since only the newest sample says how old the others are.
-        let mut has_read = false;
-        for attempt in 0..MAX_READS_PER_STEP {
-            let waits = attempt == 1 && !has_read;
-            let received = session.link.receive(buffer, if waits { session.wake_ns() } else { 0 });
-            let read_ns = shared.clock.now_ns();
-            session.set_unplugged(received == Received::Unplugged);
-            if waits || !matches!(received, Received::Bytes(_)) {
-                *empty_ns = read_ns;
-            }
-            match received {
-                Received::Bytes(len) => {
-                    let came = Arrival { earliest_ns: *empty_ns, read_ns };
-                    unframer.feed(&buffer[..len], &shared.counters, |frame| session.take(frame, came))?;
-                    has_read = true;
-                }
-                _ if attempt > 0 => break,
-                _ => {}
-            }
-        }
         // Taken before the work, whose own duration is not the bench's silence.
         let listened_ns = shared.clock.now_ns();
         if session.silent_at_ns().is_some_and(|silent_ns| listened_ns >= silent_ns) {
@@ -115,6 +95,39 @@ impl Server {
         session.ticker.work(listened_ns)?;
         session.order.pass(session.ticker.next_tick());
         if session.armed.is_some() { session.ticker.prepare() } else { Ok(()) }
+    }
+
+    /// Reads all that has come, since only the newest sample says how old the others are.
+    fn listen(&mut self) -> Result<()> {
+        if !self.read(None)? {
+            let (waited_from_ns, batch_ns) = (self.empty_ns, self.session.terms.observation_frame_ns());
+            // After so short a wait nothing can have piled up, and another read would delay the answer: on a
+            // terminal it waits for the kernel thread that has just woken us.
+            if !self.read(Some(self.session.wake_ns()))? || self.empty_ns - waited_from_ns < 2 * batch_ns {
+                return Ok(());
+            }
+        }
+        for _ in 0..MAX_READS_PER_STEP {
+            if !self.read(None)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether there were bytes.
+    fn read(&mut self, wait_until_ns: Option<u64>) -> Result<bool> {
+        let Self { buffer, unframer, empty_ns, session } = self;
+        let (received, shared) =
+            (session.link.receive(buffer, wait_until_ns.unwrap_or(0)), session.shared.clone());
+        let read_ns = shared.clock.now_ns();
+        session.set_unplugged(received == Received::Unplugged);
+        if wait_until_ns.is_some() || !matches!(received, Received::Bytes(_)) {
+            *empty_ns = read_ns;
+        }
+        let Received::Bytes(len) = received else { return Ok(false) };
+        let came = Arrival { earliest_ns: *empty_ns, read_ns };
+        unframer.feed(&buffer[..len], &shared.counters, |frame| session.take(frame, came)).map(|()| true)
     }
 }
 

@@ -41,7 +41,9 @@ pub struct Ticker {
     pub poison_every: Option<u64>,
     terms: Terms,
     lockstep: bool,
+    /// What a tick has lately taken, and the least that it is taken to.
     cost_ns: u64,
+    least_cost_ns: u64,
     /// Well over what drawing the first particles takes.
     prior_ns: u64,
     give_up_ns: u64,
@@ -65,6 +67,7 @@ impl Ticker {
             poison_every: None,
             lockstep: setup.config.pacing == Pacing::Lockstep,
             cost_ns,
+            least_cost_ns: cost_ns,
             prior_ns: 2 * cost_ns * setup.bundle.manifest.prior.steps as u64,
             give_up_ns: u64::from(setup.config.safety.give_up_ms) * NS_PER_MS,
             pending: VecDeque::with_capacity(MAX_PENDING_TICKS),
@@ -91,8 +94,8 @@ impl Ticker {
     }
 
     pub fn push(&mut self, tick: u32, came: Arrival, sample: impl Iterator<Item = f32>) -> Result<()> {
-        if let Some(&(oldest, _)) = self.pending.front().filter(|_| self.pending.len() == MAX_PENDING_TICKS) {
-            self.run_first(self.can_be_in_time(oldest))?;
+        if self.pending.len() == MAX_PENDING_TICKS {
+            self.run_first(tick)?;
         }
         self.pending.push_back((tick, came.read_ns));
         self.samples.extend(sample);
@@ -106,13 +109,15 @@ impl Ticker {
         if self.wake_ns().is_none() {
             return self.run_pending();
         }
-        while self.wake_ns().is_some_and(|release_ns| release_ns <= listened_ns) {
+        while let Some(waited_ns) = self.wake_ns().and_then(|release_ns| listened_ns.checked_sub(release_ns))
+        {
             let tick = self.timer_tick();
+            let newest = tick.saturating_add((waited_ns / self.terms.period_ns()) as u32);
             if self.pending.front().is_some_and(|&(first, _)| first == tick) {
-                self.run_first(self.can_be_in_time(tick))?;
+                self.run_first(newest)?;
             } else {
                 self.sample.fill(f32::NAN);
-                self.run(tick, listened_ns, self.can_be_in_time(tick))?;
+                self.run(tick, listened_ns, newest)?;
             }
         }
         Ok(())
@@ -154,30 +159,41 @@ impl Ticker {
     }
 
     fn run_pending(&mut self) -> Result<()> {
-        while let Some(&(tick, _)) = self.pending.front() {
-            // The newest is computed even if it is late, to keep the particles alive.
-            self.run_first(self.pending.len() == 1 || self.can_be_in_time(tick))?;
+        while let Some(&(newest, _)) = self.pending.back() {
+            self.run_first(newest)?;
         }
         Ok(())
     }
 
-    fn can_be_in_time(&self, tick: u32) -> bool {
-        self.now_ns() + self.cost_ns < self.pacer.due_ns(tick)
+    /// The `newest` tick that is ready always is, to keep the particles alive. An older one is if it can be
+    /// in time without making that one late; so a model that is slower than the period answers as many
+    /// ticks as it can, and not all of them too late.
+    fn is_worth_computing(&self, tick: u32, newest: u32) -> bool {
+        let (now_ns, cost_ns) = (self.now_ns(), self.cost_ns + self.cost_ns / 4);
+        let all_done_ns = now_ns.saturating_add((u64::from(newest - tick) + 1).saturating_mul(cost_ns));
+        tick == newest
+            || (now_ns + cost_ns < self.pacer.due_ns(tick) && all_done_ns <= self.pacer.due_ns(newest))
     }
 
-    fn run_first(&mut self, compute: bool) -> Result<()> {
+    /// A stall says little of the next tick, so it counts for no more than a slow one.
+    fn learn_cost(&mut self, took_ns: u64) {
+        self.cost_ns = ((7 * self.cost_ns + took_ns.min(2 * self.cost_ns)) / 8).max(self.least_cost_ns);
+    }
+
+    fn run_first(&mut self, newest: u32) -> Result<()> {
         let Some((tick, read_ns)) = self.pending.pop_front() else { return Ok(()) };
         self.sample.clear();
         self.sample.extend(self.samples.drain(..self.terms.observations));
-        self.run(tick, read_ns, compute)
+        self.run(tick, read_ns, newest)
     }
 
-    fn run(&mut self, tick: u32, read_ns: u64, compute: bool) -> Result<()> {
+    fn run(&mut self, tick: u32, read_ns: u64, newest: u32) -> Result<()> {
         if std::mem::replace(&mut self.counts_gap, true) {
             self.count_lost(self.next_tick(), tick);
         }
-        let deadline =
-            (compute && !self.is_resting()).then(|| Deadline { read_ns, due_ns: self.pacer.due_ns(tick) });
+        let deadline = (self.is_worth_computing(tick, newest) && !self.is_resting())
+            .then(|| Deadline { read_ns, due_ns: self.pacer.due_ns(tick) });
+        let start_ns = self.now_ns();
         let result = self.pipeline.tick(tick, &self.sample, deadline);
         let outcome = self.survive(result)?;
         self.tally.ticks += 1;
@@ -190,6 +206,7 @@ impl Ticker {
         }
         if outcome.is_some_and(|outcome| outcome.verdict.is_some()) {
             self.failure = None;
+            self.learn_cost(self.now_ns() - start_ns);
         }
         if self.poison_every.is_some_and(|every| self.tally.ticks.is_multiple_of(every)) {
             let result = self.pipeline.poison(self.pacer.due_after(self.now_ns()));
