@@ -36,7 +36,7 @@ fn npy(array: &impl WriteNpyExt) -> Vec<u8> {
 fn tables_of_one_channel() {
     let utf16: Vec<u8> =
         "\u{feff}level\r\n0.5\r\n1.25\r\n3\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let forms: [&[u8]; 16] = [
+    let forms: [&[u8]; 18] = [
         b"level\n0.5\n1.25\n3\n",
         b"\xEF\xBB\xBFlevel\r\n0.5\r\n1.25\r\n3",
         &utf16,
@@ -50,6 +50,8 @@ fn tables_of_one_channel() {
         b"time;Level;note\n0;0,5;caf\xE9\n;;\n1;1,25;\n2;3;\"a;b\"\n",
         b"Tank level log\nexported 2026-01-01, 10:00\n\ntime\tlevel\n0\t0.5\n1\t1.25\n2\t3\n",
         b"Level\n\ntime,level\n0,0.5\n1,1.25\n2,3\n",
+        b"time (s) level (m) temp\n0 0.5 9\n1 1.25 9\n2 3 9\n",
+        b"level\n,level\n0,0.5\n1,1.25\n2,3\n",
         b"sep=;\nlevel;;\n0,5;;\n1,25;;\n3;;\n",
         b"level,level error\n0.5,9\n1.25,9\n3,9\n",
         b"# time level\n0 0.5\n1   1.25\n 2 3\n",
@@ -85,6 +87,13 @@ fn an_empty_cell_is_a_missing_sample_and_never_zero() {
 }
 
 #[test]
+fn a_row_of_empty_cells_is_refused_only_where_it_could_be_a_sample() {
+    assert_eq!(read("a.csv", "level,flow rate\n,\n1,2\n\n3,4\n,\n,\n", TWO).unwrap(), [[1.0, 2.0, 3.0, 4.0]]);
+    let error = read("a.csv", "level,flow rate\n1,2\n,\n3,4\n", TWO).unwrap_err();
+    assert!(format!("{error:#}").contains("line 3 has only empty cells"), "{error:#}");
+}
+
+#[test]
 fn arrays_of_any_number_type_order_and_rank() {
     let fortran = Array::from_shape_vec((2, 2).f(), vec![1.0f64, 3.0, 2.0, 4.0]).unwrap();
     assert_eq!(read("a.npy", npy(&fortran), TWO).unwrap(), [[1.0, 2.0, 3.0, 4.0]]);
@@ -106,7 +115,7 @@ fn arrays_of_any_number_type_order_and_rank() {
 #[test]
 fn doubtful_files_are_refused_with_the_cause() {
     let cut = npy(&Array2::<f32>::zeros((1000, 1)))[..200].to_vec();
-    let cases: [(&str, &[u8], &str); 12] = [
+    let cases: [(&str, &[u8], &str); 15] = [
         ("a.csv", b"", "empty"),
         ("a.csv", b"level\n", "no samples"),
         ("a.csv", b"time,height\n0,1\n", "no row names the bundle's channels"),
@@ -115,6 +124,9 @@ fn doubtful_files_are_refused_with_the_cause() {
         ("a.csv", b"t,level\n0,1,5\n", "line 2 has 3 cells"),
         ("a.csv", b"level\n1,234\n5,678\n", "decimal or a thousands"),
         ("a.csv", b"level\n1,5\n1.234\n", "line 3 has a number with a point"),
+        ("a.csv", b"level\n1\nlevel\n2\n", "line 3: `level` is not a number"),
+        ("a.csv", b"time,water level\n0,1\n", "no row names"),
+        ("a.txt", b"wall time level temp\n0 1 2\n", "no row names"),
         ("a.csv", b"0,1\n1,2\n", "no row names"),
         ("a.npy", &npy(&Array2::<f32>::zeros((100, 2))), "shape [100, 2]"),
         ("a.npy", &cut, "cut short"),

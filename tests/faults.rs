@@ -7,7 +7,10 @@ use sbfm_runtime::{
 };
 use sbfm_wire::Status::{self, Imputed, Invalid, Safe, Valid};
 
-use crate::support::bundles::{Files, assert_close, linear, pipeline, sample};
+use crate::support::{
+    binary::Folder,
+    bundles::{Files, assert_close, linear, net, pipeline, sample},
+};
 
 fn status(pipeline: &mut Pipeline, tick: u32, value: f32) -> Status {
     pipeline.step(tick, &[value]).unwrap().status.unwrap()
@@ -138,4 +141,25 @@ fn the_action_is_the_first_particles_step_for_the_tick_it_takes_effect_at() {
         pipeline.shared().outlet().guard.last_answer().actions,
         pipeline.controller().particles()[2..3]
     );
+}
+
+#[test]
+fn no_activation_hides_a_nan_and_a_model_of_nans_fails_its_commands() {
+    for activation in ["Tanh", "Sigmoid", "Erf", "Relu", "Exp"] {
+        let mut net = net(1);
+        let nan = net.scaled("x", f32::NAN);
+        let velocity = net.op(activation, &[&nan]);
+        let (files, folder) = (Files::of(net.finish(&velocity)), Folder::new());
+        assert_eq!(status(&mut pipeline(&files.setup("engine = 'tract'")), 0, 1.0), Invalid, "{activation}");
+
+        files.write(&folder.path("model"));
+        folder
+            .write("data.csv", "1\n2\n")
+            .run("forecast model data.csv")
+            .says(1, &["no tick had a valid forecast"]);
+        assert_eq!(
+            folder.run("check model --period-us 100000 --back-to-back --duration-ms 1").expect(1)["holds"],
+            false
+        );
+    }
 }

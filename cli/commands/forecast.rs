@@ -66,13 +66,18 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     }
     file.map(ParticleFile::finish).transpose()?;
 
-    let (scores, ticks) = (evaluation.scores(), evaluation.ticks);
+    let (scores, ticks, counters) = (evaluation.scores(), evaluation.ticks, evaluation.forecaster.finish()?);
+    let any_valid = counters["invalid_answers"] < ticks;
+    if !any_valid {
+        log::warn!("no tick had a valid forecast: the model diverges, collapses or gives NaN");
+    }
     let report = json!({
         "engine": choice.kind, "nfe": setup.bundle.calls_per_tick(), "particles": setup.particles,
-        "episodes": episodes.len(), "ticks": ticks, "scores": scores, "counters": evaluation.forecaster.finish()?,
+        "episodes": episodes.len(), "ticks": ticks, "scores": scores, "counters": counters,
         "baselines": {"persistence": persistence.scores(), "climatology": climatology.scores()},
     });
     Ok(Output::new(report)?
+        .passed(any_valid)
         .line("engine", choice.kind)
         .line("ticks", format!("{ticks} in {} episode(s)", episodes.len()))
         .counts("noticed", "/counters")

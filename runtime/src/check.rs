@@ -9,6 +9,7 @@ use crate::{
     allocator,
     bundle::Manifest,
     clock::{Clock, Monotonic},
+    controller::Verdict,
     engine::{Engine, EngineKind},
     graph::{BufferId, tick::Step},
     pipeline::{NEVER_NS, Pipeline},
@@ -97,7 +98,7 @@ pub fn check(setup: &Setup, options: Options) -> Result<Report> {
 
     let (period_ns, start_ns, calls_before) =
         (setup.terms.period_ns(), Monotonic.now_ns(), allocator::system_calls());
-    let mut ticks = 0;
+    let (mut ticks, mut untrusted) = (0, 0);
     while ticks < LEAST_TICKS || Monotonic.now_ns() - start_ns < options.duration_ns {
         let prepare_ns = Monotonic.now_ns();
         pipeline.prepare(NEVER_NS)?;
@@ -119,11 +120,17 @@ pub fn check(setup: &Setup, options: Options) -> Result<Report> {
         react_graph.record(graph_ns[Step::React as usize]);
         readout.record(react_ns - graph_ns[Step::React as usize]);
         ticks += 1;
+        untrusted += u64::from(outcome.verdict != Some(Verdict::Trusted));
     }
     let allocations = allocator::system_calls() - calls_before;
 
     let (tick_us, react_us) = (tick.percentiles_us(), react.percentiles_us());
-    let problems = problems(setup, tick_us.p99, react_us.p99);
+    let mut problems = problems(setup, tick_us.p99, react_us.p99);
+    if 2 * untrusted > ticks {
+        problems.push(format!(
+            "{untrusted} of {ticks} ticks had no valid particles: the model diverges, collapses or gives NaN"
+        ));
+    }
     let stages =
         [("noise", noise), ("ahead_graph", ahead_graph), ("react_graph", react_graph), ("readout", readout)];
     Ok(Report {

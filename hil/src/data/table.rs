@@ -1,5 +1,7 @@
 //! Episodes from a text table: a row for each tick, and a column for each channel.
 
+use std::cmp::Reverse;
+
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use ndarray::Array2;
@@ -35,9 +37,10 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<StringRec
     rows.map(move |row| row.map(|row| if delimiter == b' ' { without_padding(&row) } else { row }))
 }
 
-/// Spaces come in runs, and NumPy starts a header with `#`.
+/// Spaces come in runs, NumPy starts a header with `#`, and a unit in brackets is no column.
 fn without_padding(row: &StringRecord) -> StringRecord {
-    let mut words: StringRecord = row.iter().filter(|word| !matches!(*word, "" | "#")).collect();
+    let mut words: StringRecord =
+        row.iter().filter(|word| !matches!(*word, "" | "#") && !word.starts_with(['(', '['])).collect();
     words.set_position(row.position().cloned());
     words
 }
@@ -48,6 +51,7 @@ pub fn read(text: &str, channels: &[String]) -> Result<Vec<Array2<f32>>> {
         None => headerless_layout(text, channels)?,
     };
     let (mut episodes, mut label, mut numbers) = (Vec::<Vec<f32>>::new(), None, Numbers::default());
+    let mut doubtful_line = None;
     for row in rows(text, layout.delimiter).skip(layout.skipped) {
         let row = row?;
         let line = row.position().map_or(0, csv::Position::line);
@@ -57,9 +61,23 @@ pub fn read(text: &str, channels: &[String]) -> Result<Vec<Array2<f32>>> {
                 .and_then(|at| text.get(at.byte() as usize..))
                 .is_some_and(|rest| rest.trim_start_matches(['\r', '\n']).starts_with('"'))
         };
-        if row.iter().all(str::is_empty) && !(layout.width == 1 && quoted()) {
+        if is_blank(&row) && !(layout.width == 1 && quoted()) {
+            // With no other column, a spreadsheet's blank row looks just like a sample that is missing.
+            let could_be_sample = layout.width == channels.len() && row.len() > 1 && !episodes.is_empty();
+            doubtful_line = doubtful_line.or(could_be_sample.then_some(line));
             continue;
         }
+        if let Some(line) = doubtful_line {
+            bail!(
+                "line {line} has only empty cells; delete it, or write nan in them if the sample is missing"
+            );
+        }
+        let width = layout.width;
+        ensure!(
+            layout.delimiter != b' ' || row.len() == width,
+            "line {line} has {} words for {width} columns; separate them with commas",
+            row.len()
+        );
         ensure!(
             row.iter().skip(layout.width).all(str::is_empty),
             "line {line} has {} cells for {} column(s); if its commas are decimal, separate columns with semicolons",
@@ -90,24 +108,39 @@ fn cells(row: &StringRecord) -> Vec<String> {
     row.iter().map(str::to_owned).collect()
 }
 
-/// The header is the last row before the data that names every channel; a title may name them too.
+fn is_blank(row: &StringRecord) -> bool {
+    row.iter().all(str::is_empty)
+}
+
+/// The header is the first row that names every channel and has numbers under them; a title may name them
+/// too. Failing that it is the first that names them, whose first row will then be refused.
 fn named_layout(text: &str, channels: &[String]) -> Result<Option<Layout>> {
-    let mut best: Option<Layout> = None;
+    let mut candidates = Vec::new();
     for delimiter in DELIMITERS {
-        // Words in a title or a header are no columns if another delimiter has found some.
-        if delimiter == b' ' && best.is_some() {
-            break;
-        }
-        for (index, row) in rows(text, delimiter).take(MAX_TITLE_ROWS).enumerate() {
-            let names = cells(&row?);
+        let head: Vec<_> = rows(text, delimiter).take(MAX_TITLE_ROWS).collect::<Result<_, _>>()?;
+        for (index, row) in head.iter().enumerate() {
+            let names = cells(row);
             let Some(columns) = find_all(&names, channels)? else { continue };
-            if best.as_ref().is_none_or(|best| (best.skipped, best.width) < (index + 1, names.len())) {
+            let is_data = |next: &StringRecord| {
+                columns.iter().all(|&column| numbers::parse(next.get(column).unwrap_or("")).is_some())
+                    && (delimiter != b' ' || next.len() == names.len())
+                    && matches!(find_all(&cells(next), channels), Ok(None))
+            };
+            let has_data = head[index + 1..].iter().find(|next| !is_blank(next)).is_some_and(is_data);
+            // Words are columns only if the data bears it out.
+            if has_data || delimiter != b' ' {
                 let episode = find_name(&names, EPISODE_COLUMN)?;
-                best = Some(Layout { delimiter, skipped: index + 1, width: names.len(), columns, episode });
+                candidates.push((
+                    has_data,
+                    Layout { delimiter, skipped: index + 1, width: names.len(), columns, episode },
+                ));
             }
         }
     }
-    Ok(best)
+    let rank = |(has_data, layout): &(bool, Layout)| {
+        (!has_data, layout.delimiter == b' ', layout.skipped, Reverse(layout.width))
+    };
+    Ok(candidates.into_iter().min_by_key(rank).map(|(_, layout)| layout))
 }
 
 /// Without a header, the columns must be exactly the channels.

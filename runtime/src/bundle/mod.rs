@@ -63,15 +63,14 @@ impl Bundle {
         let text = read(MANIFEST_FILE)?;
         let manifest = Manifest::parse(&files::decode_text(&text)).context(MANIFEST_FILE)?;
         let mut bundle = Self { manifest, files: BTreeMap::from([(MANIFEST_FILE.to_owned(), text)]) };
-        for name in bundle.manifest.files() {
-            if !bundle.files.contains_key(name) {
-                // Recordings carry every file of the bundle, so none may come from outside it.
-                let inside = Path::new(name)
-                    .components()
-                    .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-                ensure!(inside, "{name} is outside the bundle; copy it into the folder");
-                bundle.files.insert(name.clone(), read(name)?);
-            }
+        let manifest = bundle.manifest.clone();
+        manifest.files().try_for_each(|name| bundle.add(name, &read))?;
+        for file in
+            [&manifest.prior.file].into_iter().chain(manifest.update.iter().map(|update| &update.file))
+        {
+            let side_files =
+                network::side_files(file, &bundle.files[file]).with_context(|| format!("in {file}"))?;
+            side_files.iter().try_for_each(|name| bundle.add(name, &read))?;
         }
         for (name, expected) in &bundle.manifest.sha256 {
             let found = hex::encode(Sha256::digest(&bundle.files[name]));
@@ -81,6 +80,17 @@ impl Bundle {
             );
         }
         Ok(bundle)
+    }
+
+    fn add(&mut self, name: &str, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<()> {
+        // Recordings carry every file of the bundle, so none may come from outside it.
+        let inside =
+            Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        ensure!(inside, "{name} is outside the bundle; copy it into the folder");
+        if !self.files.contains_key(name) {
+            self.files.insert(name.to_owned(), read(name)?);
+        }
+        Ok(())
     }
 
     pub fn files(&self) -> &BTreeMap<String, Vec<u8>> {
@@ -97,7 +107,7 @@ impl Bundle {
     }
 
     pub fn network(&self, file: &str) -> Result<Network> {
-        Network::parse(file, &self.files[file], &self.manifest).with_context(|| format!("in {file}"))
+        Network::parse(file, &self.files, &self.manifest).with_context(|| format!("in {file}"))
     }
 
     /// A baseline: the prior from fresh noise on every tick.

@@ -1,9 +1,15 @@
 //! A user's ONNX file, and how its inputs and output meet the sampler.
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
+
 use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 use tract_onnx::pb::{
-    GraphProto, ModelProto, ValueInfoProto, tensor_proto::DataType, tensor_shape_proto::dimension, type_proto,
+    GraphProto, ModelProto, TensorProto, ValueInfoProto, tensor_proto::DataType,
+    tensor_shape_proto::dimension, type_proto,
 };
 
 use super::{Manifest, TensorNames};
@@ -37,11 +43,13 @@ pub struct Network {
 }
 
 impl Network {
-    pub(super) fn parse(file: &str, bytes: &[u8], manifest: &Manifest) -> Result<Self> {
+    pub(super) fn parse(file: &str, files: &BTreeMap<String, Vec<u8>>, manifest: &Manifest) -> Result<Self> {
         let names = &manifest.tensors;
-        let model =
-            ModelProto::decode(bytes).context("this is not a whole ONNX file; export or copy it again")?;
-        let graph = model.graph.context("this ONNX file holds no graph; export it again")?;
+        let model = decode(&files[file])?;
+        let mut graph = model.graph.context("this ONNX file holds no graph; export it again")?;
+        for weight in &mut graph.initializer {
+            inline(weight, file, files).with_context(|| format!("weight `{}`", weight.name))?;
+        }
         let standard = model.opset_import.iter().find(|set| matches!(&*set.domain, "" | "ai.onnx"));
         let opset = standard.map_or(0, |set| set.version);
         ensure!(opset >= OLDEST_OPSET, "it has opset {opset}; export it with opset {OLDEST_OPSET} or later");
@@ -104,9 +112,14 @@ impl Input {
         Ok(Self { role, name, dims })
     }
 
-    /// The rows to feed it with: one for each particle, or one for all. `row` is the shape of a row.
-    pub fn rows(&self, particles: usize, row: &[usize]) -> Result<usize> {
-        let Some(dims) = &self.dims else { return Ok(particles) };
+    /// The shape to feed it in: a row for each particle, or one for all. `row` is the shape of a row.
+    pub fn shape(&self, particles: usize, row: &[usize]) -> Result<Vec<usize>> {
+        let Some(dims) = &self.dims else { return Ok([&[particles], row].concat()) };
+        if dims.is_empty() && row.is_empty() {
+            return Ok(Vec::new());
+        }
+        // One number a row may come with any count of unit axes.
+        let row = if row.is_empty() { &vec![1; dims.len() - 1] } else { row };
         let shown: Vec<_> =
             dims.iter().map(|dim| dim.map_or("N".to_owned(), |size| size.to_string())).collect();
         let wanted: String = row.iter().map(|size| format!(", {size}")).collect();
@@ -120,13 +133,49 @@ impl Input {
             shown.join(", ")
         );
         match dims[0] {
-            Some(1) if self.role != Role::X => Ok(1),
+            Some(1) if self.role != Role::X => Ok([&[1], row].concat()),
             Some(fixed) if fixed != particles => bail!(
                 "its input `{}` is fixed at {fixed} particles, not {particles}; \
                  use --particles {fixed}, or export it with a symbolic first axis",
                 self.name
             ),
-            _ => Ok(particles),
+            _ => Ok([&[particles], row].concat()),
         }
     }
+}
+
+fn decode(bytes: &[u8]) -> Result<ModelProto> {
+    ModelProto::decode(bytes).context("this is not a whole ONNX file; export or copy it again")
+}
+
+/// The files beside the network that hold its weights, as PyTorch's exporter writes them by default.
+pub(super) fn side_files(file: &str, bytes: &[u8]) -> Result<BTreeSet<String>> {
+    let weights = decode(bytes)?.graph.unwrap_or_default().initializer;
+    Ok(weights.iter().filter_map(|weight| side_file(weight, file)).collect())
+}
+
+fn side_entry<'a>(weight: &'a TensorProto, key: &str) -> Option<&'a str> {
+    weight.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+}
+
+fn side_file(weight: &TensorProto, network_file: &str) -> Option<String> {
+    Some(
+        Path::new(network_file)
+            .with_file_name(side_entry(weight, "location")?)
+            .to_string_lossy()
+            .into_owned(),
+    )
+}
+
+fn inline(weight: &mut TensorProto, network_file: &str, files: &BTreeMap<String, Vec<u8>>) -> Result<()> {
+    let Some(name) = side_file(weight, network_file) else { return Ok(()) };
+    let number = |key| side_entry(weight, key).map(str::parse::<usize>).transpose();
+    let (offset, length) = (number("offset")?.unwrap_or(0), number("length")?);
+    let bytes = files
+        .get(&name)
+        .and_then(|side| side.get(offset..))
+        .and_then(|rest| rest.get(..length.unwrap_or(rest.len())));
+    weight.raw_data = bytes.with_context(|| format!("{name} is cut short; copy it again"))?.to_vec();
+    (weight.external_data, weight.data_location) = (Vec::new(), None);
+    Ok(())
 }

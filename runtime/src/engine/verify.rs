@@ -110,7 +110,8 @@ pub fn against_plain(
                 engine.run(step as usize)?;
                 if matches!(step, Step::React | Step::Publish | Step::Save) {
                     compare(engine.output(buffer::RESULT), reference.output(buffer::RESULT)).with_context(|| {
-                        format!("the tuned graph disagrees with the plain one after {script:?}; each particle must be computed on its own")
+                        format!("the engine disagrees with the plain graph on {few} of the {particles} particles; each particle must be \
+                        computed on its own, and if it is, an operator differs between engines")
                     })?;
                 }
             }

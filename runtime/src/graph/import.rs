@@ -37,15 +37,11 @@ impl Builder {
                 Role::Context => arguments.context,
                 Role::Tick => arguments.tick,
             };
-            let mut shape = self.shape(value);
-            shape[0] = input.rows(particle_shape[0], &shape[1..])?;
-            named.insert(&*input.name, self.expand(value, &shape)?);
+            let shape = input.shape(particle_shape[0], &self.shape(value)[1..])?;
+            let fed = if shape.is_empty() { self.reshape(value, &shape) } else { self.expand(value, &shape) };
+            named.insert(&*input.name, fed?);
         }
         for weight in &network.graph.initializer {
-            ensure!(
-                weight.external_data.is_empty(),
-                "its weights are in a side file; export it with external_data=False"
-            );
             limits::tensor_len(&weight.dims.iter().map(|&size| size as usize).collect::<Vec<_>>())?;
             let tensor = load_tensor(&FopenDataResolver, weight, None);
             named.insert(

@@ -77,6 +77,7 @@ impl Cuda {
         let memory =
             MemoryInfo::new(AllocationDevice::CUDA, DEVICE, AllocatorType::Device, MemoryType::Default);
         let mut options = RunOptions::new().map_err(text)?;
+        // A run must not wait for a stream that is being captured.
         options.disable_device_sync().map_err(text)?;
         let sessions =
             Sessions::new(program, &[provider.build().error_on_failure()], memory.map_err(text)?, options)

@@ -64,9 +64,9 @@ impl Lowering<'_> {
                 bounds.map(|(low, high)| self.in_place(node, Kernel::Clamp(low, high))).transpose()?
             }
             "Exp" => Some(self.in_place(node, Kernel::Map(Func::Exp.ew_f32()?))?),
-            "Tanh" => Some(self.in_place(node, Kernel::Map(Func::Tanh.ew_f32()?))?),
-            "Sigmoid" => Some(self.in_place(node, Kernel::Map(Func::Sigmoid.ew_f32()?))?),
-            "Erf" => Some(self.in_place(node, Kernel::Map(Func::Erf.ew_f32()?))?),
+            "Tanh" => Some(self.in_place(node, Kernel::MapAroundNan(Func::Tanh.ew_f32()?))?),
+            "Sigmoid" => Some(self.in_place(node, Kernel::MapAroundNan(Func::Sigmoid.ew_f32()?))?),
+            "Erf" => Some(self.in_place(node, Kernel::MapAroundNan(Func::Erf.ew_f32()?))?),
             _ => None,
         })
     }

@@ -11,9 +11,11 @@ pub enum Kernel {
     Sum(Sum),
     MatMul(MatMul),
     SmallMatMul(Arc<SmallMatMul>),
-    /// These two work in place, on a dense output.
+    /// These three work in place, on a dense output.
     Clamp(f32, f32),
     Map(Box<dyn ElementWise<f32>>),
+    /// As `Map`, for a function whose kernel would turn a NaN into a number.
+    MapAroundNan(Box<dyn ElementWise<f32>>),
     Stock(Box<Stock>),
 }
 
@@ -38,6 +40,14 @@ impl Step {
                 }
             }
             Kernel::Map(function) => function.run(&mut memory[output.span()])?,
+            Kernel::MapAroundNan(function) => {
+                let values = &mut memory[output.span()];
+                if values.iter().fold(false, |any, value| any | value.is_nan()) {
+                    values.split_mut(|value| value.is_nan()).try_for_each(|numbers| function.run(numbers))?;
+                } else {
+                    function.run(values)?;
+                }
+            }
             Kernel::Stock(stock) => stock.run(&self.inputs, &self.outputs, memory)?,
         }
         Ok(())

@@ -32,6 +32,8 @@ impl Stock {
                 bytes.copy_from_slice(&bytemuck::cast_slice(&memory[view.offset..])[..bytes.len()]);
                 Ok(tensor.into())
             };
+            // tract keeps a recurrent layer's state from run to run, which ONNX does not.
+            self.state.reset_state()?;
             let results =
                 self.state.run(inputs.iter().zip(&self.input_types).map(tensor).collect::<Result<_>>()?)?;
             for ((result, view), &datum) in results.iter().zip(outputs).zip(&self.output_types) {
