@@ -8,8 +8,7 @@ mod signals;
 use std::{io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
-use sbfm_hil::bench::RuntimeLost;
-use sbfm_runtime::{allocator::TickAllocator, live::EngineLost};
+use sbfm_runtime::allocator::TickAllocator;
 
 use crate::{commands::*, output::Output};
 
@@ -73,8 +72,7 @@ fn main() -> ExitCode {
         Ok(false) => CHECK_FAILED.into(),
         Err(error) => {
             let _ = writeln!(std::io::stderr(), "error: {error:#}");
-            if error.is::<EngineLost>() || error.is::<RuntimeLost>() { CHECK_FAILED } else { BAD_INPUT }
-                .into()
+            BAD_INPUT.into()
         }
     }
 }

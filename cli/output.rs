@@ -28,6 +28,12 @@ impl Output {
         Self { passed, ..self }
     }
 
+    /// For a run that failed, but still has something to report.
+    pub fn failed_with(mut self, error: Option<String>) -> Self {
+        self.json.insert("error".into(), error.into());
+        self
+    }
+
     pub fn line(mut self, label: &str, text: impl std::fmt::Display) -> Self {
         self.lines.push(format!("{label:LABEL_WIDTH$} {text}"));
         self
@@ -78,8 +84,8 @@ impl Output {
     /// The summary that every real-time run ends with.
     pub fn live_summary(self) -> Self {
         let number = |key: &str| self.json.get(key).and_then(Value::as_f64).unwrap_or_default();
-        let [period_us, ticks, episodes, missed, run] =
-            ["period_us", "ticks", "episodes", "missed", "longest_miss_run"].map(number);
+        let [period_us, ticks, episodes, missed, run, timeouts] =
+            ["period_us", "ticks", "episodes", "missed", "longest_miss_run", "timeouts"].map(number);
         let engine = self.json.get("engine").and_then(Value::as_str).map(str::to_owned);
         let recorded = self.object("/recording");
         let files =
@@ -88,13 +94,22 @@ impl Output {
             .get("lost_events")
             .filter(|lost| lost.as_u64() != Some(0))
             .map(|lost| format!("{lost} events were not recorded"));
-        self.lines("engine", engine)
-            .line(
-                "rate",
-                format!("{} Hz; {ticks} ticks in {episodes} episodes", (1e9 / period_us).round() / 1e3),
-            )
-            .percentiles("latency", "/latency_us")
-            .line("missed", format!("{missed} ({:.2} %); longest run {run}", 100.0 * missed / ticks.max(1.0)))
+        let timeouts = (timeouts > 0.0).then(|| format!("the runtime went quiet {timeouts} time(s)"));
+        let mut output = self.lines("engine", engine);
+        if output.json.contains_key("ticks") {
+            output = output
+                .line(
+                    "rate",
+                    format!("{} Hz; {ticks} ticks in {episodes} episodes", (1e9 / period_us).round() / 1e3),
+                )
+                .percentiles("latency", "/latency_us")
+                .line(
+                    "missed",
+                    format!("{missed} ({:.2} %); longest run {run}", 100.0 * missed / ticks.max(1.0)),
+                );
+        }
+        output
+            .lines("timeouts", timeouts)
             .counts("injected", "/faults")
             .counts("noticed", "/counters")
             .scores("scores", "/scores")
@@ -104,9 +119,13 @@ impl Output {
     /// Returns whether the command passed.
     pub fn print(self, json: bool) -> Result<bool> {
         let text = if json { serde_json::to_string(&self.json)? } else { self.lines.join("\n") };
+        let error = self.json.get("error").and_then(Value::as_str);
+        if let Some(error) = error {
+            let _ = writeln!(std::io::stderr(), "error: {error}");
+        }
         match writeln!(std::io::stdout(), "{text}") {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(self.passed),
+            _ => Ok(self.passed && error.is_none()),
         }
     }
 

@@ -52,6 +52,14 @@ fn a_channel_with_no_forecast_holds_its_last_value() {
 }
 
 #[test]
+fn a_dead_sensor_is_not_filled_in_for_ever() {
+    let mut pipeline = pipeline(&Files::tracking().setup(""));
+    let statuses: Vec<_> =
+        (0..8).map(|tick| status(&mut pipeline, tick, if tick % 7 == 0 { 1.0 } else { f32::NAN })).collect();
+    assert_eq!(statuses, [Valid, Imputed, Imputed, Imputed, Imputed, Invalid, Invalid, Valid]);
+}
+
+#[test]
 fn a_zero_intensity_is_a_sample_and_poisons_nothing() {
     let mut pipeline = pipeline(&Files::spill().setup(""));
     let statuses: Vec<_> = (0..430)

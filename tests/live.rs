@@ -134,6 +134,10 @@ fn a_bench_with_no_runtime_or_the_wrong_one_says_so() {
         .run(&format!("hil spill --link {udp} --patience-s 1"))
         .says(1, &["no runtime answered", "start `sbfm run`"]);
 
+    let short_lived = folder.start(&format!("run spill --link {udp} --episodes 1")).ready();
+    folder.run(&format!("hil spill --link {udp} --patience-s 1 --episodes 4")).says(1, &["it has stopped"]);
+    short_lived.wait().expect(0);
+
     let _runtime = folder.start(&format!("run spill --link {udp}")).ready();
     Files::spill().replacing("steps = 20", "steps = 10").write(&folder.path("other"));
     folder.refuses(&format!("hil spill --link {udp} --bundle other"), &["the bundles differ"]);
@@ -277,13 +281,45 @@ fn an_engine_that_does_not_come_back_leaves_the_safe_output_and_a_failed_exit() 
         let mut bench = Client::new(&udp);
         bench.hello(LEVEL, LEVEL).hear();
         assert_eq!(bench.observe(0).hear(), Heard::Safe(reason, SAFE_ACTION.into()));
-        std::thread::sleep(Duration::from_millis(400));
-        if reason == SafeReason::EngineFailed {
-            bench.observe(1);
+        for tick in (1..3).filter(|_| reason == SafeReason::EngineFailed) {
+            std::thread::sleep(Duration::from_millis(400));
+            bench.observe(tick).hear();
         }
-        runtime.wait().says(1, &[cause]);
+        let ended = runtime.wait();
+        assert_eq!(ended.json["recording"]["files"][0], "run.mcap");
+        ended.says(1, &[cause]);
         assert_eq!(folder.json("replay run.mcap")["files"][0]["cut_short"], false);
     }
+}
+
+#[test]
+fn a_hung_engine_also_ends_a_run_in_lockstep() {
+    let folder = Folder::new();
+    folder.write("loop.toml", paced_spill("lockstep") + "[safety]\ngive_up_ms = 200");
+    folder.run("demo loop.toml --fault engine-dead=0.05").says(1, &["has hung", "the runtime stopped"]);
+}
+
+#[test]
+fn a_lost_end_does_not_leave_the_last_action_in_force() {
+    let folder = Folder::new();
+    let udp = acting_loop(&folder);
+    let _runtime = folder.start(&format!("run loop.toml --link {udp}")).ready();
+    let mut bench = Client::new(&udp);
+    bench.hello(LEVEL, LEVEL).hear();
+    assert!(matches!(bench.observe(0).hear(), Heard::Answer(0, _)));
+    bench.socket.send(bench.framer.encode(1, 0, Message::Begin).unwrap()).unwrap();
+    assert_eq!(bench.hear(), Heard::Safe(SafeReason::EpisodeOver, SAFE_ACTION.into()));
+}
+
+#[test]
+fn a_batch_that_does_not_fill_still_leaves() {
+    let (folder, udp) = (Folder::new(), free_udp());
+    Files::tracking().write(&folder.path("model"));
+    folder.write("loop.toml", "format = 1\nbundle = 'model'\nperiod_us = 100000\nlatency_ticks = 10\nanswers.batch = 4\nsafety.silence_ms = 60000");
+    let _runtime = folder.start(&format!("run loop.toml --link {udp}")).ready();
+    let mut bench = Client::new(&udp);
+    bench.hello(LEVEL, "").hear();
+    assert!(matches!(bench.observe(0).observe(1).hear(), Heard::Answer(0, rows) if rows.len() == 2 * 17));
 }
 
 #[test]

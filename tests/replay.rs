@@ -91,21 +91,20 @@ fn a_recording_is_never_overwritten_unasked() {
 #[test]
 fn rotation_bounds_the_size_and_each_file_replays_alone() {
     let folder = Folder::new();
-    folder
-        .write(
-            "loop.toml",
-            format!("{SPILL_CONFIG}[recording]\nkeyframe_ticks = 100\nfile_mb = 1\nfiles = 3"),
-        )
-        .write("run.0002.mcap", "another run's");
+    folder.write(
+        "loop.toml",
+        format!("{SPILL_CONFIG}[recording]\nkeyframe_ticks = 100\nfile_mb = 1\nfiles = 3"),
+    );
     folder.json("eval loop.toml --episodes 40 --record run.mcap");
-    assert_eq!(fs::read(folder.path("run.0002.mcap")).unwrap(), b"another run's");
-    fs::remove_file(folder.path("run.0002.mcap")).unwrap();
+    folder.refuses("eval spill --record run.mcap --overwrite", &["belongs to an earlier recording"]);
+    Files::spill().replacing("format = 1", "format = 1 # a copy").write(&folder.path("copy"));
     let files = mcap_files(&folder.path(""));
     assert!(files.len() == 3 && !folder.path("run.mcap").exists(), "{files:?}");
     for file in files {
         assert!(fs::metadata(&file).unwrap().len() < 2_000_000);
         let report = folder.json(&format!("replay {}", file.display()));
         assert!(report["bit_exact"] == true && number(&report, "/ticks") > 0.0, "{report}");
+        folder.json(&format!("replay {} --model copy --tolerance 0", file.display()));
     }
 }
 
@@ -124,6 +123,14 @@ fn a_cut_file_replays_as_far_as_it_goes_and_a_damaged_one_is_refused() {
     folder
         .write("cut.mcap", &bytes[..100_000])
         .refuses("replay cut.mcap", &["cut short before its first event"]);
+    // The last chunk's kind, or its length, would otherwise hide it.
+    let last_chunk =
+        bytes[..bytes.len() - 5000].windows(8).rposition(|name| name == b"\x04\0\0\0zstd").unwrap() - 37;
+    for at in [last_chunk, last_chunk + 3] {
+        let mut hidden = bytes.clone();
+        hidden[at] ^= 0x80;
+        folder.write("damaged.mcap", hidden).refuses("replay damaged.mcap", &["damaged"]);
+    }
     // Some of these fall in indexes, which replay does not read.
     bytes.iter_mut().rev().take(200_000).step_by(10_000).skip(1).for_each(|byte| *byte ^= 1);
     folder.write("damaged.mcap", bytes).refuses("replay damaged.mcap", &["damaged"]);

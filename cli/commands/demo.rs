@@ -5,13 +5,12 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use rustix::process::{Pid, Signal, kill_process};
 use sbfm_hil::faults::Fault;
 use sbfm_runtime::{
     link::{self, End},
-    live::EngineLost,
     setup::Setup,
 };
 use serde_json::{Map, Value};
@@ -56,12 +55,12 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let driven = hil::drive(&mut bench, &setup, &*link, PATIENCE_S, &stop, || {
         stop.fetch_or(!matches!(runtime.try_wait(), Ok(None)), Ordering::Relaxed);
     });
-    let mut from_runtime = finish(runtime)?;
-    driven?;
+    let (mut from_runtime, stopped) = finish(runtime)?;
+    let failure = stopped.or(driven?);
 
     let mut output = Output::new(bench.report())?;
     output.json.extend(RUNTIME_KEYS.into_iter().filter_map(|key| from_runtime.remove_entry(key)));
-    Ok(output.live_summary())
+    Ok(output.failed_with(failure).live_summary())
 }
 
 fn spawn_runtime(arguments: &Arguments, port: &Path, faults: &[Fault]) -> Result<Child> {
@@ -86,15 +85,13 @@ fn spawn_runtime(arguments: &Arguments, port: &Path, faults: &[Fault]) -> Result
     command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot start the runtime")
 }
 
-/// Stops the runtime, and reads its report. It has printed its own error, if it had one.
-fn finish(mut runtime: Child) -> Result<Map<String, Value>> {
+/// Stops the runtime. Gives its report and, if it failed, says so; it has printed the cause itself.
+fn finish(mut runtime: Child) -> Result<(Map<String, Value>, Option<String>)> {
     if runtime.try_wait()?.is_none() {
         kill_process(Pid::from_child(&runtime), Signal::TERM)?;
     }
     let ended = runtime.wait_with_output()?;
-    match ended.status.code() {
-        Some(0) => Ok(serde_json::from_slice(&ended.stdout)?),
-        Some(code) if code == i32::from(crate::BAD_INPUT) => Err(anyhow!("the runtime did not start")),
-        _ => Err(anyhow!("the runtime stopped ({})", ended.status).context(EngineLost)),
-    }
+    ensure!(ended.status.code() != Some(crate::BAD_INPUT.into()), "the runtime did not start");
+    let failure = (!ended.status.success()).then(|| format!("the runtime stopped ({})", ended.status));
+    Ok((serde_json::from_slice(&ended.stdout).unwrap_or_default(), failure))
 }

@@ -59,8 +59,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let mut bench =
         new_bench(&setup, arguments.episodes, arguments.faults.of_one_end(false)?, arguments.max_gap_ms)?;
     let link = link::open(&setup.config.link, End::Bench, &Arc::default())?;
-    drive(&mut bench, &setup, &*link, arguments.patience_s, &stop, || ())?;
-    Ok(Output::new(bench.report())?.live_summary())
+    let lost = drive(&mut bench, &setup, &*link, arguments.patience_s, &stop, || ())?;
+    Ok(Output::new(bench.report())?.failed_with(lost).live_summary())
 }
 
 pub fn new_bench(setup: &Setup, episodes: u32, faults: Vec<Fault>, max_gap_ms: Option<u32>) -> Result<Bench> {
@@ -81,7 +81,7 @@ pub fn drive(
     patience_s: u32,
     stop: &AtomicBool,
     mut watch: impl FnMut() + Send,
-) -> Result<()> {
+) -> Result<Option<String>> {
     let (bar, ticks, done) = (progress(bench.planned_ticks()), AtomicU64::new(0), AtomicBool::new(false));
     thread::scope(|scope| {
         let watcher = scope.spawn(|| {

@@ -1,4 +1,4 @@
-use std::{path::PathBuf, time::Duration};
+use std::{panic, path::PathBuf, sync::Once, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
@@ -38,6 +38,9 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     if arguments.with_parent {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
     }
+    // The loop survives an engine's panics and counts them, so only the first is printed.
+    let (print, first) = (panic::take_hook(), Once::new());
+    panic::set_hook(Box::new(move |panic| first.call_once(|| print(panic))));
     let mut config = arguments.settings.open(&arguments.config)?;
     config.link.address = arguments.link.unwrap_or(config.link.address);
     let setup = Setup::load(config)?;

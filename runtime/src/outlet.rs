@@ -24,9 +24,10 @@ pub struct Outlet {
     framer: Framer,
     state: State,
     episode: u16,
-    /// Answers waiting for their batch to fill, and the tick of the first.
+    /// Answers waiting for their batch to fill, and the tick and the deadline of the first.
     rows: Vec<u8>,
     first_tick: u32,
+    first_due_ns: u64,
 }
 
 impl Outlet {
@@ -43,6 +44,7 @@ impl Outlet {
             episode: 0,
             rows: Vec::new(),
             first_tick: 0,
+            first_due_ns: 0,
         }
     }
 
@@ -86,6 +88,7 @@ impl Outlet {
     pub(crate) fn answer(
         &mut self,
         tick: u32,
+        due_ns: u64,
         trusted: Option<&Controller>,
         whole_sample: bool,
     ) -> (Status, bool) {
@@ -100,7 +103,7 @@ impl Outlet {
             return (status, true);
         }
         if self.rows.is_empty() {
-            self.first_tick = tick;
+            (self.first_tick, self.first_due_ns) = (tick, due_ns);
         }
         self.rows.push(status as u8);
         Encoding::F32.write(&answer.actions, &mut self.rows);
@@ -110,14 +113,9 @@ impl Outlet {
     }
 
     pub fn go_safe(&mut self, reason: SafeReason) {
-        // An episode's last answers are good, and go first.
-        let urgency = if reason == SafeReason::EpisodeOver {
-            self.flush();
-            Urgency::Patient
-        } else {
-            Urgency::Urgent
-        };
-        self.rows.clear();
+        self.flush();
+        // An episode's last answers are good, and must not be pushed aside.
+        let urgency = if reason == SafeReason::EpisodeOver { Urgency::Patient } else { Urgency::Urgent };
         let actions = self.guard.go_safe();
         // Before the first handshake, nothing moves.
         if self.link.is_some() && self.state != State::Starting {
@@ -135,6 +133,17 @@ impl Outlet {
     /// For the handshake's messages, which carry no values.
     pub(crate) fn say(&mut self, message: Message) {
         self.send(0, message, Urgency::Normal);
+    }
+
+    /// When a batch that has not filled must leave all the same.
+    pub(crate) fn flush_by_ns(&self) -> Option<u64> {
+        (!self.rows.is_empty()).then(|| self.first_due_ns.saturating_sub(self.terms.period_ns() / 2))
+    }
+
+    pub(crate) fn flush_if_due(&mut self) {
+        if self.flush_by_ns().is_some_and(|by_ns| by_ns <= self.clock.now_ns()) {
+            self.flush();
+        }
     }
 
     fn flush(&mut self) -> bool {

@@ -152,8 +152,9 @@ impl Pipeline {
             Some(_) => Timing::InTime,
         };
         let trusted = (verdict == Some(Verdict::Trusted)).then_some(&self.controller);
-        let answered = (timing == Timing::InTime && self.terms.answers(tick))
-            .then(|| outlet.answer(tick, trusted, whole));
+        let answered = deadline
+            .filter(|_| timing == Timing::InTime && self.terms.answers(tick))
+            .map(|deadline| outlet.answer(tick, deadline.due_ns, trusted, whole));
         let now_ns = self.shared.clock.now_ns();
         let react_ns = deadline.map_or(0, |deadline| now_ns.saturating_sub(deadline.read_ns));
         let (status, sent) = (answered.map(|(status, _)| status), answered.is_some_and(|(_, sent)| sent));
@@ -173,6 +174,7 @@ impl Pipeline {
         let buffer = self.shared.outlet().journal.as_mut().and_then(Journal::keyframe_buffer);
         if let Some(mut values) = buffer {
             let saved = self.compute(due_ns, |controller| controller.save(&mut values));
+            let saved = saved.map_err(|error| self.fail(error));
             let mut outlet = self.shared.outlet();
             // After a failure the particles are given up anyway, so any values do.
             values.resize(self.controller.saved_len(), 0.0);
@@ -184,7 +186,7 @@ impl Pipeline {
                 journal.send(Record { time_ns: self.shared.clock.now_ns(), event, values });
             }
             drop(outlet);
-            saved.map_err(|error| self.fail(error))?;
+            saved?;
         }
         self.compute(due_ns, Controller::prepare).map_err(|error| self.fail(error))
     }

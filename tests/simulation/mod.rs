@@ -108,6 +108,17 @@ fn a_model_slower_than_the_period_answers_as_many_ticks_as_it_can() {
 }
 
 #[test]
+fn an_engine_that_is_always_a_little_late_leads_to_the_safe_output() {
+    let mut scenario = Scenario::new(2, CALM_EPISODES);
+    scenario.setup.config.safety.silence_ms = 10;
+    scenario.cost_ns = scenario.setup.terms.latency_ns() * 3 / 2;
+    let counters = Arc::<Counters>::default();
+    scenario.setup.config.safety.watchdog_ms = 1000;
+    let report = simulate(&scenario, &counters, &Folder::new()).report();
+    assert!(report.safe_outputs > 0 && counters.totals()["watchdog_trips"] == 0);
+}
+
+#[test]
 #[ignore = "takes most of an hour"]
 fn soak_ten_thousand_seeds_in_flat_memory() {
     let (counters, mut ticks, mut resident) = (Arc::default(), 0, Vec::new());

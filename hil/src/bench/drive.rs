@@ -1,6 +1,6 @@
 //! Runs a bench in real time on a real link.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use sbfm_runtime::{
     clock::{Clock, Monotonic},
     config::NS_PER_MS,
@@ -14,23 +14,14 @@ use crate::faults::Posture;
 /// The longest between two calls of `keep_going`.
 const IDLE_NS: u64 = 20 * NS_PER_MS;
 
-/// The run ended because the runtime did not answer.
-#[derive(Debug)]
-pub struct RuntimeLost;
-
-impl std::fmt::Display for RuntimeLost {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("the bench gave up")
-    }
-}
-
 /// Runs until the episodes are over, `keep_going` says no, or hellos go unanswered for `patience_ns`.
+/// In the last case it says so.
 pub fn drive(
     bench: &mut Bench,
     link: &dyn Link,
     patience_ns: u64,
     mut keep_going: impl FnMut(&Bench) -> bool,
-) -> Result<()> {
+) -> Result<Option<String>> {
     let (mut buffer, mut contented_ns) = (vec![0; READ_BYTES], Monotonic.now_ns());
     loop {
         let now_ns = Monotonic.now_ns();
@@ -38,11 +29,11 @@ pub fn drive(
             bench.leave(now_ns)?;
         }
         bench.advance(now_ns, |bytes| _ = link.send(bytes, Urgency::Normal))?;
-        let Some(wake_ns) = bench.wake_ns() else { return Ok(()) };
+        let Some(wake_ns) = bench.wake_ns() else { return Ok(None) };
         if bench.hello_ns.is_none() {
             contented_ns = now_ns;
         } else if now_ns - contented_ns > patience_ns {
-            return Err(explain_silence(bench, patience_ns).context(RuntimeLost));
+            return Ok(Some(explain_silence(bench, patience_ns)));
         }
         let wake_ns = wake_ns.min(now_ns + IDLE_NS);
         match bench.line.posture(now_ns) {
@@ -60,7 +51,7 @@ pub fn drive(
     }
 }
 
-fn explain_silence(bench: &Bench, patience_ns: u64) -> anyhow::Error {
+fn explain_silence(bench: &Bench, patience_ns: u64) -> String {
     let advice = match (
         bench.counters.get(Count::WrongVersionFrames),
         bench.counters.get(Count::BadFrames),
@@ -71,5 +62,5 @@ fn explain_silence(bench: &Bench, patience_ns: u64) -> anyhow::Error {
         (.., None) => "start `sbfm run` on the other end of the link",
         _ => "it has stopped, or the link is down",
     };
-    anyhow!("no runtime answered for {} s: {advice}", patience_ns as f64 / 1e9)
+    format!("no runtime answered for {} s: {advice}", patience_ns as f64 / 1e9)
 }

@@ -19,7 +19,7 @@ use sbfm_runtime::{
 use sbfm_wire::{Encoding, Frame, Header, Hello, Message, Refusal, SafeReason, Status};
 use serde::Serialize;
 
-pub use self::drive::{RuntimeLost, drive};
+pub use self::drive::drive;
 use self::{ledger::Ledger, sampling::Sampling};
 use crate::{
     faults::{Dice, Fault, Kind, Line, Posture},
@@ -66,7 +66,7 @@ enum Phase {
     /// Nothing moves until the handshake agrees.
     Greeting,
     Sampling,
-    /// The last answers are awaited.
+    /// The last answers are awaited; and the runtime, if it has gone.
     Closing,
     Done,
 }
@@ -156,7 +156,7 @@ impl Bench {
         while self.sample_ns().is_some_and(|due_ns| due_ns <= now_ns) {
             self.sample(now_ns)?;
         }
-        if self.phase == Phase::Closing && self.ledger.open_until_ns().is_none() {
+        if self.phase == Phase::Closing && self.ledger.open_until_ns().is_none() && self.hello_ns.is_none() {
             self.leave(now_ns)?;
         }
         while let Some(bytes) = self.line.next_outbound(now_ns) {
@@ -326,7 +326,11 @@ impl Bench {
         }
         let waiting = self.sampling.waiting_rows();
         if waiting == u32::from(self.terms.observation_batch) || self.sampling.is_over() {
-            let wild = self.line.dice.strikes(Kind::WildTick).then(|| self.line.dice.pick(0..1 << 32) as u32);
+            let wild = self.line.dice.strikes(Kind::WildTick).then(|| {
+                // Some are near enough to be believed.
+                let reach = 1 << self.line.dice.pick(3..33);
+                tick.wrapping_add(self.line.dice.pick(2..reach) as u32)
+            });
             let rows = std::mem::take(&mut self.sampling.rows);
             self.send(now_ns, wild.unwrap_or(tick + 1 - waiting), Message::Observations(&rows))?;
         }

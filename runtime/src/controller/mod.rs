@@ -20,6 +20,7 @@ use self::{
 use crate::{bundle::Manifest, engine::Engine, summary::Summary};
 
 /// Particles are shifted over a gap of up to this share of their horizon, and drawn afresh after more.
+/// Missing samples are filled in for as long.
 const MAX_GAP_SHARE: usize = 8;
 const LEAST_MAX_GAP_TICKS: usize = 4;
 
@@ -43,6 +44,8 @@ pub struct Position {
     /// The tick that step 0 of the particles is for.
     particles_from: u32,
     expected_from: Option<u32>,
+    /// The tick after the last whole sample.
+    whole_until: u32,
 }
 
 impl Position {
@@ -55,7 +58,7 @@ impl Position {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
     Trusted,
-    /// There are particles to look at, but they failed the health check.
+    /// There are particles to look at, but they failed the health check or have long had no sample.
     Rejected,
     /// There are none yet.
     Drawing,
@@ -111,6 +114,9 @@ impl Controller {
     pub fn observe(&mut self, tick: u32, sample: &[f32]) -> bool {
         let whole = self.context.push(self.at.next_tick, tick, sample);
         self.at.next_tick = tick + 1;
+        if whole {
+            self.at.whole_until = tick + 1;
+        }
         whole
     }
 
@@ -157,7 +163,9 @@ impl Controller {
             return Ok(Verdict::Rejected);
         }
         self.context.expect(&self.summary, self.at.next_tick);
-        Ok(Verdict::Trusted)
+        // With a dead sensor the model only feeds on its own forecasts.
+        let is_blind = self.at.next_tick - self.at.whole_until > self.max_gap_ticks;
+        Ok(if is_blind { Verdict::Rejected } else { Verdict::Trusted })
     }
 
     /// Gives up the particles; the next updates draw new ones from the prior.
@@ -203,7 +211,7 @@ impl Controller {
     }
 
     pub fn restore(&mut self, at: Position, saved: &[f32]) -> Result<()> {
-        let possible = at.particles_from <= at.next_tick
+        let possible = at.particles_from.max(at.whole_until) <= at.next_tick
             && !matches!(at.belief, Belief::Drawing(done) if done >= self.prior_steps);
         ensure!(saved.len() == self.saved_len() && possible, "the saved state does not fit this bundle");
         let (particles, rest) = saved.split_at(self.particle_values);

@@ -27,7 +27,7 @@ use crate::{
     allocator,
     clock::Monotonic,
     engine::{Engine, EngineKind},
-    journal::WhenFull,
+    journal::{Journal, WhenFull},
     link::{self, End},
     pipeline::{Pipeline, Shared},
     realtime::{self, Granted},
@@ -38,6 +38,7 @@ use crate::{
 
 /// How long a stopped run waits for its tick thread, which may have hung.
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
+const DISK_PATIENCE: Duration = Duration::from_secs(20);
 
 pub type WrapEngine = Box<dyn FnOnce(Box<dyn Engine>) -> Box<dyn Engine> + Send>;
 
@@ -55,22 +56,24 @@ pub struct Options {
     pub poison_every: Option<u64>,
 }
 
-/// The run ended because the engine did not come back.
-#[derive(Debug)]
-pub struct EngineLost;
-
-impl std::fmt::Display for EngineLost {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("the run ended with the safe output")
-    }
-}
-
 #[derive(Serialize)]
 pub struct Report {
     pub engine: EngineKind,
     pub engine_reason: String,
     pub period_us: u32,
     pub particles: usize,
+    /// `None` if the engine took the tick thread with it.
+    #[serde(flatten)]
+    pub totals: Option<Totals>,
+    pub counters: BTreeMap<&'static str, u64>,
+    pub realtime: Granted,
+    pub recording: Option<Recorded>,
+    /// Why the run failed, if it did.
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Totals {
     pub episodes: u64,
     pub ticks: u64,
     #[serde(flatten)]
@@ -79,9 +82,6 @@ pub struct Report {
     pub latency_us: PercentilesUs,
     /// The tick thread's calls to the system allocator, once it was ready.
     pub allocations: u64,
-    pub counters: BTreeMap<&'static str, u64>,
-    pub realtime: Granted,
-    pub recording: Option<Recorded>,
 }
 
 struct Ready {
@@ -92,6 +92,7 @@ struct Ready {
 }
 
 /// Serves the config's link until stopped. However it ends, the safe output is the last thing sent.
+/// An error means that it never started; a later failure is in the report.
 pub fn run(setup: &Setup, options: Options) -> Result<Report> {
     setup.terms.require_sendable()?;
     let (stop, (ready_sender, ready), (done_sender, done)) = (options.stop.clone(), bounded(1), bounded(1));
@@ -123,31 +124,38 @@ pub fn run(setup: &Setup, options: Options) -> Result<Report> {
             break Some(Err(hung));
         }
     };
-    shared.shut_down();
+    let journal = shared.outlet().shut_down();
     stop.store(true, Ordering::Relaxed);
-    let recording = recorder.finish();
-    let ended = ended
-        .or_else(|| done.recv_timeout(STOP_PATIENCE).ok())
-        .unwrap_or_else(|| Err(anyhow!("the engine has hung")));
-    let (tally, allocations) = ended.map_err(|error| error.context(EngineLost))?;
+    let recording = close(journal, recorder, shared.clock.now_ns());
+    let ended = ended.or_else(|| done.recv_timeout(STOP_PATIENCE).ok());
+    let ended = ended.unwrap_or_else(|| Err(anyhow!("the engine has hung")));
     Ok(Report {
         engine: choice.kind,
         engine_reason: choice.reason,
         period_us: setup.config.period_us,
         particles: setup.particles,
-        episodes: tally.episodes,
-        ticks: tally.ticks,
-        misses: tally.misses,
-        latency_us: tally.latency.percentiles_us(),
-        allocations,
+        error: ended.as_ref().err().or(recording.as_ref().err()).map(|error| format!("{error:#}")),
+        totals: ended.ok(),
         counters: shared.counters.totals(),
         realtime,
-        recording: recording?,
+        recording: recording.ok().flatten(),
     })
 }
 
+/// On another thread, so that a disk that is stuck cannot keep the process from ending.
+fn close(journal: Option<Journal>, recorder: Recorder, now_ns: u64) -> Result<Option<Recorded>> {
+    let (sender, closed) = bounded(1);
+    thread::Builder::new().spawn(move || {
+        journal.into_iter().for_each(|journal| journal.close(now_ns));
+        drop(sender.send(recorder.finish()));
+    })?;
+    closed
+        .recv_timeout(DISK_PATIENCE)
+        .map_err(|_| anyhow!("the disk is stuck, so the recording is cut short"))?
+}
+
 /// The tick thread. The engine is made here, since its warm-up fills this thread's caches and pools.
-fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<(Tally, u64)> {
+fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals> {
     let counters = Arc::default();
     let link = link::open(&setup.config.link, End::Runtime, &counters)?;
     let (engine, choice) = setup.engine()?;
@@ -170,5 +178,6 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<(Tally
         server.step()?;
     }
     let allocations = allocator::system_calls() - before;
-    Ok((server.tally().clone(), allocations))
+    let Tally { ticks, episodes, misses, ref latency } = *server.tally();
+    Ok(Totals { episodes, ticks, misses, latency_us: latency.percentiles_us(), allocations })
 }

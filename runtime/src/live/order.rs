@@ -27,6 +27,14 @@ struct Episode {
     over: bool,
 }
 
+impl Episode {
+    /// Whether the ticks before `until_tick` of episode `number` are all in the past.
+    fn has_seen(self, number: u16, until_tick: u32) -> bool {
+        number.wrapping_add(1) == self.number
+            || (number == self.number && (self.over || until_tick <= self.next_tick))
+    }
+}
+
 pub struct Order {
     /// `None` in lockstep, where time says nothing of ticks.
     period_ns: Option<u64>,
@@ -78,6 +86,8 @@ impl Order {
             {
                 Fit::Continues { old_rows: known.next_tick.saturating_sub(first_tick) }
             }
+            // However many of these come, they are repeats, and must not be answered twice.
+            Some(known) if known.has_seen(number, first_tick + rows) => return Fit::Dropped,
             Some(_) if self.misfits + 1 >= MISFITS_TO_RESYNCHRONISE => Fit::Resynchronises,
             Some(_) => {
                 self.misfits += 1;
@@ -128,10 +138,12 @@ mod tests {
     }
 
     #[test]
-    fn a_bench_that_keeps_disagreeing_is_followed() {
+    fn repeats_never_rewind_but_a_bench_that_keeps_disagreeing_is_followed() {
         let mut order = Order::new(Some(100));
         order.place(0, 900, 1, 0);
-        let fits: Vec<_> = (0..9).map(|tick| order.place(0, tick, 1, 0)).collect();
+        assert!((0..20).all(|tick| order.place(0, tick, 1, 0) == Fit::Dropped));
+        assert!(order.end(0) && (890..910).all(|tick| order.place(0, tick, 1, 0) == Fit::Dropped));
+        let fits: Vec<_> = (0..9).map(|tick| order.place(500, tick, 1, 0)).collect();
         assert_eq!(fits, [&[Fit::Dropped; 7][..], &[Fit::Resynchronises, NEXT]].concat());
     }
 }

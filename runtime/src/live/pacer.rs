@@ -1,7 +1,7 @@
 //! When each tick may run, and by when its answer must leave.
 
 use crate::{
-    config::{Config, Pacing},
+    config::{Config, NS_PER_MS, Pacing},
     pipeline::NEVER_NS,
     terms::Terms,
 };
@@ -27,7 +27,11 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(config: &Config, terms: &Terms) -> Self {
-        let (period_ns, budget_ns) = (terms.period_ns(), terms.latency_ns().saturating_sub(terms.wire_ns));
+        let period_ns = terms.period_ns();
+        let budget_ns = match config.pacing {
+            Pacing::Lockstep => u64::from(config.safety.give_up_ms) * NS_PER_MS,
+            Pacing::Bench | Pacing::Timer => terms.latency_ns().saturating_sub(terms.wire_ns),
+        };
         let batching_ns = u64::from(terms.observation_batch - 1) * period_ns;
         // Half of the time left absorbs the link's jitter, and the other half is for computing.
         let wait_ns = batching_ns + budget_ns.saturating_sub(batching_ns) / 2;
@@ -64,7 +68,7 @@ impl Pacer {
 
     /// For work that starts at `start_ns` and belongs to no tick.
     pub fn due_after(&self, start_ns: u64) -> u64 {
-        if self.pacing == Pacing::Lockstep { NEVER_NS } else { start_ns + self.budget_ns }
+        start_ns + self.budget_ns
     }
 
     fn arrival_ns(&self, tick: u32) -> Option<u64> {

@@ -93,6 +93,7 @@ impl Server {
             session.halt(SafeReason::Silence);
         }
         session.ticker.work(listened_ns)?;
+        shared.outlet().flush_if_due();
         session.order.pass(session.ticker.next_tick());
         if session.armed.is_some() { session.ticker.prepare() } else { Ok(()) }
     }
@@ -141,11 +142,7 @@ impl Session {
             }
             Message::Begin if self.order.begin(episode, now_ns) => self.ticker.begin(episode, true)?,
             Message::Observations(rows) => self.observe(frame.header, rows, came)?,
-            Message::End if self.order.end(episode) => {
-                self.ticker.finish()?;
-                self.ticker.tally.episodes += 1;
-                self.shared.outlet().go_safe(SafeReason::EpisodeOver);
-            }
+            Message::End if self.order.end(episode) => self.ticker.end()?,
             Message::Bye => self.disarm(SafeReason::BenchLeft),
             Message::Begin | Message::End => {}
             // Our own kinds of frame: an echo, or a second runtime.
@@ -205,7 +202,10 @@ impl Session {
 
     fn wake_ns(&self) -> u64 {
         let idle_ns = self.shared.clock.now_ns() + IDLE_NS;
-        [self.ticker.wake_ns(), self.silent_at_ns()].into_iter().flatten().fold(idle_ns, u64::min)
+        [self.ticker.wake_ns(), self.silent_at_ns(), self.shared.outlet().flush_by_ns()]
+            .into_iter()
+            .flatten()
+            .fold(idle_ns, u64::min)
     }
 
     /// When the episode counts as silent, if one is under way.

@@ -4,12 +4,12 @@
 use std::collections::VecDeque;
 
 use anyhow::{Result, anyhow};
+use sbfm_wire::SafeReason;
 
 use super::pacer::{Arrival, Pacer};
 use crate::{
     config::{NS_PER_MS, Pacing},
     counters::Count,
-    journal::State,
     limits::MAX_PENDING_TICKS,
     pipeline::{Deadline, Pipeline},
     setup::Setup,
@@ -20,7 +20,7 @@ use crate::{
 /// An engine that failed is left alone for this long.
 const RETRY_NS: u64 = 10 * NS_PER_MS;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Tally {
     pub ticks: u64,
     pub episodes: u64,
@@ -29,7 +29,8 @@ pub struct Tally {
 }
 
 struct Failure {
-    first_ns: u64,
+    /// Time spent trying, without the idle time between episodes.
+    trying_ns: u64,
     last_ns: u64,
 }
 
@@ -54,6 +55,9 @@ pub struct Ticker {
     /// Whether ticks before the episode's first sample were ours to answer.
     counts_gap: bool,
     failure: Option<Failure>,
+    /// Since when ticks have gone unanswered, and for how long the last answer may then stand.
+    unanswered_from_ns: Option<u64>,
+    silence_ns: u64,
 }
 
 impl Ticker {
@@ -75,6 +79,8 @@ impl Ticker {
             sample: vec![0.0; terms.observations],
             counts_gap: false,
             failure: None,
+            unanswered_from_ns: None,
+            silence_ns: u64::from(setup.config.safety.silence_ms) * NS_PER_MS,
             terms,
         }
     }
@@ -84,11 +90,13 @@ impl Ticker {
     }
 
     pub fn begin(&mut self, episode: u16, announced: bool) -> Result<()> {
-        self.finish()?;
-        self.counts_gap = announced;
-        // The prior may take its time, so long as the safe output already stands.
-        let is_idle = self.pipeline.shared().outlet().state() == State::Armed;
-        let due_ns = self.pacer.due_after(self.now_ns() + if is_idle { self.prior_ns } else { 0 });
+        if self.pacer.is_running() {
+            // Its `End` was lost.
+            self.end()?;
+        }
+        (self.counts_gap, self.unanswered_from_ns) = (announced, None);
+        // The prior may take its time, since the safe output stands.
+        let due_ns = self.pacer.due_after(self.now_ns() + self.prior_ns);
         let result = self.pipeline.begin(episode.into(), announced, due_ns);
         self.survive(result).map(drop)
     }
@@ -128,10 +136,12 @@ impl Ticker {
         self.pacer.release_ns(self.timer_tick())
     }
 
-    /// Runs what still waits, and stops the timer.
-    pub fn finish(&mut self) -> Result<()> {
+    /// Runs what still waits, and ends the episode with the safe output.
+    pub fn end(&mut self) -> Result<()> {
         self.run_pending()?;
         self.pacer.stop();
+        self.tally.episodes += 1;
+        self.pipeline.shared().outlet().go_safe(SafeReason::EpisodeOver);
         Ok(())
     }
 
@@ -201,8 +211,10 @@ impl Ticker {
             Some(outcome) if outcome.sent => {
                 self.tally.misses.hit();
                 self.tally.latency.record(outcome.react_ns);
+                self.unanswered_from_ns = None;
             }
-            _ => self.tally.misses.miss(self.terms.answers(tick).into()),
+            _ if self.terms.answers(tick) => self.miss(),
+            _ => {}
         }
         if outcome.is_some_and(|outcome| outcome.verdict.is_some()) {
             self.failure = None;
@@ -213,6 +225,16 @@ impl Ticker {
             self.survive(result)?;
         }
         Ok(())
+    }
+
+    /// An engine that is always a little late never trips the watchdog, but must not leave an old action in force.
+    fn miss(&mut self) {
+        self.tally.misses.miss(1);
+        let now_ns = self.now_ns();
+        if now_ns - *self.unanswered_from_ns.get_or_insert(now_ns) >= self.silence_ns {
+            self.unanswered_from_ns = None;
+            self.pipeline.shared().outlet().go_safe(SafeReason::EngineHung);
+        }
     }
 
     fn count_lost(&mut self, from: u32, until: u32) {
@@ -234,12 +256,16 @@ impl Ticker {
             Err(error) => error,
         };
         let now_ns = self.now_ns();
-        let first_ns = self.failure.as_ref().map_or(now_ns, |failure| failure.first_ns);
-        self.failure = Some(Failure { first_ns, last_ns: now_ns });
-        if now_ns - first_ns < self.give_up_ns {
+        let longest_ns = RETRY_NS + 2 * self.terms.observation_frame_ns();
+        let trying_ns = self
+            .failure
+            .as_ref()
+            .map_or(0, |failure| failure.trying_ns + longest_ns.min(now_ns - failure.last_ns));
+        self.failure = Some(Failure { trying_ns, last_ns: now_ns });
+        if trying_ns < self.give_up_ns {
             return Ok(None);
         }
-        Err(anyhow!("{error:#}; it has not worked for {} ms", (now_ns - first_ns) / NS_PER_MS))
+        Err(anyhow!("{error:#}; it has not worked for {} ms", trying_ns / NS_PER_MS))
     }
 
     fn now_ns(&self) -> u64 {

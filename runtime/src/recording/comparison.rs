@@ -99,7 +99,7 @@ impl Comparison {
         // The digest says that some particle differs, but not by how much.
         if digest != recorded.digest {
             self.bit_exact = false;
-            if self.tolerance.is_none() {
+            if self.tolerance.unwrap_or(0.0) == 0.0 {
                 self.first(at, |_| {
                     ("particles (digest)".into(), format!("{:x?}", recorded.digest), format!("{digest:x?}"))
                 });

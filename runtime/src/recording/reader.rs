@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use mcap::{
     McapError, records,
     sans_io::{LinearReadEvent, LinearReader, LinearReaderOptions},
@@ -29,6 +29,9 @@ struct Items<R> {
     source: R,
     mcap: LinearReader,
     topics: HashMap<u16, Topic>,
+    messages: u64,
+    /// The last bytes read.
+    tail: Vec<u8>,
     cut_short: bool,
 }
 
@@ -52,7 +55,8 @@ impl<R: Read> Reader<R> {
             .with_prevalidate_chunk_crcs(true)
             .with_record_length_limit(limits::MAX_RECORD_BYTES);
         let mcap = LinearReader::new_with_options(options);
-        let mut items = Items { source, mcap, topics: HashMap::new(), cut_short: false };
+        let mut items =
+            Items { source, mcap, topics: HashMap::new(), messages: 0, tail: Vec::new(), cut_short: false };
         let (mut origin, mut config, mut files) = (None, None, BTreeMap::new());
         loop {
             match items.next()? {
@@ -94,14 +98,18 @@ impl<R: Read> Items<R> {
             let record = match event {
                 Ok(LinearReadEvent::ReadRequest(_)) => {
                     // Never what a length in the file asks for: memory grows only with bytes that exist.
-                    let len = self.source.read(self.mcap.insert(READ_BYTES))?;
+                    let space = self.mcap.insert(READ_BYTES);
+                    let len = self.source.read(space)?;
+                    self.tail.extend_from_slice(&space[len.saturating_sub(mcap::MAGIC.len())..len]);
+                    self.tail.drain(..self.tail.len().saturating_sub(mcap::MAGIC.len()));
                     self.mcap.notify_read(len);
                     continue;
                 }
                 Ok(LinearReadEvent::Record { opcode, data }) => {
                     mcap::parse_record(opcode, data).context("it is damaged")?
                 }
-                Err(McapError::UnexpectedEof) => {
+                // A file that was closed has lost no end, but has a wrong length in it.
+                Err(McapError::UnexpectedEof) if self.tail != mcap::MAGIC => {
                     self.cut_short = true;
                     break;
                 }
@@ -125,6 +133,12 @@ impl<R: Read> Items<R> {
                     return Ok(Some(Item::Channel));
                 }
                 records::Record::Message { header, data } => {
+                    ensure!(
+                        header.sequence == self.messages as u32,
+                        "it is damaged: message {} is missing",
+                        self.messages
+                    );
+                    self.messages += 1;
                     let Some(&topic) = self.topics.get(&header.channel_id) else { continue };
                     let decoded = format::decode(topic, header.log_time, &data);
                     if let Some(record) =
@@ -132,6 +146,12 @@ impl<R: Read> Items<R> {
                     {
                         return Ok(Some(Item::Record(record)));
                     }
+                }
+                records::Record::Statistics(totals) => {
+                    ensure!(
+                        totals.message_count == self.messages,
+                        "it is damaged: its last messages are missing"
+                    );
                 }
                 _ => {}
             }

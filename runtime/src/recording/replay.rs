@@ -188,6 +188,7 @@ impl Replay {
             }
         }
         self.pipeline.shared().shut_down();
+        ensure!(self.ticks > 0 || !reader.cut_short(), "it is cut short before its first tick");
         self.recorder.map(Recorder::finish_whole).transpose()?;
         let comparison = self.comparison;
         Ok(Report {
@@ -250,8 +251,13 @@ impl Replay {
 
     fn keyframe(&mut self, position: Position, plan_tick: Option<u32>, values: &[f32]) -> Result<()> {
         let follows = std::mem::replace(&mut self.started, true) & std::mem::replace(&mut self.in_step, true);
+        if !self.resynchronises && follows {
+            return Ok(());
+        }
+        // Another model takes over the recorded state, if that has its shapes, and otherwise draws its own.
         if !self.resynchronises {
-            return if follows { Ok(()) } else { self.pipeline.begin(position.episode, false, NEVER_NS) };
+            let restored = self.pipeline.restore(position, plan_tick, values);
+            return restored.or_else(|_| self.pipeline.begin(position.episode, false, NEVER_NS));
         }
         if follows && position.carries_particles() {
             let mut ours = Vec::new();

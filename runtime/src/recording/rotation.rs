@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use super::writer::{Head, Writer};
@@ -29,11 +29,25 @@ pub struct Destination {
 impl Destination {
     fn create(&self) -> Result<File> {
         let shown = self.path.display();
+        if let Some(later) = self.later_file() {
+            bail!(
+                "{} belongs to an earlier recording named {shown}; move its files, or choose another name",
+                later.display()
+            );
+        }
         let created = if self.overwrite { File::create(&self.path) } else { File::create_new(&self.path) };
         created.map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => anyhow!("{shown} exists; choose another name, or pass --overwrite"),
             _ => anyhow!("cannot create {shown}: {error}"),
         })
+    }
+
+    /// A file that rotation has made from this name.
+    fn later_file(&self) -> Option<PathBuf> {
+        let number = |file: &Path| Path::new(file.file_stem()?).extension()?.to_str()?.parse().ok();
+        let neighbours = fs::read_dir(Path::new(".").join(&self.path).parent()?).ok()?.flatten();
+        let mut files = neighbours.map(|entry| self.path.with_file_name(entry.file_name()));
+        files.find(|file| number(file).is_some_and(|number| numbered(&self.path, number) == *file))
     }
 }
 
@@ -125,7 +139,9 @@ impl Rotation {
             return Ok(());
         }
         self.writer.take().map_or(Ok(()), Writer::finish)?;
-        let (path, file) = self.next_file()?;
+        self.number += 1;
+        let path = numbered(&self.first_path, self.number);
+        let file = File::create_new(&path)?;
         // A file that cannot even take its head must not push a good one out.
         let mut writer = Writer::new(file, &self.head).inspect_err(|_| drop(fs::remove_file(&path)))?;
         self.recorded.files.push_back(path);
@@ -142,18 +158,6 @@ impl Rotation {
             self.recorded.deleted_files += u64::from(fs::remove_file(oldest).is_ok());
         }
         Ok(())
-    }
-
-    /// The next number that no file has.
-    fn next_file(&mut self) -> Result<(PathBuf, File)> {
-        loop {
-            self.number += 1;
-            let path = numbered(&self.first_path, self.number);
-            match File::create_new(&path) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                created => return Ok((path, created?)),
-            }
-        }
     }
 
     fn with_writer(&mut self, work: impl FnOnce(&mut Writer, &Head) -> Result<()>) {

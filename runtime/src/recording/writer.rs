@@ -52,6 +52,7 @@ pub struct Writer {
     channels: Vec<u16>,
     sequence: u32,
     json: Vec<u8>,
+    counted: BTreeMap<&'static str, u64>,
 }
 
 impl Writer {
@@ -84,7 +85,7 @@ impl Writer {
             channels.push(mcap.add_channel(schema, topic.name(), "json", &BTreeMap::new())?);
         }
         mcap.flush()?;
-        Ok(Self { mcap, file, channels, sequence: 0, json: Vec::new() })
+        Ok(Self { mcap, file, channels, sequence: 0, json: Vec::new(), counted: BTreeMap::new() })
     }
 
     pub fn write(&mut self, record: &Record, head: &Head) -> Result<()> {
@@ -94,7 +95,12 @@ impl Writer {
     }
 
     pub fn write_counters(&mut self, counters: &Counters, time_ns: u64, head: &Head) -> Result<()> {
-        self.json = serde_json::to_vec(&counters.totals())?;
+        // An idle run must not grow, since files only rotate at keyframes.
+        let totals = counters.totals();
+        if totals == self.counted {
+            return Ok(());
+        }
+        (self.json, self.counted) = (serde_json::to_vec(&totals)?, totals);
         self.publish(Topic::Counters, head.epoch_ns + time_ns)
     }
 
