@@ -1,9 +1,14 @@
 //! Bad input gets exit status 2, and an error that names the cause and the remedy.
 
-use std::{fs::File, net::UdpSocket, process::Command};
+use std::{
+    fs::{self, File, Permissions},
+    net::UdpSocket,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    process::Command,
+};
 
 use crate::support::{
-    binary::{Folder, Running, SPILL_CONFIG},
+    binary::{BINARY, Folder, Running, SPILL_CONFIG},
     bundles::{Files, HISTORY, HORIZON, linear, net},
     onnx::{N, Net},
 };
@@ -145,6 +150,33 @@ fn busy_missing_and_unusable_ports() {
     let _first = folder.start("run spill --link pty:port").ready();
     let _second = folder.start("run spill --link ./port").ready();
     folder.refuses("run spill --link ./port", &["it is busy", "fuser"]);
+}
+
+#[test]
+fn without_privileges_a_port_is_forbidden_and_real_time_is_reported_as_refused() {
+    let folder = Folder::new();
+    // Written from here, the copy could stay open in another test's child, and then not run.
+    assert!(Command::new("cp").arg(BINARY).arg(folder.path("sbfm")).status().unwrap().success());
+    fs::set_permissions(folder.path(""), Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(folder.write("port", "").path("port"), Permissions::from_mode(0o000)).unwrap();
+    let run = |words: &str| {
+        let mut command = Command::new("bash");
+        command
+            .args(["-c", &format!("ulimit -r 0 -l 0; exec ./sbfm {words} --json")])
+            .current_dir(folder.path(""));
+        if rustix::process::geteuid().is_root() {
+            command.uid(65534).gid(65534);
+        }
+        Running::start(command.env_remove("ORT_DYLIB_PATH").env_remove("TMPDIR")).wait()
+    };
+    run("run spill --link ./port").says(2, &["permission denied", "dialout"]);
+    let ended = run("demo --episodes 2");
+    assert!(
+        ended.json["realtime"]["fifo_priority"].is_null() && ended.json["ticks"] == 860,
+        "{}",
+        ended.json
+    );
+    ended.says(0, &["SCHED_FIFO was refused", "ulimit -r", "locking memory was refused"]);
 }
 
 #[test]

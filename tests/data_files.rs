@@ -77,7 +77,6 @@ fn columns_are_found_by_name_and_episodes_by_label() {
 fn an_empty_cell_is_a_missing_sample_and_never_zero() {
     for form in [
         "t,level\n0,1\n1,\n2,3\n",
-        "t,level\n0,1\n1\n2,3\n",
         "level\n1\n\"\"\n3\n",
         "level\r\n1\r\n\"\"\r\n3\r\n",
         "level\n1\n#N/A\n3\n",
@@ -115,7 +114,7 @@ fn arrays_of_any_number_type_order_and_rank() {
 #[test]
 fn doubtful_files_are_refused_with_the_cause() {
     let cut = npy(&Array2::<f32>::zeros((1000, 1)))[..200].to_vec();
-    let cases: [(&str, &[u8], &str); 15] = [
+    let cases: [(&str, &[u8], &str); 16] = [
         ("a.csv", b"", "empty"),
         ("a.csv", b"level\n", "no samples"),
         ("a.csv", b"time,height\n0,1\n", "no row names the bundle's channels"),
@@ -127,6 +126,7 @@ fn doubtful_files_are_refused_with_the_cause() {
         ("a.csv", b"level\n1\nlevel\n2\n", "line 3: `level` is not a number"),
         ("a.csv", b"time,water level\n0,1\n", "no row names"),
         ("a.txt", b"wall time level temp\n0 1 2\n", "no row names"),
+        ("a.csv", b"t,level\n0,1\nThe end\n", "line 3 ends before"),
         ("a.csv", b"0,1\n1,2\n", "no row names"),
         ("a.npy", &npy(&Array2::<f32>::zeros((100, 2))), "shape [100, 2]"),
         ("a.npy", &cut, "cut short"),

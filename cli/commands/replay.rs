@@ -10,8 +10,8 @@ use sbfm_runtime::{
     bundle::Bundle,
     engine::EngineKind,
     recording::{
-        Destination, Reader,
-        replay::{Extent, Options, Replay, Report},
+        Destination, Extent, Reader,
+        replay::{Options, Replay, Report},
     },
 };
 use serde_json::json;

@@ -1,6 +1,6 @@
 #![no_main]
 
-use sbfm_runtime::recording::{Reader, replay::Extent};
+use sbfm_runtime::recording::{Extent, Reader};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(extent) = Reader::new(bytes).and_then(|mut reader| Extent::of(&mut reader)) {

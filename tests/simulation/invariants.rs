@@ -73,9 +73,15 @@ impl Invariants {
         let seen = &mut self.seen;
         each_frame(&mut self.inbound, bytes, |Frame { header, message }| match message {
             Message::Observations(rows) => {
-                let ticks = (0..rows.len() / seen.terms.observation_row_bytes())
-                    .map(|row| header.tick.wrapping_add(row as u32));
-                seen.delivered_ns.extend(ticks.map(|tick| ((header.episode, tick), now_ns)));
+                for (tick, value) in
+                    (0..).map(|row| header.tick.wrapping_add(row)).zip(Encoding::F32.read(rows))
+                {
+                    // A frame with a wild tick says nothing of when that tick was.
+                    match value == sample(tick) {
+                        true => seen.delivered_ns.insert((header.episode, tick), now_ns),
+                        false => seen.delivered_ns.remove(&(header.episode, tick)),
+                    };
+                }
             }
             Message::Begin => (seen.number, seen.episode) = (header.episode, Vec::new()),
             _ => {}

@@ -100,7 +100,8 @@ impl Scenario {
                 .any(|fault| fault.kind == Kind::Diverge)
                 .then(|| dice.pick(20..900)),
             engine_faults,
-            cost_ns: period_us * dice.pick(100..700),
+            // The timer leaves only half of the latency, which must hold the whole prior if that runs on tick 0.
+            cost_ns: period_us * dice.pick(100..700) / if timer && !early { 2 } else { 1 },
         }
     }
 }

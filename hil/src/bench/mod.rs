@@ -2,12 +2,14 @@
 //! [`Bench::receive`], call [`Bench::advance`] then and at [`Bench::wake_ns`], and send what that gives.
 
 mod drive;
+mod hearing;
 mod ledger;
 mod sampling;
+mod speaking;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use sbfm_runtime::{
     config::{NS_PER_MS, Pacing},
     counters::{Count, Counters},
@@ -16,20 +18,16 @@ use sbfm_runtime::{
     terms::Terms,
     timing::{Misses, PercentilesUs},
 };
-use sbfm_wire::{Encoding, Frame, Header, Hello, Message, Refusal, SafeReason, Status};
+use sbfm_wire::Message;
 use serde::Serialize;
 
 pub use self::drive::drive;
 use self::{ledger::Ledger, sampling::Sampling};
 use crate::{
     faults::{Dice, Fault, Kind, Line, Posture},
-    plant::{Plant, channel_lists},
+    plant::Plant,
     score::{Scores, WireScore},
 };
-
-const HELLO_REPEAT_NS: u64 = 20 * NS_PER_MS;
-/// Between the handshake and the first sample, for the runtime to draw its first particles.
-const LEAD_IN_NS: u64 = 20 * NS_PER_MS;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -216,154 +214,5 @@ impl Bench {
             faults: self.line.dice.counts(),
             scores: self.score.scores(),
         }
-    }
-
-    fn take(&mut self, frame: Frame, now_ns: u64) -> Result<()> {
-        match frame.message {
-            Message::Accept(accept)
-                if accept.agreed.nonce == self.options.nonce && self.hello_ns.is_some() =>
-            {
-                ensure!(
-                    accept == self.terms.accept(self.options.nonce),
-                    "the runtime lays out its frames otherwise; give both ends the same config"
-                );
-                (self.hello_ns, self.ledger.misses.run) = (None, 0);
-                if self.phase == Phase::Greeting {
-                    self.begin_episode(now_ns, now_ns + LEAD_IN_NS)?;
-                }
-            }
-            Message::Refuse(Refusal::Mismatch, why) => bail!(
-                "the runtime refused the handshake: {}",
-                why.escape_debug().to_string().replace("\\\"", "\"")
-            ),
-            Message::Refuse(Refusal::NotArmed, _) => self.ask_again(now_ns),
-            Message::Answers(rows) => self.take_answers(frame.header, rows, now_ns),
-            Message::Safe(reason, actions) => {
-                self.safe_outputs += u64::from(reason != SafeReason::EpisodeOver);
-                self.ledger.fall_back(Some(Encoding::F32.read(actions).collect()));
-            }
-            Message::Accept(_) => {}
-            // Our own kinds of frame: an echo is no sign of a runtime.
-            _ => return Ok(()),
-        }
-        self.heard_ns = Some(now_ns);
-        Ok(())
-    }
-
-    fn take_answers(&mut self, header: Header, rows: &[u8], now_ns: u64) {
-        for (index, row) in rows.chunks_exact(self.terms.answer_row_bytes()).enumerate() {
-            let tick = header.tick.wrapping_add(index as u32 * u32::from(self.terms.answer_every));
-            let in_time = self.ledger.answer(header.episode, tick, now_ns);
-            let trusted = Status::from_byte(row[0]).is_some_and(Status::is_trusted);
-            self.counters.add(Count::InvalidAnswers, (!trusted).into());
-            if in_time && header.episode == self.wire_episode() {
-                let (actions, forecast) =
-                    row[1..].split_at(self.terms.actions.len() * Encoding::F32.value_bytes());
-                self.ledger
-                    .plan(tick + u32::from(self.terms.latency_ticks), Encoding::F32.read(actions).collect());
-                if trusted {
-                    self.score.forecast(tick, self.terms.answer_encoding.read(forecast).collect());
-                }
-            }
-        }
-    }
-
-    /// The runtime is gone or has restarted. The plant runs on without it meanwhile.
-    fn ask_again(&mut self, now_ns: u64) {
-        self.ledger.fall_back(None);
-        self.hello_ns.get_or_insert(now_ns);
-    }
-
-    fn say_hello(&mut self, now_ns: u64) -> Result<()> {
-        let [observed, actions] = channel_lists(&*self.sampling.plant);
-        let (nonce, period_us, bundle_hash) =
-            (self.options.nonce, self.terms.period_us, self.terms.bundle_hash);
-        self.hello_ns = Some(now_ns + HELLO_REPEAT_NS);
-        self.send(
-            now_ns,
-            0,
-            Message::Hello(Hello {
-                nonce,
-                period_us,
-                bundle_hash,
-                observation_channels: &observed,
-                action_channels: &actions,
-            }),
-        )
-    }
-
-    /// When the next sample is due, if one is.
-    fn sample_ns(&self) -> Option<u64> {
-        let paced = if self.lockstep {
-            self.ledger.open_until_ns().is_none().then_some(0)
-        } else {
-            Some(self.sampling.due_ns())
-        };
-        paced.filter(|_| self.phase == Phase::Sampling)
-    }
-
-    fn begin_episode(&mut self, now_ns: u64, origin_ns: u64) -> Result<()> {
-        if self.sampling.episode == self.options.episodes {
-            self.phase = Phase::Closing;
-            return Ok(());
-        }
-        self.phase = Phase::Sampling;
-        self.sampling.begin(origin_ns);
-        self.score.begin_episode();
-        self.ledger.fall_back(None);
-        self.send(now_ns, 0, Message::Begin)
-    }
-
-    fn sample(&mut self, now_ns: u64) -> Result<()> {
-        let (tick, sampled_ns) =
-            (self.sampling.tick, if self.lockstep { now_ns } else { self.sampling.due_ns() });
-        self.line.tick(now_ns);
-        self.sampling.step(self.ledger.actions(tick), &mut self.line.dice);
-        self.score.sample(tick, &self.sampling.sample);
-        self.ticks += 1;
-        if self.terms.answers(tick) {
-            self.ledger.expect(self.wire_episode(), tick, sampled_ns);
-        }
-        let waiting = self.sampling.waiting_rows();
-        if waiting == u32::from(self.terms.observation_batch) || self.sampling.is_over() {
-            let wild = self.line.dice.strikes(Kind::WildTick).then(|| {
-                // Some are near enough to be believed.
-                let reach = 1 << self.line.dice.pick(3..33);
-                tick.wrapping_add(self.line.dice.pick(2..reach) as u32)
-            });
-            let rows = std::mem::take(&mut self.sampling.rows);
-            self.send(now_ns, wild.unwrap_or(tick + 1 - waiting), Message::Observations(&rows))?;
-        }
-        if self.sampling.is_over() {
-            self.send(now_ns, tick + 1, Message::End)?;
-            let gap_ns = self.sampling.plant.gap_ticks(self.sampling.episode) * self.terms.period_ns();
-            self.sampling.episode += 1;
-            self.begin_episode(
-                now_ns,
-                self.sampling.due_ns() + gap_ns.min(self.options.max_gap_ns.unwrap_or(gap_ns)),
-            )?;
-        } else if self.line.dice.strikes(Kind::Restart) {
-            self.restart(now_ns);
-        }
-        Ok(())
-    }
-
-    /// Forgets the runtime without a goodbye, and counts episodes and frames from zero again.
-    fn restart(&mut self, now_ns: u64) {
-        self.sampling.episode += 1;
-        (self.phase, self.first_episode, self.framer) =
-            (Phase::Greeting, self.sampling.episode, Framer::default());
-        (self.options.nonce, self.hello_ns) =
-            (self.options.nonce.wrapping_add(1), Some(now_ns + HELLO_REPEAT_NS));
-    }
-
-    fn wire_episode(&self) -> u16 {
-        (self.sampling.episode - self.first_episode) as u16
-    }
-
-    fn send(&mut self, now_ns: u64, tick: u32, message: Message) -> Result<()> {
-        let episode = self.wire_episode();
-        self.line.send(now_ns, self.framer.encode(episode, tick, message)?);
-        Ok(())
     }
 }

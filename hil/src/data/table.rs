@@ -90,7 +90,9 @@ pub fn read(text: &str, channels: &[String]) -> Result<Vec<Array2<f32>>> {
             label = row_label.map(str::to_owned);
         }
         for (&column, channel) in layout.columns.iter().zip(channels) {
-            let cell = row.get(column).unwrap_or("");
+            let cell = row
+                .get(column)
+                .with_context(|| format!("line {line} ends before the column of `{channel}`"))?;
             let value = numbers
                 .read(cell, line)
                 .with_context(|| format!("line {line}: `{cell:.40}` is not a number for `{channel}`"))?;

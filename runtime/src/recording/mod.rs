@@ -1,6 +1,7 @@
 //! Self-contained MCAP recordings, and their replay. `docs/recording.md` gives the format.
 
 mod comparison;
+mod extent;
 mod format;
 mod reader;
 mod recorder;
@@ -9,6 +10,7 @@ mod rotation;
 mod writer;
 
 pub use self::{
+    extent::Extent,
     format::Origin,
     reader::Reader,
     recorder::{Listener, Recorder},

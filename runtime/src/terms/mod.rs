@@ -1,0 +1,130 @@
+//! What a config and its bundle put on the wire: the layout of rows.
+
+mod budget;
+mod handshake;
+
+use anyhow::{Context, Result, bail};
+use sbfm_wire::{Encoding, Leads, MAX_LEADS, Statistics};
+
+pub use self::{
+    budget::{LinkLoad, serial_ns},
+    handshake::channel_list,
+};
+use crate::{
+    bundle::{Bundle, Channels},
+    config::{Config, NS_PER_US},
+};
+
+#[derive(Clone)]
+pub struct Terms {
+    pub period_us: u32,
+    pub latency_ticks: u16,
+    pub bundle_hash: [u8; 32],
+    pub observation_encoding: Encoding,
+    pub observation_batch: u16,
+    pub answer_encoding: Encoding,
+    pub answer_every: u16,
+    pub answer_batch: u16,
+    pub statistics: Statistics,
+    pub leads: Leads,
+    pub observations: usize,
+    /// Which of the particles' channels are actions.
+    pub actions: Vec<usize>,
+    pub forecast_channels: Vec<String>,
+    pub link_load: Option<LinkLoad>,
+    /// The observations' and the answers' time on the wire, together.
+    pub wire_ns: u64,
+    lists: [String; 3],
+}
+
+impl Terms {
+    pub fn new(config: &Config, bundle: &Bundle) -> Result<Self> {
+        let (observed, particle) = (&bundle.manifest.observation, &bundle.manifest.particle);
+        let horizon = bundle.manifest.horizon();
+        let default_lead = usize::from(config.latency_ticks).min(horizon) as u16;
+        let leads = Leads::from_slice(config.answers.leads.as_deref().unwrap_or(&[default_lead]));
+        let leads = leads.ok().with_context(|| format!("`leads` may list at most {MAX_LEADS}"))?;
+        if let Some(lead) = leads.iter().find(|&&lead| !(1..=horizon).contains(&lead.into())) {
+            bail!("the lead {lead} is outside the bundle's horizon; use leads from 1 to {horizon}");
+        }
+        let actions: Vec<_> = particle.actions.iter().filter_map(|name| particle.position(name)).collect();
+        let list = |channels: &Channels, picked: &mut dyn Iterator<Item = usize>| {
+            channel_list(picked.map(|channel| (&*channels.names[channel], channels.unit(channel))))
+        };
+        let mut terms = Self {
+            period_us: config.period_us,
+            latency_ticks: config.latency_ticks,
+            bundle_hash: bundle.hash(),
+            observation_encoding: config.observations.encoding,
+            observation_batch: config.observations.batch,
+            answer_encoding: config.answers.encoding,
+            answer_every: config.answers.every,
+            answer_batch: config.answers.batch,
+            statistics: config.answers.statistics.iter().copied().collect(),
+            leads,
+            observations: observed.count(),
+            lists: [
+                list(observed, &mut (0..observed.count())),
+                list(particle, &mut actions.iter().copied()),
+                list(particle, &mut (0..particle.count())),
+            ],
+            actions,
+            forecast_channels: particle.names.clone(),
+            link_load: None,
+            wire_ns: 0,
+        };
+        if let Some(baud) = config.link.baud {
+            terms.fit_to(baud)?;
+        }
+        Ok(terms)
+    }
+
+    /// Whether `tick` is one that is answered.
+    pub fn answers(&self, tick: u32) -> bool {
+        tick % u32::from(self.answer_every) == u32::from(self.answer_every) - 1
+    }
+
+    pub fn period_ns(&self) -> u64 {
+        u64::from(self.period_us) * NS_PER_US
+    }
+
+    pub fn latency_ns(&self) -> u64 {
+        u64::from(self.latency_ticks) * self.period_ns()
+    }
+
+    /// From one frame of observations to the next.
+    pub fn observation_frame_ns(&self) -> u64 {
+        u64::from(self.observation_batch) * self.period_ns()
+    }
+
+    /// The values in a row's forecast: for each lead, each channel, each statistic.
+    pub fn forecast_values(&self) -> usize {
+        self.leads.len() * self.forecast_channels.len() * self.statistics.iter().count()
+    }
+
+    /// What each value of an answer is: the actions, then the forecast.
+    pub fn answer_names(&self) -> Vec<String> {
+        let mut names: Vec<_> = self
+            .actions
+            .iter()
+            .map(|&channel| format!("{} action", self.forecast_channels[channel]))
+            .collect();
+        for lead in &self.leads {
+            for channel in &self.forecast_channels {
+                let statistics =
+                    self.statistics.iter().map(|statistic| format!("{statistic:?}").to_lowercase());
+                names.extend(statistics.map(|statistic| format!("{channel} {statistic} at lead {lead}")));
+            }
+        }
+        names
+    }
+
+    pub fn observation_row_bytes(&self) -> usize {
+        self.observations * self.observation_encoding.value_bytes()
+    }
+
+    pub fn answer_row_bytes(&self) -> usize {
+        1 + self.actions.len() * Encoding::F32.value_bytes()
+            + self.forecast_values() * self.answer_encoding.value_bytes()
+    }
+}
