@@ -88,6 +88,8 @@ fn simulate_all(seeds: Range<u64>, episodes: u32, counters: &Arc<Counters>) -> u
 fn the_guard_holds_the_loop_recovers_and_replay_matches() {
     let counters = Arc::default();
     simulate_all(0..300, 8, &counters);
+    // A hang just before a batch arrives, which is rare.
+    simulate_all(3607..3608, 22, &counters);
     let unreachable =
         ["wrong_version_frames", "stranger_datagrams", "refused_handshakes", "unrecorded_events"];
     for (name, total) in counters.totals() {

@@ -5,6 +5,8 @@ shows the network its own output, so the recursion can blow up. A proper score o
 cures both.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -17,19 +19,23 @@ TICKS_PER_VISIT = 2
 NEAR_STEPS = 8
 NEAR_WEIGHT = 6.0
 """Extra weight on the first steps, which are the ones acted on and would drown in a long horizon."""
+PHYSICAL_WEIGHT = 2.0
 SANE_LIMIT = 10.0
 MID_EPISODE_SHARE = 0.3
 """Restarts at a random tick, as after a reset; the others start before the first observation."""
 
 
+def pairwise_score(particles: Tensor, truth: Tensor, distance: Callable[[Tensor], Tensor]) -> Tensor:
+    """The unbiased energy score, mean d(x, y) − ½·mean d(x, x′), of [B, P, H] against [B, 1, H]."""
+    count = particles.shape[1]
+    # Each turn pairs every particle with another, and half of them reach every pair.
+    turns = range(1, count // 2 + 1)
+    apart = torch.stack([distance(particles - particles.roll(turn, dims=1)) for turn in turns]).mean()
+    return distance(particles - truth) - apart / 2
+
+
 def energy_loss(particles: Tensor, truth: Tensor) -> Tensor:
-    """Unbiased energy scores of particles [B, P, H] against truth [B, 1, H], summed.
-
-    Each is mean d(x, y) − ½·mean d(x, x′), with d taken per step, over the whole path, and per step on
-    first differences, so that single paths look real too.
-    """
-    first, second = torch.triu_indices(particles.shape[1], particles.shape[1], 1, device=particles.device)
-
+    """Energy scores per step, over the whole path, and on first differences, so that paths look real too."""
     steps = torch.arange(truth.shape[-1], device=truth.device)
     weight = 1 + NEAR_WEIGHT * torch.exp(-steps / NEAR_STEPS)
 
@@ -38,7 +44,7 @@ def energy_loss(particles: Tensor, truth: Tensor) -> Tensor:
         total: Tensor = (gap.abs() * weight).mean() + whole_path + gap.diff(dim=-1).abs().mean()
         return total
 
-    return distance(particles - truth) - distance(particles[:, first] - particles[:, second]) / 2
+    return pairwise_score(particles, truth, distance)
 
 
 class Pool(nn.Module):
@@ -72,7 +78,11 @@ class Pool(nn.Module):
             at = at.later(1)
             x = renoise(x, torch.randn_like(x), recipe.renoise)
             x = integrate(update, x, data.context(at), at.tick, recipe.renoise, steps=1)
-            losses.append(energy_loss(x, data.future(at)))
+            # Users' scores are in physical units, where errors at the peaks count for more.
+            physical = pairwise_score(
+                data.physical(x), data.physical(data.future(at)), lambda gap: gap.abs().mean()
+            )
+            losses.append(energy_loss(x, data.future(at)) + PHYSICAL_WEIGHT * physical)
         self._store(rows, at, x.detach())
         return torch.stack(losses).mean()
 

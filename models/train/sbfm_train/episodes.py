@@ -34,6 +34,9 @@ class Episodes:
         self._contexts = padded.unfold(1, history, 1)
         self._futures = padded.unfold(1, horizon, 1)
 
+    def physical(self, values: Tensor) -> Tensor:
+        return (values * self.scale + self.mean).exp()
+
     def draw(self, count: int, first_tick: int = 0) -> Moments:
         return Moments(
             torch.randint(len(self._contexts), (count,), device=self.device),

@@ -70,7 +70,7 @@ RECIPES = {
         renoise=0.3,
         prior=Schedule(steps=20_000, batch=256, learning_rate=3e-3),
         algorithm1=Schedule(steps=200, batch=256, learning_rate=3e-4),
-        energy=Schedule(steps=16_000, batch=128, learning_rate=1e-3),
+        energy=Schedule(steps=20_000, batch=160, learning_rate=7e-4),
         pool_episodes=4096,
         pool_particles=4,
     )

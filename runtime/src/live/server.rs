@@ -193,9 +193,17 @@ impl Session {
             }
         };
         counters.add(Count::DroppedSamples, old_rows.into());
-        for (index, row) in bytes.chunks_exact(row_bytes).enumerate().skip(old_rows as usize) {
-            self.ticker.push(header.tick + index as u32, came, self.terms.observation_encoding.read(row))?;
+        if old_rows < rows {
+            // A frame leaves with its last sample, so only that one's time is known.
+            self.ticker.pacer.heard(header.tick + rows - 1, came);
             self.heard_ns = came.read_ns;
+        }
+        for (index, row) in bytes.chunks_exact(row_bytes).enumerate().skip(old_rows as usize) {
+            self.ticker.push(
+                header.tick + index as u32,
+                came.read_ns,
+                self.terms.observation_encoding.read(row),
+            )?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use anyhow::{Result, anyhow};
 use sbfm_wire::SafeReason;
 
-use super::pacer::{Arrival, Pacer};
+use super::pacer::Pacer;
 use crate::{
     config::{NS_PER_MS, Pacing},
     counters::Count,
@@ -101,13 +101,12 @@ impl Ticker {
         self.survive(result).map(drop)
     }
 
-    pub fn push(&mut self, tick: u32, came: Arrival, sample: impl Iterator<Item = f32>) -> Result<()> {
+    pub fn push(&mut self, tick: u32, read_ns: u64, sample: impl Iterator<Item = f32>) -> Result<()> {
         if self.pending.len() == MAX_PENDING_TICKS {
             self.run_first(tick)?;
         }
-        self.pending.push_back((tick, came.read_ns));
+        self.pending.push_back((tick, read_ns));
         self.samples.extend(sample);
-        self.pacer.heard(tick, came);
         Ok(())
     }
 
