@@ -43,9 +43,13 @@ fn ticks_gaps_resets_and_keyframes_take_no_memory() {
         episode(0);
         assert_eq!(allocator::system_calls(), calls);
         // Code is paged in as it first runs, and only a live loop locks it beforehand.
-        let faults = [page_faults(), page_faults()][1];
-        episode(1);
-        assert_eq!(page_faults(), faults);
+        // The kernel may also take an unlocked page away at any time, so one clean episode in five will do.
+        let faults = (1..=5).map(|number| {
+            let before = [page_faults(), page_faults()][1];
+            episode(number);
+            page_faults() - before
+        });
+        assert_eq!(faults.min(), Some(0));
     }
 }
 

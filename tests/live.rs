@@ -70,7 +70,7 @@ fn the_timer_paces_a_run_and_fills_in_lost_samples() {
 #[test]
 fn every_fault_at_once_is_survived_noticed_and_replayed() {
     let folder = Folder::new();
-    let report = folder.json("demo --episodes 120 --fault all --record run.mcap");
+    let report = folder.json("demo --episodes 120 --fault all,deaf=0.0003 --record run.mcap");
     assert!(report["faults"].as_object().unwrap().values().all(|count| count.as_u64() > Some(0)), "{report}");
     let noticed = [
         "bad_frames",
@@ -102,6 +102,8 @@ fn a_killed_runtime_is_noticed_and_its_successor_is_armed_again() {
         }
         let run = format!("run spill --link {runtime_link}");
         folder.start(&run).after("state: Running").signal(Signal::KILL).wait();
+        // Longer than the bench's timeout, however quickly the next one starts.
+        std::thread::sleep(Duration::from_millis(300));
         assert_forecasts(&folder.json(&format!("{run} --episodes 32")));
         let bench = bench.signal(Signal::INT).wait().expect(0);
         assert!(number(&bench, "/timeouts") >= 1.0, "{bench}");
