@@ -1,9 +1,15 @@
 //! The outcome of each bad sample and bad result, one at a time.
 
+use std::sync::{Arc, Mutex, OnceLock};
+
 use sbfm_runtime::{
+    clock::Monotonic,
     counters::Count,
-    journal::State,
-    pipeline::{NEVER_NS, Pipeline},
+    engine::Engine,
+    graph::BufferId,
+    journal::{State, Timing},
+    live::Watchdog,
+    pipeline::{Deadline, NEVER_NS, Pipeline},
 };
 use sbfm_wire::Status::{self, Imputed, Invalid, Safe, Valid};
 
@@ -57,6 +63,29 @@ fn a_dead_sensor_is_not_filled_in_for_ever() {
     let statuses: Vec<_> =
         (0..8).map(|tick| status(&mut pipeline, tick, if tick % 7 == 0 { 1.0 } else { f32::NAN })).collect();
     assert_eq!(statuses, [Valid, Imputed, Imputed, Imputed, Imputed, Invalid, Invalid, Valid]);
+}
+
+#[test]
+fn a_tick_that_starts_long_overdue_is_late_and_not_hung() {
+    struct Watched(Box<dyn Engine>, Arc<OnceLock<Mutex<Watchdog>>>);
+    impl Engine for Watched {
+        fn input(&mut self, buffer: BufferId) -> &mut [f32] {
+            self.0.input(buffer)
+        }
+        fn run(&mut self, stage: usize) -> anyhow::Result<()> {
+            self.1.get().unwrap().lock().unwrap().check()?;
+            self.0.run(stage)
+        }
+        fn output(&self, buffer: BufferId) -> &[f32] {
+            self.0.output(buffer)
+        }
+    }
+    let (setup, watchdog) = (Files::tracking().setup(""), Arc::new(OnceLock::new()));
+    let engine = Box::new(Watched(setup.engine().unwrap().0, watchdog.clone()));
+    let mut pipeline = Pipeline::new(&setup, engine, Monotonic::shared(), Arc::default()).unwrap();
+    watchdog.get_or_init(|| Mutex::new(Watchdog::new(pipeline.shared().clone(), &setup.config.safety)));
+    let outcome = pipeline.tick(0, &[1.0], Some(Deadline { read_ns: 0, due_ns: 0 })).unwrap();
+    assert_eq!((outcome.timing, outcome.status), (Timing::Late, None));
 }
 
 #[test]

@@ -6,11 +6,13 @@ use sbfm_wire::{Encoding, Message, SafeReason, Status};
 
 use crate::{
     clock::Clock,
+    config::Pacing,
     controller::Controller,
     counters::{Count, Counters},
     guard::Guard,
     journal::{Event, Journal, State},
     link::{Framer, Link, Urgency},
+    setup::Setup,
     terms::Terms,
 };
 
@@ -20,6 +22,7 @@ pub struct Outlet {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) counters: Arc<Counters>,
     terms: Terms,
+    answer_urgency: Urgency,
     link: Option<Arc<dyn Link>>,
     framer: Framer,
     state: State,
@@ -31,13 +34,19 @@ pub struct Outlet {
 }
 
 impl Outlet {
-    pub(crate) fn new(guard: Guard, terms: &Terms, clock: Arc<dyn Clock>, counters: Arc<Counters>) -> Self {
+    pub(crate) fn new(guard: Guard, setup: &Setup, clock: Arc<dyn Clock>, counters: Arc<Counters>) -> Self {
         Self {
             guard,
             journal: None,
             clock,
             counters,
-            terms: terms.clone(),
+            terms: setup.terms.clone(),
+            // A bench in lockstep waits for every answer, so none is too old to queue.
+            answer_urgency: if setup.config.pacing == Pacing::Lockstep {
+                Urgency::Patient
+            } else {
+                Urgency::Normal
+            },
             link: None,
             framer: Framer::default(),
             state: State::Starting,
@@ -148,7 +157,7 @@ impl Outlet {
 
     fn flush(&mut self) -> bool {
         self.rows.is_empty()
-            || self.send_rows(self.first_tick, Urgency::Normal, |rows| Message::Answers(rows))
+            || self.send_rows(self.first_tick, self.answer_urgency, |rows| Message::Answers(rows))
     }
 
     fn send_rows(&mut self, tick: u32, urgency: Urgency, message: impl FnOnce(&[u8]) -> Message) -> bool {

@@ -95,7 +95,7 @@ impl Pipeline {
         counters: Arc<Counters>,
     ) -> Result<Self> {
         let guard = Guard::new(&setup.config, &setup.bundle.manifest, &setup.terms)?;
-        let outlet = Mutex::new(Outlet::new(guard, &setup.terms, clock.clone(), counters.clone()));
+        let outlet = Mutex::new(Outlet::new(guard, setup, clock.clone(), counters.clone()));
         Ok(Self {
             controller: setup.controller(engine),
             shared: Arc::new(Shared { outlet, due_ns: AtomicU64::new(NEVER_NS), counters, clock }),
@@ -217,7 +217,8 @@ impl Pipeline {
 
     /// Runs the engine under the watchdog's eye, and turns a panic into an error.
     fn compute<T>(&mut self, due_ns: u64, work: impl FnOnce(&mut Controller) -> Result<T>) -> Result<T> {
-        self.shared.due_ns.store(due_ns, Ordering::Relaxed);
+        // Work that starts late has not hung for that reason.
+        self.shared.due_ns.store(due_ns.max(self.shared.clock.now_ns()), Ordering::Relaxed);
         let result = panic::catch_unwind(AssertUnwindSafe(|| work(&mut self.controller)));
         self.shared.due_ns.store(NEVER_NS, Ordering::Relaxed);
         result.unwrap_or_else(|_| Err(anyhow!("it panicked")))

@@ -183,7 +183,7 @@ impl Seen {
             let step = (f64::from(action) - f64::from(last)).abs();
             self.require(step <= limits.max_step[channel].into(), "an action is slow enough", tick);
             let fresh = self.last_trusted.is_some_and(|(planned_in, planned)| {
-                planned_in == episode && tick - planned <= limits.max_plan_age_ticks
+                planned_in == episode && (planned..=planned + limits.max_plan_age_ticks).contains(&tick)
             });
             let retreating = (action - limits.safe[channel]).abs() <= (last - limits.safe[channel]).abs();
             self.require(

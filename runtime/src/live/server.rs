@@ -57,6 +57,7 @@ impl Server {
         shared.outlet().connect(link.clone());
         let period_ns = (setup.config.pacing != Pacing::Lockstep).then(|| terms.period_ns());
         let overdue_ns = u64::from(setup.config.safety.silence_ms) * NS_PER_MS;
+        let empty_ns = shared.clock.now_ns();
         let session = Session {
             link,
             shared,
@@ -69,7 +70,7 @@ impl Server {
             next_not_armed_ns: 0,
             terms,
         };
-        Self { buffer: vec![0; READ_BYTES], unframer: Unframer::default(), empty_ns: 0, session }
+        Self { buffer: vec![0; READ_BYTES], unframer: Unframer::default(), empty_ns, session }
     }
 
     pub fn poison_every(&mut self, ticks: Option<u64>) {
