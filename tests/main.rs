@@ -1,5 +1,5 @@
 //! Tests of the whole product. Ignored ones need more than Rust, and their names say what:
-//! `ort_` ONNX Runtime, `gpu_` a GPU, `slow_` minutes, and `soak_` most of an hour.
+//! `ort_` ONNX Runtime, `gpu_` a GPU, `slow_` minutes, and `soak_` longer still.
 
 mod algorithm;
 mod allocation;

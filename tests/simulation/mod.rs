@@ -121,7 +121,7 @@ fn an_engine_that_is_always_a_little_late_leads_to_the_safe_output() {
 }
 
 #[test]
-#[ignore = "takes most of an hour"]
+#[ignore = "takes twenty minutes"]
 fn soak_ten_thousand_seeds_in_flat_memory() {
     let (counters, mut ticks, mut resident) = (Arc::default(), 0, Vec::new());
     for thousand in 1..=10 {
