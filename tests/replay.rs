@@ -156,9 +156,9 @@ fn after_a_kill_all_but_the_last_second_replays() {
 #[test]
 fn a_full_disk_is_reported_and_does_not_stop_the_loop() {
     let folder = Folder::new();
-    // In blocks of 512 bytes: room for the bundle and a little more.
-    let blocks = (Files::spill().0.values().map(Vec::len).sum::<usize>() + 250_000) / 512;
-    let script = format!("ulimit -f {blocks}; exec \"$0\" demo --episodes 60 --record run.mcap --json");
+    // In blocks of 512 bytes: room for the bundle and about two of the run's six seconds.
+    let blocks = (Files::spill().0.values().map(Vec::len).sum::<usize>() + 900_000) / 512;
+    let script = format!("ulimit -f {blocks}; exec \"$0\" demo --episodes 120 --record run.mcap --json");
     let ended =
         Running::start(Command::new("sh").args(["-c", &script, BINARY]).current_dir(folder.path(""))).wait();
     assert!(
@@ -168,7 +168,7 @@ fn a_full_disk_is_reported_and_does_not_stop_the_loop() {
     );
     let report = ended.expect(0);
     assert!(
-        number(&report, "/recording/lost_events") > 0.0 && number(&report, "/ticks") == 25_800.0,
+        number(&report, "/recording/lost_events") > 0.0 && number(&report, "/ticks") == 51_600.0,
         "{report}"
     );
     assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
