@@ -31,18 +31,17 @@ def particles(bundle, manifest, data, engine):
     ][0]
 
 
-# The network was trained for one step, and does not stay sane for long with three.
 @pytest.mark.parametrize("engine", ["tract", "ort-cpu"])
-@pytest.mark.parametrize(("steps", "length"), [(1, 430), (3, 10)])
-def test_every_tick_matches_the_twin(trained, tmp_path, engine, steps, length):
+@pytest.mark.parametrize("steps", [1, 3])
+def test_every_tick_matches_the_twin(trained, tmp_path, engine, steps):
     bundle, file = shutil.copytree(trained / "bundle", tmp_path / "bundle"), trained / "episodes.npz"
     manifest = tomllib.loads((bundle / "model.toml").read_text())
     manifest["update"]["steps"] = steps
-    found = particles(bundle, manifest, file, engine)[:length]
+    found = particles(bundle, manifest, file, engine)
     # With no velocity and no memory, the particles are the runtime's noise.
     onnx.save(onnx.parser.parse_model(STILL), bundle / "still.onnx")
     manifest["update"] = {"file": "still.onnx", "steps": 1, "renoise": 1.0}
-    noise = particles(bundle, manifest, file, engine)[:length]
+    noise = particles(bundle, manifest, file, engine)
 
     update = PathFlow(RECIPE)
     saved = torch.load(trained / "energy.pt", map_location="cpu")["trained"]
@@ -53,4 +52,7 @@ def test_every_tick_matches_the_twin(trained, tmp_path, engine, steps, length):
     with torch.no_grad():
         source = renoise(found[:-1], noise[1:], RECIPE.renoise)
         expected = integrate(update, source, data.context(at), at.tick, RECIPE.renoise, steps)
-    torch.testing.assert_close(found[1:], expected, atol=2e-4, rtol=0)
+    # A network trained so briefly may diverge, and there are no particles while it is reset.
+    carried = (found[:-1].isfinite() & found[1:].isfinite()).flatten(1).all(dim=1)
+    assert carried.sum() > 400
+    torch.testing.assert_close(found[1:][carried], expected[carried], atol=2e-4, rtol=0)
