@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use sbfm_hil::faults::{Fault, Kind};
 use sbfm_runtime::{config::Config, engine::EngineKind, recording::Destination};
@@ -50,11 +50,17 @@ pub struct Loop {
     /// Another bundle than the config's
     #[arg(long)]
     pub bundle: Option<PathBuf>,
+    /// Replace a setting of the config, as in latency_ticks=2 or planning.every=8
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub settings: Vec<String>,
 }
 
 impl Loop {
     pub fn open(&self, config: &Path) -> Result<Config> {
-        let config = self.model.apply(Config::open(config)?);
+        let config = self.settings.iter().try_fold(Config::open(config)?, |config, setting| {
+            config.with_setting(setting).with_context(|| format!("--set {setting}"))
+        })?;
+        let config = self.model.apply(config);
         Ok(match &self.bundle {
             Some(bundle) => Config { bundle: bundle.clone(), folder: PathBuf::new(), ..config },
             None => config,

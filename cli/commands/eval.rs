@@ -5,7 +5,7 @@ use clap::{Args, ValueEnum, value_parser};
 use sbfm_hil::{
     baselines::{Climatology, Persistence},
     evaluate::{Evaluation, Forecaster, Model, truth_channels},
-    plant,
+    plant, rollout,
 };
 use sbfm_runtime::{config, setup::Setup};
 use serde::Serialize;
@@ -83,7 +83,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         Some(Method::Climatology) => {
             let own_ticks = plant.episode_ticks();
             let pool: Vec<_> = CLIMATE_EPISODES
-                .map(|episode| plant::simulate(&mut *plant, episode, own_ticks))
+                .map(|episode| rollout::simulate(&mut *plant, episode, own_ticks))
                 .collect::<Result<_>>()?;
             Some(Box::new(Climatology::new(&pool, particles, horizon, &truth, setup.config.seed)))
         }
@@ -111,7 +111,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let mut evaluation = Evaluation::new(forecaster, horizon, truth);
     let bar = progress(u64::from(arguments.episodes) * u64::from(ticks));
     for episode in 0..arguments.episodes {
-        evaluation.run(episode, plant::simulate(&mut *plant, episode, ticks)?.view(), |_, _| {
+        evaluation.run(episode, rollout::simulate(&mut *plant, episode, ticks)?.view(), |_, _| {
             bar.inc(1);
             Ok(())
         })?;

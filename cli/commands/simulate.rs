@@ -2,17 +2,26 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use sbfm_hil::{data::NpzWriter, plant};
-use sbfm_runtime::config::Config;
+use sbfm_hil::{
+    data::{EpisodeFile, NpzWriter},
+    evaluate::Model,
+    plant,
+    rollout::{Driver, Episode, roll_out},
+};
+use sbfm_runtime::setup::Setup;
 use serde_json::json;
 
-use crate::output::{Output, progress};
+use crate::{
+    options,
+    output::{Output, progress},
+};
 
 #[derive(Args)]
 pub struct Arguments {
     /// A plant's name, or a config with a [plant]
     plant: PathBuf,
-    /// Gets `observation` [episodes, ticks, O] and `action` [episodes, ticks, A]
+    /// Gets `observation` [episodes, ticks, O] and `action` [episodes, ticks, A], with the plant's
+    /// images and its expert's `plan` if it has any
     #[arg(long, value_name = "F.npz")]
     out: PathBuf,
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
@@ -20,23 +29,40 @@ pub struct Arguments {
     /// Another length than the plant's own
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     ticks: Option<u32>,
+    /// Let the bundle choose the actions, in place of the plant's expert or regulator
     #[arg(long)]
-    seed: Option<u64>,
+    closed_loop: bool,
+    #[command(flatten)]
+    settings: options::Loop,
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let config = Config::open(&arguments.plant)?;
-    let mut plant = plant::open(&config, arguments.seed.unwrap_or(config.seed))?;
+    let config = arguments.settings.open(&arguments.plant)?;
+    let mut plant = plant::open(&config, config.seed)?;
     let (episodes, ticks) = (arguments.episodes, arguments.ticks.unwrap_or(plant.episode_ticks()));
+    let latency_ticks = config.latency_ticks;
+    let start = || {
+        let setup = Setup::load(config)?;
+        plant::require_match(&*plant, &setup.terms)?;
+        Model::start(&setup, None)
+    };
+    let mut model = arguments.closed_loop.then(start).transpose()?;
+    let mut driver = match &mut model {
+        Some((model, _)) => Driver::Model(model),
+        None if plant.expert_steps() > 0 => Driver::Expert,
+        None => Driver::Own,
+    };
+    let out = NpzWriter::create(&arguments.out, &[&arguments.plant])?;
+    let mut file = EpisodeFile::new(out, &*plant, episodes, ticks)?;
     let bar = progress(u64::from(episodes) * u64::from(ticks));
-    plant::write_episodes(
-        &mut *plant,
-        episodes,
-        ticks,
-        NpzWriter::create(&arguments.out, &[&arguments.plant])?,
-        || bar.inc(ticks.into()),
-    )?;
+    for number in 0..episodes {
+        let episode = Episode { number, ticks, latency_ticks };
+        roll_out(&mut *plant, &mut driver, episode, |plant, sample, action| file.add(plant, sample, action))?;
+        file.end_episode()?;
+        bar.inc(ticks.into());
+    }
+    file.finish()?;
     let shown = arguments.out.display().to_string();
     Ok(Output::new(json!({"out": shown, "episodes": episodes, "ticks": ticks}))?
-        .line("wrote", format!("{shown}: {episodes} episodes of {ticks} ticks")))
+        .line("wrote", format!("{shown}: {episodes} episodes of up to {ticks} ticks")))
 }

@@ -8,10 +8,12 @@ use sbfm_runtime::{
     bundle::Manifest,
     clock::Monotonic,
     counters::Counters,
-    pipeline::{NEVER_NS, Pipeline},
+    pipeline::{NEVER_NS, Outcome, Pipeline},
     recording::{Destination, Recorder},
     setup::{Choice, Setup},
 };
+
+use sbfm_wire::SafeReason;
 
 use crate::score::{ParticleScore, Scores};
 
@@ -43,6 +45,22 @@ impl Model {
         let recorder = Recorder::offline(&mut pipeline, setup, choice.kind, record)?;
         Ok((Self { pipeline, particles: setup.particles, recorder }, choice))
     }
+
+    pub fn begin_episode(&mut self, episode: u32) -> Result<()> {
+        self.pipeline.shared().outlet().go_safe(SafeReason::EpisodeOver);
+        self.pipeline.begin(episode, true, NEVER_NS)
+    }
+
+    /// The actions that the guard sends for this sample, if it answers it.
+    pub fn act(&mut self, tick: u32, sample: &[f32]) -> Result<Option<Vec<f32>>> {
+        let status = self.step(tick, sample)?.status;
+        Ok(status.map(|_| self.pipeline.shared().outlet().guard.last_answer().actions.clone()))
+    }
+
+    fn step(&mut self, tick: u32, sample: &[f32]) -> Result<Outcome> {
+        self.pipeline.prepare(NEVER_NS)?;
+        self.pipeline.step(tick, sample)
+    }
 }
 
 impl Forecaster for Model {
@@ -51,12 +69,11 @@ impl Forecaster for Model {
     }
 
     fn begin(&mut self, episode: u32) -> Result<()> {
-        self.pipeline.begin(episode, true, NEVER_NS)
+        self.begin_episode(episode)
     }
 
     fn forecast(&mut self, tick: u32, sample: &[f32]) -> Result<Option<&[f32]>> {
-        self.pipeline.prepare(NEVER_NS)?;
-        let outcome = self.pipeline.step(tick, sample)?;
+let outcome = self.step(tick, sample)?;
         Ok(outcome.has_particles().then(|| self.pipeline.controller().particles()))
     }
 

@@ -6,4 +6,5 @@ pub mod data;
 pub mod evaluate;
 pub mod faults;
 pub mod plant;
+pub mod rollout;
 pub mod score;

@@ -8,7 +8,7 @@ use std::f32::consts::{LN_2, PI};
 
 use fearless_simd::{Level, dispatch, f32x8, i32x8, prelude::*, u32x8};
 use rand_xoshiro::{
-    SplitMix64,
+    SplitMix64, Xoshiro256PlusPlus,
     rand_core::{Rng, SeedableRng},
 };
 
@@ -28,6 +28,8 @@ pub enum Purpose {
     Check,
     Plant,
     Baseline,
+    Brownian,
+    Probe,
 }
 
 #[derive(Clone, Copy)]
@@ -47,11 +49,19 @@ impl Noise {
         dispatch!(self.level, simd => fill(simd, &state, out));
     }
 
+    /// For an episode's draws that are not Gaussian.
+    pub fn generator(&self, purpose: Purpose, episode: u32) -> Xoshiro256PlusPlus {
+        Xoshiro256PlusPlus::seed_from_u64(self.key(purpose, episode, 0))
+    }
+
+    fn key(&self, purpose: Purpose, episode: u32, tick: u32) -> u64 {
+        let mix = |state: u64, part: u64| SplitMix64::seed_from_u64(state).next_u64() ^ part;
+        [purpose as u64, episode.into(), tick.into(), 0].into_iter().fold(self.seed, mix)
+    }
+
     /// The four state words of each lane.
     fn lane_states(&self, purpose: Purpose, episode: u32, tick: u32) -> [[u32; LANES]; 4] {
-        let mix = |state: u64, part: u64| SplitMix64::seed_from_u64(state).next_u64() ^ part;
-        let key = [purpose as u64, episode.into(), tick.into(), 0].into_iter().fold(self.seed, mix);
-        let mut words = SplitMix64::seed_from_u64(key);
+        let mut words = SplitMix64::seed_from_u64(self.key(purpose, episode, tick));
         [(); 4].map(|()| [(); LANES].map(|()| words.next_u32()))
     }
 }

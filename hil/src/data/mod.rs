@@ -1,5 +1,6 @@
 //! Users' data files in, and NumPy archives out.
 
+mod episode_file;
 mod npz_writer;
 mod numbers;
 mod numpy;
@@ -12,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use ndarray::Array2;
 use sbfm_runtime::{bundle::Channels, files, limits};
 
-pub use self::{npz_writer::NpzWriter, particle_file::ParticleFile};
+pub use self::{episode_file::EpisodeFile, npz_writer::NpzWriter, particle_file::ParticleFile};
 
 /// Episodes of [ticks, channels], with NaN for a sample that is missing or that the bundle does not
 /// believe. The extension gives the format, and anything but `.npy` and `.npz` is a text table.

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use bytemuck::Pod;
 use ndarray_npy::{
     WritableElement,
     npy::header::{Header, Layout},
@@ -56,8 +57,20 @@ impl NpzWriter {
 
     /// Starts an f32 array. Whatever is not written of it will be NaN.
     pub fn start(&mut self, name: &str, shape: &[usize]) -> Result<()> {
+        self.header::<f32>(name, shape)?;
+        self.owed = shape.iter().product();
+        Ok(())
+    }
+
+    /// Writes a whole array.
+    pub fn array<T: WritableElement + Pod>(&mut self, name: &str, shape: &[usize], values: &[T]) -> Result<()> {
+        self.header::<T>(name, shape)?;
+        self.append(bytemuck::cast_slice(values))
+    }
+
+    fn header<T: WritableElement>(&mut self, name: &str, shape: &[usize]) -> Result<()> {
         self.pad(self.owed)?;
-        let bytes = shape.iter().map(|&size| size as f64).product::<f64>() * size_of::<f32>() as f64;
+        let bytes = shape.iter().map(|&size| size as f64).product::<f64>() * size_of::<T>() as f64;
         ensure!(
             bytes <= self.free_bytes,
             "`{name}` of shape {shape:?} takes {:.1} GB, and the disk has {:.1} GB free; keep fewer episodes or ticks",
@@ -67,18 +80,19 @@ impl NpzWriter {
         let options =
             SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
         self.zip.start_file(format!("{name}.npy"), options)?;
-        Header { type_descriptor: f32::type_descriptor(), layout: Layout::Standard, shape: shape.to_vec() }
+        Header { type_descriptor: T::type_descriptor(), layout: Layout::Standard, shape: shape.to_vec() }
             .write(&mut self.zip)?;
-        self.owed = shape.iter().product();
         Ok(())
     }
 
     pub fn write(&mut self, values: &[f32]) -> Result<()> {
         self.owed =
             self.owed.checked_sub(values.len()).context("more values were made than the array holds")?;
-        self.zip
-            .write_all(bytemuck::cast_slice(values))
-            .with_context(|| format!("cannot write {}", self.path.display()))
+        self.append(bytemuck::cast_slice(values))
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.zip.write_all(bytes).with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     /// Writes `count` NaNs.

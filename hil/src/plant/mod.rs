@@ -1,17 +1,18 @@
 //! Simulated plants, which know ticks but no clock.
 
+pub mod pusht;
 pub mod spill;
 
-use anyhow::{Context, Result, bail, ensure};
-use ndarray::Array2;
+use anyhow::{Context, Result, bail};
 use sbfm_runtime::{
+    bundle::Image,
     config::Config,
-    files, limits,
+    files,
     terms::{Terms, channel_list},
 };
 use sbfm_wire::Hello;
 
-use crate::{data::NpzWriter, evaluate::Forecaster};
+use crate::evaluate::Forecaster;
 
 /// A name and a unit.
 pub type Channel = (&'static str, &'static str);
@@ -19,23 +20,49 @@ pub type Channel = (&'static str, &'static str);
 pub trait Plant: Send {
     fn observed(&self) -> &[Channel];
 
+    /// Their values follow the observed channels' in a sample.
+    fn images(&self) -> &[Image] {
+        &[]
+    }
+
     fn actions(&self) -> &[Channel] {
         &[]
     }
 
+    /// The most that an episode has.
     fn episode_ticks(&self) -> u32;
 
     /// The idle ticks between this episode and the next.
     fn gap_ticks(&self, episode: u32) -> u64;
 
-    /// An episode depends only on the seed and its number.
+    /// An episode depends only on the seed, its number and the actions.
     fn begin(&mut self, episode: u32);
 
     /// One tick. With no `action`, the plant is left to its own regulator.
-    fn step(&mut self, action: Option<&[f32]>, observation: &mut [f32]);
+    fn step(&mut self, action: Option<&[f32]>, sample: &mut [f32]);
+
+    /// Whether the episode is over before its last tick.
+    fn has_ended(&self) -> bool {
+        false
+    }
+
+    /// The task's own scores for the episode so far, always in the same order.
+    fn outcome(&self) -> Vec<(&'static str, f64)> {
+        Vec::new()
+    }
 
     /// What the plant's own regulator asked for on the last tick.
     fn own_action(&self) -> &[f32] {
+        &[]
+    }
+
+    /// The length of the expert's plans; 0 if there is no expert.
+    fn expert_steps(&self) -> usize {
+        0
+    }
+
+    /// [steps, A]: what an expert that sees the true state would do from the next tick on.
+    fn expert_plan(&mut self) -> &[f32] {
         &[]
     }
 
@@ -43,67 +70,27 @@ pub trait Plant: Send {
     fn exact_posterior(&self, _particles: usize, _horizon: usize) -> Option<Box<dyn Forecaster>> {
         None
     }
+
+    fn sample_len(&self) -> usize {
+        self.observed().len() + self.images().iter().map(Image::values).sum::<usize>()
+    }
 }
 
 /// The plant of the config's `[plant]` table.
 pub fn open(config: &Config, seed: u64) -> Result<Box<dyn Plant>> {
     let mut table =
         config.plant.clone().context("the config has no [plant]; add one with name = \"spill\"")?;
-    match table.remove("name").as_ref().and_then(toml::Value::as_str) {
-        Some("spill") => Ok(Box::new(
-            files::parse_table(table)
-                .and_then(|settings| spill::Spill::new(settings, seed))
-                .context("in [plant]")?,
-        )),
-        Some(other) => bail!("there is no plant named `{other}`; the plants are: spill"),
-        None => bail!("[plant] needs a name, such as name = \"spill\""),
-    }
-}
-
-/// One episode under the plant's own regulator, as [ticks, O].
-pub fn simulate(plant: &mut dyn Plant, episode: u32, ticks: u32) -> Result<Array2<f32>> {
-    simulate_with(plant, episode, ticks, |_| ())
-}
-
-fn simulate_with(
-    plant: &mut dyn Plant,
-    episode: u32,
-    ticks: u32,
-    mut stepped: impl FnMut(&dyn Plant),
-) -> Result<Array2<f32>> {
-    let shape = [ticks as usize, plant.observed().len()];
-    ensure!(limits::tensor_len(&shape)? > 0, "an episode needs at least one tick");
-    let mut values = vec![0.0; shape[0] * shape[1]];
-    plant.begin(episode);
-    for observation in values.chunks_exact_mut(shape[1]) {
-        plant.step(None, observation);
-        stepped(plant);
-    }
-    Ok(Array2::from_shape_vec(shape, values)?)
-}
-
-/// Writes `observation` and `action`, and calls `done` after each episode.
-pub fn write_episodes(
-    plant: &mut dyn Plant,
-    episodes: u32,
-    ticks: u32,
-    mut out: NpzWriter,
-    mut done: impl FnMut(),
-) -> Result<()> {
-    let shape = |channels: usize| [episodes as usize, ticks as usize, channels];
-    // The actions wait in memory until the observations have been written.
-    limits::tensor_len(&shape(plant.own_action().len()))?;
-    out.start("observation", &shape(plant.observed().len()))?;
-    let mut actions = Vec::new();
-    for episode in 0..episodes {
-        let observations =
-            simulate_with(plant, episode, ticks, |plant| actions.extend_from_slice(plant.own_action()))?;
-        out.write(&observations.into_raw_vec_and_offset().0)?;
-        done();
-    }
-    out.start("action", &shape(plant.own_action().len()))?;
-    out.write(&actions)?;
-    out.finish()
+    let name = table.remove("name");
+    let name = name.as_ref().and_then(toml::Value::as_str);
+    let name = name.context("[plant] needs a name, such as name = \"spill\"")?;
+    let build = || -> Result<Box<dyn Plant>> {
+        Ok(match name {
+            "pusht" => Box::new(pusht::PushT::new(files::parse_table(table)?, seed)?),
+            "spill" => Box::new(spill::Spill::new(files::parse_table(table)?, seed)?),
+            other => bail!("there is no plant named `{other}`; the plants are: pusht, spill"),
+        })
+    };
+    build().context("in [plant]")
 }
 
 /// Refuses a bundle that the handshake would.
@@ -118,5 +105,6 @@ pub fn require_match(plant: &dyn Plant, terms: &Terms) -> Result<()> {
 
 /// The observed and the action channels, as the handshake has them.
 pub(crate) fn channel_lists(plant: &dyn Plant) -> [String; 2] {
-    [plant.observed(), plant.actions()].map(|channels| channel_list(channels.iter().copied()))
+    [(plant.observed(), plant.images()), (plant.actions(), &[])]
+        .map(|(channels, images)| channel_list(channels.iter().copied(), images))
 }

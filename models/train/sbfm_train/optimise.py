@@ -2,16 +2,25 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from .recipe import Schedule
-
 CHECKPOINT_STEPS = 1000
 WARM_UP_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch: int
+    learning_rate: float
+
+    def scaled(self, effort: float) -> "Schedule":
+        return replace(self, steps=max(2, round(self.steps * effort)))
 
 
 def optimise(trained: nn.Module, loss: Callable[[], Tensor], schedule: Schedule, checkpoint: Path) -> None:

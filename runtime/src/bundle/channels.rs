@@ -5,6 +5,7 @@ use std::{collections::HashSet, ops::RangeInclusive};
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
+use super::Image;
 use crate::limits;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
@@ -13,6 +14,16 @@ pub enum Transform {
     #[default]
     None,
     Log,
+}
+
+/// What the context holds for the ticks before the episode.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Padding {
+    #[default]
+    Zeros,
+    /// The first observation.
+    Repeat,
 }
 
 /// The `[observation]` or the `[particle]` table. Networks see (transform(value) − mean) / scale.
@@ -29,6 +40,8 @@ pub struct Channels {
     max: Vec<f32>,
 
     pub(super) history: usize,
+    pub padding: Padding,
+    pub images: Vec<Image>,
     /// Normalised observations are held within ± this.
     clip: Option<f32>,
 

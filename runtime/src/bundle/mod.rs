@@ -1,6 +1,7 @@
 //! A bundle: a manifest and the files that it names, held in memory.
 
 mod channels;
+mod image;
 mod manifest;
 mod network;
 
@@ -14,6 +15,7 @@ use sha2::{Digest, Sha256};
 
 pub use self::{
     channels::{Channels, Transform},
+    image::Image,
     manifest::{Manifest, Prior, TensorNames, Update},
     network::{Network, Role},
 };

@@ -104,6 +104,23 @@ impl Config {
         Ok(config)
     }
 
+    /// With one setting replaced, given as `KEY=VALUE` or `TABLE.KEY=VALUE`. What is no TOML value is text.
+    pub fn with_setting(self, setting: &str) -> Result<Self> {
+        let (path, text) = setting.split_once('=').context("write it as KEY=VALUE")?;
+        let value = text.trim().parse().unwrap_or_else(|_| toml::Value::from(text));
+        let mut root = toml::Value::try_from(&self)?;
+        let mut place = &mut root;
+        for key in path.split('.').map(str::trim) {
+            let table = place.as_table_mut().with_context(|| format!("there is no table that holds `{key}`"))?;
+            place = table.entry(key).or_insert(toml::Table::new().into());
+        }
+        *place = value;
+        let config = Self { folder: self.folder, ..root.try_into()? };
+        config.validate()?;
+        Ok(config)
+    }
+
+
     /// The form that a recording holds.
     pub(crate) fn from_json(json: &[u8]) -> Result<Self> {
         let config: Self = serde_json::from_slice(json)?;

@@ -3,10 +3,12 @@
 use sbfm_wire::{Accept, Hello};
 
 use super::Terms;
+use crate::bundle::Image;
 
-/// The handshake's form of a list of (name, unit).
-pub fn channel_list<'a>(channels: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    channels.into_iter().map(|(name, unit)| format!("{name}\t{unit}\n")).collect()
+/// The handshake's form of a list of (name, unit), followed by images.
+pub fn channel_list<'a>(channels: impl IntoIterator<Item = (&'a str, &'a str)>, images: &[Image]) -> String {
+    let line = |(name, unit): (&str, &str)| format!("{name}\t{unit}\n");
+    channels.into_iter().map(line).chain(images.iter().map(|image| line((&image.name, &image.unit())))).collect()
 }
 
 impl Terms {

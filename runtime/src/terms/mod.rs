@@ -49,7 +49,7 @@ impl Terms {
         }
         let actions: Vec<_> = particle.actions.iter().filter_map(|name| particle.position(name)).collect();
         let list = |channels: &Channels, picked: &mut dyn Iterator<Item = usize>| {
-            channel_list(picked.map(|channel| (&*channels.names[channel], channels.unit(channel))))
+            channel_list(picked.map(|channel| (&*channels.names[channel], channels.unit(channel))), &channels.images)
         };
         let mut terms = Self {
             period_us: config.period_us,

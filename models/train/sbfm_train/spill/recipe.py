@@ -2,15 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-
-@dataclass(frozen=True)
-class Schedule:
-    steps: int
-    batch: int
-    learning_rate: float
-
-    def scaled(self, effort: float) -> "Schedule":
-        return replace(self, steps=max(2, round(self.steps * effort)))
+from ..optimise import Schedule
 
 
 @dataclass(frozen=True)
@@ -50,28 +42,26 @@ class Recipe:
         )
 
 
-RECIPES = {
-    "spill": Recipe(
-        plant="spill",
-        channel="intensity",
-        unit="nominal",
-        observed_range=(0.0, 1e3),
-        forecast_range=(1e-5, 1e5),
-        min_spread=0.05,
-        episodes=40_000,
-        # A spill and more than a horizon, so that every step of every forecast has a target.
-        episode_ticks=780,
-        history=256,
-        horizon=300,
-        context_width=48,
-        particle_width=16,
-        taps=9,
-        prior_steps=20,
-        renoise=0.3,
-        prior=Schedule(steps=20_000, batch=256, learning_rate=3e-3),
-        algorithm1=Schedule(steps=200, batch=256, learning_rate=3e-4),
-        energy=Schedule(steps=20_000, batch=160, learning_rate=7e-4),
-        pool_episodes=4096,
-        pool_particles=4,
-    )
-}
+RECIPE = Recipe(
+    plant="spill",
+    channel="intensity",
+    unit="nominal",
+    observed_range=(0.0, 1e3),
+    forecast_range=(1e-5, 1e5),
+    min_spread=0.05,
+    episodes=40_000,
+    # A spill and more than a horizon, so that every step of every forecast has a target.
+    episode_ticks=780,
+    history=256,
+    horizon=300,
+    context_width=48,
+    particle_width=16,
+    taps=9,
+    prior_steps=20,
+    renoise=0.3,
+    prior=Schedule(steps=20_000, batch=256, learning_rate=3e-3),
+    algorithm1=Schedule(steps=200, batch=256, learning_rate=3e-4),
+    energy=Schedule(steps=20_000, batch=160, learning_rate=7e-4),
+    pool_episodes=4096,
+    pool_particles=4,
+)

@@ -1,20 +1,15 @@
-"""Writes trained networks as a bundle: ONNX files, check pairs and the manifest."""
+"""Writes trained networks as a bundle."""
 
-import copy
-import hashlib
 from pathlib import Path
 
-import numpy as np
-import onnx
-import tomli_w
 import torch
 from torch import Tensor, nn
 
+from ..bundle import BundleWriter, Case
 from .episodes import Episodes, Moments
 from .network import PathFlow
 from .recipe import Recipe
 
-OPSET = 18
 INPUTS = ("x", "tau", "context", "tick")
 CLIP = 5.0
 """Deviations. The networks have seen next to nothing beyond this, so samples are held within it."""
@@ -27,7 +22,7 @@ class Deployed(nn.Module):
 
     def __init__(self, network: PathFlow) -> None:
         super().__init__()
-        self.network = copy.deepcopy(network).cpu()
+        self.network = network
 
     def forward(self, x: Tensor, tau: Tensor, context: Tensor, tick: Tensor) -> Tensor:
         velocity: Tensor = self.network(x.squeeze(2).unsqueeze(0), tau, context.squeeze(2), tick)
@@ -35,10 +30,9 @@ class Deployed(nn.Module):
 
 
 def export_bundle(prior: PathFlow, update: PathFlow, data: Episodes, recipe: Recipe, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    cases = _check_inputs(data, recipe)
-    prior_files = _export_network(prior, cases, folder, "prior")
-    update_files = _export_network(update, cases, folder, "update")
+    writer, cases = BundleWriter(folder), _check_inputs(data, recipe)
+    prior_files = writer.network("prior", Deployed(prior), cases, ["velocity"])
+    update_files = writer.network("update", Deployed(update), cases, ["velocity"])
     channel = {
         "channels": [recipe.channel],
         "units": [recipe.unit],
@@ -47,7 +41,6 @@ def export_bundle(prior: PathFlow, update: PathFlow, data: Episodes, recipe: Rec
         "scale": [data.scale],
     }
     manifest = {
-        "format": 1,
         "observation": {**channel, **_range(recipe.observed_range), "clip": CLIP, "history": recipe.history},
         "particle": {
             **channel,
@@ -57,57 +50,23 @@ def export_bundle(prior: PathFlow, update: PathFlow, data: Episodes, recipe: Rec
         },
         "prior": {**prior_files, "steps": recipe.prior_steps, "before_episode": True},
         "update": {**update_files, "steps": 1, "renoise": recipe.renoise},
-        "sha256": {
-            name: hashlib.sha256((folder / name).read_bytes()).hexdigest()
-            for name in [*prior_files.values(), *update_files.values()]
-        },
     }
-    (folder / "model.toml").write_text(tomli_w.dumps(manifest), encoding="utf-8")
+    writer.manifest(manifest)
 
 
 def _range(limits: tuple[float, float]) -> dict[str, list[float]]:
     return {"min": [limits[0]], "max": [limits[1]]}
 
 
-def _check_inputs(data: Episodes, recipe: Recipe) -> list[tuple[Tensor, ...]]:
+def _check_inputs(data: Episodes, recipe: Recipe) -> list[Case]:
     """Inputs from an empty context to a full one, and from noise to nearly data."""
     generator = torch.Generator().manual_seed(0)
-    cases: list[tuple[Tensor, ...]] = []
+    cases: list[Case] = []
     for episode, tau in enumerate(CHECK_TAUS):
         tick = torch.tensor([episode * data.last_tick // len(CHECK_TAUS)])
         at = Moments(torch.tensor([episode]), tick)
         noise = torch.randn(CHECK_PARTICLES, recipe.horizon, generator=generator)
         x = (1 - tau) * data.future(at)[0].cpu() + tau * noise
-        cases.append((x.unsqueeze(2), torch.tensor([tau]), data.context(at).cpu().unsqueeze(2), tick.float()))
+        inputs = (x.unsqueeze(2), torch.tensor([tau]), data.context(at).cpu().unsqueeze(2), tick.float())
+        cases.append(dict(zip(INPUTS, inputs, strict=True)))
     return cases
-
-
-def _export_network(
-    network: PathFlow, cases: list[tuple[Tensor, ...]], folder: Path, name: str
-) -> dict[str, str]:
-    deployed = Deployed(network).eval()
-    files = {"file": f"{name}.onnx", "checks": f"{name}-checks.npz"}
-    program = torch.onnx.export(
-        deployed,
-        cases[0],
-        input_names=INPUTS,
-        output_names=["velocity"],
-        dynamic_shapes=({0: "N"}, None, None, None),
-        opset_version=OPSET,
-        verbose=False,
-    )
-    assert program is not None
-    model = program.model_proto
-    # The exporter's notes hold stack traces, and with them the paths of whoever trained the model.
-    graph = model.graph
-    for noted in [graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer]:
-        noted.ClearField("metadata_props")
-    onnx.save(model, folder / files["file"])
-
-    with torch.no_grad():
-        pairs = [(*case, deployed(*case)) for case in cases]
-    columns = [torch.stack(column).numpy() for column in zip(*pairs, strict=True)]
-    np.savez(
-        folder / files["checks"], allow_pickle=False, **dict(zip((*INPUTS, "velocity"), columns, strict=True))
-    )
-    return files

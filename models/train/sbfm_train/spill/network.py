@@ -4,18 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..layers import zeroed
 from .recipe import Recipe
 
 TIME_WIDTH = 32
 AGE_WIDTH = 16
 AGE_SCALES_TICKS = (1.0, 4.0, 12.0, 32.0, 80.0, 200.0)
 CLIPPED_TAPS = 3
-
-
-def _zeroed(layer: nn.Linear) -> nn.Linear:
-    for parameter in layer.parameters():
-        nn.init.zeros_(parameter)
-    return layer
 
 
 class ContextEncoder(nn.Module):
@@ -30,11 +25,11 @@ class ContextEncoder(nn.Module):
             self.clipped.weight.copy_(torch.eye(CLIPPED_TAPS)[-1])
         self.read = nn.Linear(recipe.history, width)
         self.read_clipped = nn.Linear(recipe.history - CLIPPED_TAPS + 1, width, bias=False)
-        self.age_gain = _zeroed(nn.Linear(AGE_WIDTH, width))
+        self.age_gain = zeroed(nn.Linear(AGE_WIDTH, width))
         self.age_shift = nn.Linear(AGE_WIDTH, 2 * width, bias=False)
         self.widen = nn.Linear(width, 2 * width)
-        self.narrow = _zeroed(nn.Linear(2 * width, width))
-        self.path = _zeroed(nn.Linear(width, recipe.horizon))
+        self.narrow = zeroed(nn.Linear(2 * width, width))
+        self.path = zeroed(nn.Linear(width, recipe.horizon))
 
     def forward(self, context: Tensor, age: Tensor) -> tuple[Tensor, Tensor]:
         """[B, C] and [B, AGE_WIDTH] to features [B, width] and the mean path [B, 1, H]."""
@@ -64,15 +59,15 @@ class PathFlow(nn.Module):
             nn.Linear(2, TIME_WIDTH), nn.Tanh(), nn.Linear(TIME_WIDTH, TIME_WIDTH), nn.Tanh()
         )
         self.encoder = ContextEncoder(recipe)
-        self.taps = _zeroed(nn.Linear(TIME_WIDTH, recipe.taps))
-        self.step_gain = _zeroed(nn.Linear(TIME_WIDTH, recipe.horizon))
+        self.taps = zeroed(nn.Linear(TIME_WIDTH, recipe.taps))
+        self.step_gain = zeroed(nn.Linear(TIME_WIDTH, recipe.horizon))
         self.project = nn.Linear(recipe.horizon, width, bias=False)
-        self.gain = _zeroed(nn.Linear(TIME_WIDTH, width))
-        self.age_gain = _zeroed(nn.Linear(AGE_WIDTH, width))
+        self.gain = zeroed(nn.Linear(TIME_WIDTH, width))
+        self.age_gain = zeroed(nn.Linear(AGE_WIDTH, width))
         self.time_shift = nn.Linear(TIME_WIDTH, width)
         self.context_shift = nn.Linear(recipe.context_width, width, bias=False)
         self.bend = nn.Linear(width, width, bias=False)
-        self.unbend = _zeroed(nn.Linear(width, width, bias=False))
+        self.unbend = zeroed(nn.Linear(width, width, bias=False))
         self.lift = nn.Linear(width, recipe.horizon, bias=False)
         with torch.no_grad():
             self.lift.weight.copy_(self.project.weight.copy_(_cosines(width, recipe.horizon)).T)

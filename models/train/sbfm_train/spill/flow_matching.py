@@ -1,11 +1,21 @@
 """The two flow-matching objectives: the prior, and Algorithm 1 for the update."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from ..sampler import Field, integrate, renoise
 from .episodes import Episodes, Moments
 from .recipe import Recipe
-from .sampler import Network, integrate, renoise
+
+Network = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+"""x [B, P, H], τ [B], context [B, C] and observations so far [B] to velocity [B, P, H]."""
+
+
+def field(network: Network, data: Episodes, at: Moments) -> Field:
+    context = data.context(at)
+    return lambda x, tau: network(x, tau, context, at.tick)
 
 
 def flow_loss(network: Network, data: Episodes, at: Moments, source: Tensor, start: float) -> Tensor:
@@ -14,7 +24,7 @@ def flow_loss(network: Network, data: Episodes, at: Moments, source: Tensor, sta
     tau = start * torch.rand(len(future), device=data.device)
     velocity = (source - future) / start
     x = future + tau[:, None, None] * velocity
-    return (network(x, tau, data.context(at), at.tick) - velocity).square().mean()
+    return (field(network, data, at)(x, tau) - velocity).square().mean()
 
 
 def prior_loss(network: Network, data: Episodes, recipe: Recipe) -> Tensor:
@@ -26,7 +36,7 @@ def prior_loss(network: Network, data: Episodes, recipe: Recipe) -> Tensor:
 @torch.no_grad()
 def draw_prior(prior: Network, data: Episodes, at: Moments, particles: int, recipe: Recipe) -> Tensor:
     noise = torch.randn(len(at.tick), particles, recipe.horizon, device=data.device)
-    return integrate(prior, noise, data.context(at), at.tick, 1.0, recipe.prior_steps)
+    return integrate(field(prior, data, at), noise, 1.0, recipe.prior_steps)
 
 
 def algorithm1_loss(update: Network, prior: Network, data: Episodes, recipe: Recipe) -> Tensor:

@@ -1,0 +1,70 @@
+"""Reads the block's pose from a picture: a learnt mask of the block, its moments, and a small network."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..layers import gated_blocks, zeroed
+from . import geometry
+
+SIDE = 96
+ORDER = 5
+"""The highest moment. The third tells the T's ends apart, and higher ones sharpen its angle."""
+COLOUR_WIDTH = 8
+WIDTH = 96
+BLOCK_PIXELS = 260.0
+BLOCK_RADIUS = 0.45
+BLOCK_COLOUR = (130.0, 150.0, 168.0)
+
+
+class Vision(nn.Module):
+    places: Tensor
+    orders: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("places", geometry.from_pixels((torch.arange(SIDE) + 0.5) * 512 / SIDE))
+        pairs = [(row, column) for row in range(ORDER + 1) for column in range(ORDER + 1 - row)]
+        self.register_buffer("orders", torch.tensor([row * (ORDER + 1) + column for row, column in pairs]))
+        # The mask is 1 less how unlike the block a colour is, so that all the rest can be exactly 0.
+        self.tints = nn.Linear(3, COLOUR_WIDTH)
+        self.unlike = nn.Linear(COLOUR_WIDTH, 1)
+        with torch.no_grad():
+            self.tints.weight[:6] = torch.cat([torch.eye(3), -torch.eye(3)])
+            self.tints.bias[:6] = -0.2
+            self.unlike.weight.copy_(torch.tensor([[0.6, 1.4, 1.6, 2.0, 1.0, 1.0, 0.0, 0.0]]))
+            self.unlike.bias.zero_()
+        self.read = nn.Linear(len(pairs) + 4, WIDTH)
+        self.blocks = gated_blocks(WIDTH, WIDTH, 2)
+        self.heading = nn.Linear(WIDTH, 2)
+        self.offset = zeroed(nn.Linear(WIDTH, 2))
+
+    def forward(self, pixels: Tensor, pusher: Tensor) -> Tensor:
+        """Pictures [B, 96, 96, 3], from 0 to 255, and the pusher [B, 2] to scenes [B, 6]."""
+        colours = (pixels.float() - self.places.new_tensor(BLOCK_COLOUR)) / 64
+        mask = F.relu(1 - self.unlike(F.relu(self.tints(colours)))).squeeze(3) / BLOCK_PIXELS
+        area = mask.sum(dim=(1, 2)).unsqueeze(1) + 1e-3
+        centroid = torch.cat([mask.sum(dim=axis) @ self.places[:, None] for axis in (1, 2)], dim=1) / area
+        across, down = (self._powers(self.places - centroid[:, axis : axis + 1]) for axis in (0, 1))
+        moments = (down @ mask @ across.mT).flatten(1)[:, self.orders]
+        # The pusher may hide a little of the block, and the walls its rim.
+        near = torch.tanh(pusher - centroid)
+        hidden = self.blocks(self.read(torch.cat([2 * moments, near, centroid / 2], dim=1)))
+        heading = self.heading(hidden)
+        heading = heading * torch.rsqrt((heading * heading).sum(dim=1, keepdim=True) + 1e-6)
+        return torch.cat([pusher, centroid + self.offset(hidden) / 20, heading], dim=1)
+
+    @staticmethod
+    def _powers(offsets: Tensor) -> Tensor:
+        """[B, SIDE] to [B, ORDER + 1, SIDE]. They level off, so that a stray pixel far away stays small."""
+        base = (offsets / BLOCK_RADIUS).clamp(-2.5, 2.5)
+        powers = [torch.ones_like(base)]
+        for _ in range(ORDER):
+            powers.append(powers[-1] * base)
+        return torch.stack(powers, dim=1)
+
+
+def pose_loss(found: Tensor, scene: Tensor) -> Tensor:
+    """About how far the block's outline is from where it was thought to be."""
+    gap = (found - scene)[:, 2:] * scene.new_tensor([1, 1, geometry.TURN_RADIUS, geometry.TURN_RADIUS])
+    return (gap.square().sum(dim=1) + 1e-6).sqrt().mean()

@@ -1,0 +1,56 @@
+"""From simulated spills, through the three training stages, to a scored bundle."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..optimise import optimise
+from ..run import Run
+from ..runtime import sbfm
+from .energy import Pool
+from .episodes import Episodes
+from .export import export_bundle
+from .flow_matching import algorithm1_loss, prior_loss
+from .network import PathFlow
+from .recipe import RECIPE, Recipe
+
+SCORED_EPISODES = 100
+
+
+def make(run: Run) -> None:
+    recipe = RECIPE.scaled(run.effort)
+    run.claim(recipe)
+    size = ("--episodes", recipe.episodes, "--ticks", recipe.episode_ticks)
+    with np.load(run.simulate("episodes", recipe.plant, *size)) as arrays:
+        values = torch.from_numpy(arrays["observation"]).squeeze(2).to(run.device)
+    data = Episodes(values, recipe.history, recipe.horizon)
+    export_bundle(*train(data, recipe, run.seed, run.work), data, recipe, run.out)
+
+    print(f"wrote {run.out}; energy score on {SCORED_EPISODES} unseen episodes:")
+    for method in ("sbfm", "exact"):
+        arguments = ("--bundle", run.out, "--method", method, "--episodes", SCORED_EPISODES)
+        print(f"  {method:6} {sbfm('eval', recipe.plant, *arguments)['scores']['energy']:.4f}")
+
+
+def train(data: Episodes, recipe: Recipe, seed: int, work: Path) -> tuple[PathFlow, PathFlow]:
+    """Returns the prior and the update network. Checkpoints in `work` are picked up."""
+    torch.manual_seed(seed)
+    prior = PathFlow(recipe).to(data.device)
+    optimise(prior, lambda: prior_loss(prior, data, recipe), recipe.prior, work / "prior.pt")
+
+    update = copy.deepcopy(prior)
+    optimise(
+        update,
+        lambda: algorithm1_loss(update, prior, data, recipe),
+        recipe.algorithm1,
+        work / "algorithm1.pt",
+    )
+
+    pool = Pool(data, recipe)
+    optimise(
+        nn.ModuleList([update, pool]), lambda: pool.loss(update, prior), recipe.energy, work / "energy.pt"
+    )
+    return prior, update

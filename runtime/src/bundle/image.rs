@@ -1,0 +1,31 @@
+//! An image that comes with every observation.
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+
+use crate::limits;
+
+/// Bytes in row-major order. Networks get them as they are, from 0 to 255.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub struct Image {
+    pub name: String,
+    pub shape: Vec<usize>,
+}
+
+impl Image {
+    pub fn values(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// What stands for a unit in the handshake, such as `u8[96,96,3]`.
+    pub fn unit(&self) -> String {
+        format!("u8{:?}", self.shape).replace(' ', "")
+    }
+
+    pub(super) fn validate(&self, history: usize) -> Result<()> {
+        let values = limits::tensor_len(&[&[history], &self.shape[..]].concat())?;
+        ensure!(values > 0 && !self.shape.is_empty(), "the image `{}` needs a `shape` with no 0", self.name);
+        Ok(())
+    }
+}
