@@ -57,7 +57,11 @@ pub struct Loop {
 
 impl Loop {
     pub fn open(&self, config: &Path) -> Result<Config> {
-        let config = self.settings.iter().try_fold(Config::open(config)?, |config, setting| {
+        self.apply(Config::open(config)?)
+    }
+
+    pub fn apply(&self, config: Config) -> Result<Config> {
+        let config = self.settings.iter().try_fold(config, |config, setting| {
             config.with_setting(setting).with_context(|| format!("--set {setting}"))
         })?;
         let config = self.model.apply(config);

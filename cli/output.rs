@@ -78,7 +78,7 @@ impl Output {
             .iter()
             .map(|(name, us)| format!("{name} {:.1} µs", us.as_f64().unwrap_or_default()))
             .collect();
-        self.line(label, times.join(", "))
+        self.lines(label, (!times.is_empty()).then(|| times.join(", ")))
     }
 
     /// The summary that every real-time run ends with.

@@ -2,5 +2,7 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=../configs");
-    println!("cargo::rerun-if-changed=../models/spill");
+    for bundle in ["pusht", "pusht-image", "pusht-pfm", "spill"] {
+        println!("cargo::rerun-if-changed=../models/{bundle}");
+    }
 }

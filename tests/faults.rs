@@ -9,7 +9,7 @@ use sbfm_runtime::{
     graph::BufferId,
     journal::{State, Timing},
     live::Watchdog,
-    pipeline::{Deadline, NEVER_NS, Pipeline},
+    pipeline::{Deadline, Pipeline},
 };
 use sbfm_wire::Status::{self, Imputed, Invalid, Safe, Valid};
 
@@ -84,7 +84,8 @@ fn a_tick_that_starts_long_overdue_is_late_and_not_hung() {
     let engine = Box::new(Watched(setup.engine().unwrap().0, watchdog.clone()));
     let mut pipeline = Pipeline::new(&setup, engine, Monotonic::shared(), Arc::default()).unwrap();
     watchdog.get_or_init(|| Mutex::new(Watchdog::new(pipeline.shared().clone(), &setup.config.safety)));
-    let outcome = pipeline.tick(0, &[1.0], Some(Deadline { read_ns: 0, due_ns: 0 })).unwrap();
+    let outcome =
+        pipeline.tick(0, &[1.0], Some(Deadline { read_ns: 0, due_ns: 0, plan_late: None })).unwrap();
     assert_eq!((outcome.timing, outcome.status), (Timing::Late, None));
 }
 
@@ -102,7 +103,7 @@ fn a_zero_intensity_is_a_sample_and_poisons_nothing() {
 fn a_reset_is_counted_and_spread_over_ticks_that_are_flagged_invalid() {
     let mut pipeline = pipeline(&Files::tracking().setup(""));
     status(&mut pipeline, 0, 1.0);
-    pipeline.poison(NEVER_NS).unwrap();
+    pipeline.poison();
     assert_eq!(status(&mut pipeline, 1, 1.0), Invalid);
     assert!(pipeline.shared().outlet().guard.last_answer().forecast.iter().all(|value| value.is_nan()));
     assert_eq!(
@@ -159,25 +160,11 @@ fn actions_are_clamped_slewed_played_on_and_then_made_safe() {
     ];
     for (tick, (observed, expected, action)) in (0..).zip(script) {
         if tick == 4 {
-            pipeline.poison(NEVER_NS).unwrap();
+            pipeline.poison();
         }
         assert_eq!(status(&mut pipeline, tick, observed), expected, "tick {tick}");
         assert_close(&pipeline.shared().outlet().guard.last_answer().actions, &[action], 1e-5);
     }
-}
-
-#[test]
-fn the_action_is_the_first_particles_step_for_the_tick_it_takes_effect_at() {
-    let files = Files::of(linear(1, 0.0, 0.0, 0.0)).replacing("#particle", "actions = ['level']");
-    let mut pipeline =
-        pipeline(&files.setup(
-            "latency_ticks = 3\n[actions]\nmin = [-9.0]\nmax = [9.0]\nmax_step = [99.0]\nsafe = [0.0]",
-        ));
-    status(&mut pipeline, 0, 0.0);
-    assert_eq!(
-        pipeline.shared().outlet().guard.last_answer().actions,
-        pipeline.controller().particles()[2..3]
-    );
 }
 
 #[test]

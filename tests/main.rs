@@ -1,15 +1,20 @@
 //! Tests of the whole product. Ignored ones need more than Rust, and their names say what:
-//! `ort_` ONNX Runtime, `gpu_` a GPU, `slow_` minutes, and `soak_` longer still.
+//! `ort_` ONNX Runtime, `gpu_` a GPU, `conformance_` reference trajectories, `slow_` minutes, and `soak_`
+//! longer still.
 
 mod algorithm;
 mod allocation;
 mod bad_input;
 mod data_files;
+mod encoders;
 mod engines;
 mod faults;
 mod live;
 mod operators;
 mod parsers;
+mod planning;
+mod posterior;
+mod pusht;
 mod quality;
 mod replay;
 mod rewrites;

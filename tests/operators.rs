@@ -121,8 +121,7 @@ fn agrees(shape: [i64; 3], layers: &[(u8, usize, usize)], engine: EngineKind) {
         .replacing("channels = [\"level\"]", &names)
         .replacing("channels = [\"level\"]", &names)
         .bundle();
-    let program =
-        tick::probe(&bundle.manifest, &bundle.network("prior.onnx").unwrap(), rows as usize).unwrap();
+    let program = tick::probe(&bundle.manifest, &bundle.prior().unwrap(), rows as usize, &[1]).unwrap();
     let mut engine = engine.build(&program).unwrap();
     let stock = tract_onnx::onnx()
         .model_for_read(&mut &onnx[..])
@@ -147,7 +146,7 @@ fn agrees(shape: [i64; 3], layers: &[(u8, usize, usize)], engine: EngineKind) {
         engine.run(0).unwrap();
         let expected = stock.run(inputs.into_iter().collect()).unwrap().remove(0);
         assert_close(
-            engine.output(buffer::RESULT),
+            engine.output(program.stages[0].outputs[0].1),
             expected.try_as_plain_ram().unwrap().as_slice().unwrap(),
             2e-4,
         );

@@ -72,7 +72,7 @@ proptest! {
         if let Ok(setup) = Config::parse(&with_values(&text, &changes)).and_then(|config| Setup::new(config, BUNDLE.clone())) {
             prop_assert!(setup.terms.link_load.unwrap().share <= 0.8);
             prop_assert!(setup.terms.require_sendable().is_err() || setup.terms.wire_ns < setup.terms.latency_ns());
-            prop_assert!(Guard::new(&setup.config, &setup.bundle.manifest, &setup.terms).is_ok());
+            prop_assert!(Guard::new(&setup).saved_len() >= setup.terms.forecast_values());
         }
     }
 

@@ -32,7 +32,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let config = if arguments.config.is_dir() && !is_shipped {
         let period_us =
             arguments.period_us.context("a bundle has no period of its own; give one with --period-us")?;
-        arguments.settings.model.apply(Config::for_bundle(&arguments.config, period_us)?)
+        arguments.settings.apply(Config::for_bundle(&arguments.config, period_us)?)?
     } else {
         let config = arguments.settings.open(&arguments.config)?;
         Config { period_us: arguments.period_us.unwrap_or(config.period_us), ..config }

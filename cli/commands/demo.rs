@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use rustix::process::{Pid, Signal, kill_process};
-use sbfm_hil::faults::Fault;
+use sbfm_hil::{faults::Fault, plant};
 use sbfm_runtime::{
     link::{self, End},
     setup::Setup,
@@ -20,18 +20,31 @@ use crate::{options, output::Output, signals};
 
 /// The runtime's exit ends the wait sooner; this only bounds a very slow load.
 const PATIENCE_S: u32 = 600;
+const EPISODES: u64 = 96;
+const LONGEST_US: u64 = 91_000_000;
 const BEAM_OFF_MS: u32 = 20;
 /// The rest of the report is the bench's, which sees the whole round trip.
-const RUNTIME_KEYS: [&str; 7] =
-    ["engine", "engine_reason", "particles", "allocations", "counters", "realtime", "recording"];
+const RUNTIME_KEYS: [&str; 10] = [
+    "engine",
+    "engine_reason",
+    "method",
+    "nfe",
+    "particles",
+    "plan_us",
+    "allocations",
+    "counters",
+    "realtime",
+    "recording",
+];
 
 #[derive(Args)]
 pub struct Arguments {
     /// A shipped config's name, or a config file
     #[arg(default_value = "spill")]
     config: PathBuf,
-    #[arg(long, default_value_t = 96, value_parser = value_parser!(u32).range(1..))]
-    episodes: u32,
+    /// Unless given: 96, or as many as cannot take more than a minute and a half
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    episodes: Option<u32>,
     #[command(flatten)]
     settings: options::Loop,
     #[command(flatten)]
@@ -48,7 +61,10 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     config.link.address = format!("pty:{}", port.display());
     let setup = Setup::load(config)?;
     let (runtime_faults, bench_faults) = arguments.faults.by_end()?;
-    let mut bench = hil::new_bench(&setup, arguments.episodes, bench_faults, Some(BEAM_OFF_MS))?;
+    let episode_us =
+        u64::from(plant::open(&setup.config, 0)?.episode_ticks()) * u64::from(setup.config.period_us);
+    let episodes = arguments.episodes.unwrap_or((LONGEST_US / episode_us).clamp(1, EPISODES) as u32);
+    let mut bench = hil::new_bench(&setup, episodes, bench_faults, Some(BEAM_OFF_MS))?;
     let link = link::open(&setup.config.link, End::Bench, &Arc::default())?;
 
     let mut runtime = spawn_runtime(&arguments, &port, &runtime_faults)?;

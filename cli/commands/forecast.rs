@@ -72,7 +72,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         log::warn!("no tick had a valid forecast: the model diverges, collapses or gives NaN");
     }
     let report = json!({
-        "engine": choice.kind, "nfe": setup.bundle.calls_per_tick(), "particles": setup.particles,
+        "engine": choice.kind, "nfe": manifest.calls_per_plan(), "particles": setup.particles,
         "episodes": episodes.len(), "ticks": ticks, "scores": scores, "counters": counters,
         "baselines": {"persistence": persistence.scores(), "climatology": climatology.scores()},
     });

@@ -11,6 +11,7 @@ use sbfm_runtime::{
     pipeline::{NEVER_NS, Outcome, Pipeline},
     recording::{Destination, Recorder},
     setup::{Choice, Setup},
+    timing::Durations,
 };
 
 use sbfm_wire::SafeReason;
@@ -36,6 +37,8 @@ pub struct Model {
     pipeline: Pipeline,
     particles: usize,
     recorder: Option<Recorder>,
+    /// From the observation to the answer, on the ticks that brought a plan.
+    pub plan_time: Durations,
 }
 
 impl Model {
@@ -43,7 +46,7 @@ impl Model {
         let (engine, choice) = setup.engine()?;
         let mut pipeline = Pipeline::new(setup, engine, Monotonic::shared(), Arc::<Counters>::default())?;
         let recorder = Recorder::offline(&mut pipeline, setup, choice.kind, record)?;
-        Ok((Self { pipeline, particles: setup.particles, recorder }, choice))
+        Ok((Self { pipeline, particles: setup.particles, recorder, plan_time: Durations::default() }, choice))
     }
 
     pub fn begin_episode(&mut self, episode: u32) -> Result<()> {
@@ -59,7 +62,11 @@ impl Model {
 
     fn step(&mut self, tick: u32, sample: &[f32]) -> Result<Outcome> {
         self.pipeline.prepare(NEVER_NS)?;
-        self.pipeline.step(tick, sample)
+        let outcome = self.pipeline.step(tick, sample)?;
+        if outcome.verdict.is_some() {
+            self.plan_time.record(outcome.react_ns);
+        }
+        Ok(outcome)
     }
 }
 
@@ -73,7 +80,7 @@ impl Forecaster for Model {
     }
 
     fn forecast(&mut self, tick: u32, sample: &[f32]) -> Result<Option<&[f32]>> {
-let outcome = self.step(tick, sample)?;
+        let outcome = self.step(tick, sample)?;
         Ok(outcome.has_particles().then(|| self.pipeline.controller().particles()))
     }
 

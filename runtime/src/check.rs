@@ -12,7 +12,7 @@ use crate::{
     controller::Verdict,
     engine::{Engine, EngineKind},
     graph::{BufferId, tick::Step},
-    pipeline::{NEVER_NS, Pipeline},
+    pipeline::{NEVER_NS, Outcome, Pipeline},
     realtime::{self, Granted},
     setup::Setup,
     terms::LinkLoad,
@@ -20,8 +20,9 @@ use crate::{
 };
 
 const LEAST_TICKS: u64 = 20;
+const GREY: f32 = 128.0;
 /// Untimed: the first of them may run the whole prior.
-const OPENING_TICKS: u32 = 3;
+const OPENING_PLANS: u32 = 3;
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -89,17 +90,20 @@ pub fn check(setup: &Setup, options: Options) -> Result<Report> {
 
     let opened_ns = Monotonic.now_ns();
     pipeline.begin(0, true, NEVER_NS)?;
-    pipeline.step(0, &sample.values)?;
+    idle(&mut pipeline, &sample.values)?;
+    step(&mut pipeline, &sample.values)?;
     let prior_ns = Monotonic.now_ns() - opened_ns;
-    for index in 1..OPENING_TICKS {
+    for _ in 1..OPENING_PLANS {
+        idle(&mut pipeline, &sample.values)?;
         pipeline.prepare(NEVER_NS)?;
-        pipeline.step(index, &sample.values)?;
+        step(&mut pipeline, &sample.values)?;
     }
 
     let (period_ns, start_ns, calls_before) =
         (setup.terms.period_ns(), Monotonic.now_ns(), allocator::system_calls());
     let (mut ticks, mut untrusted) = (0, 0);
     while ticks < LEAST_TICKS || Monotonic.now_ns() - start_ns < options.duration_ns {
+        idle(&mut pipeline, &sample.values)?;
         let prepare_ns = Monotonic.now_ns();
         pipeline.prepare(NEVER_NS)?;
         let prepared_ns = Monotonic.now_ns();
@@ -107,7 +111,7 @@ pub fn check(setup: &Setup, options: Options) -> Result<Report> {
             Monotonic.sleep_until(start_ns + ((prepared_ns - start_ns) / period_ns + 1) * period_ns);
         }
         let observed_ns = Monotonic.now_ns();
-        let outcome = pipeline.step(OPENING_TICKS + ticks as u32, &sample.values)?;
+        let outcome = step(&mut pipeline, &sample.values)?;
         let (ahead_ns, react_ns) = (prepared_ns - prepare_ns, Monotonic.now_ns() - observed_ns);
         if outcome.has_particles() {
             sample.follow(pipeline.controller().particles());
@@ -151,13 +155,25 @@ pub fn check(setup: &Setup, options: Options) -> Result<Report> {
     })
 }
 
+fn step(pipeline: &mut Pipeline, sample: &[f32]) -> Result<Outcome> {
+    pipeline.step(pipeline.controller().position().next_tick, sample)
+}
+
+/// Runs the ticks before the next one that brings a plan. They cost next to nothing, and are not timed.
+fn idle(pipeline: &mut Pipeline, sample: &[f32]) -> Result<()> {
+    while !pipeline.controller().plans_next() {
+        step(pipeline, sample)?;
+    }
+    Ok(())
+}
+
 fn problems(setup: &Setup, tick_us: f64, react_us: f64) -> Vec<String> {
-    let (period_us, terms) = (f64::from(setup.config.period_us), &setup.terms);
+    let (allowed_us, terms) = (setup.plan_us(), &setup.terms);
     let left_us = terms.latency_ns().saturating_sub(terms.wire_ns) as f64 / 1e3;
-    let remedy = "use fewer particles or steps, a smaller network or a longer period";
-    let slow = (tick_us > period_us)
-        .then(|| format!("1 tick in 100 takes {tick_us:.0} µs, and the period is {period_us} µs; {remedy}"));
-    let late = (react_us > left_us && slow.is_none())
+    let remedy = "use fewer particles or steps, a smaller network, a longer period or a worker";
+    let slow = (tick_us > allowed_us)
+        .then(|| format!("1 tick in 100 takes {tick_us:.0} µs, and has {allowed_us} µs; {remedy}"));
+    let late = (react_us > left_us && slow.is_none() && setup.config.planning.worker_ticks == 0)
         .then(|| format!("1 answer in 100 takes {react_us:.0} µs, and the wire leaves {left_us:.0} µs; raise `latency_ticks`"));
     [slow, late, terms.require_sendable().err().map(|error| error.to_string())]
         .into_iter()
@@ -174,8 +190,9 @@ struct Feedback {
 impl Feedback {
     fn new(manifest: &Manifest) -> Self {
         let observed = &manifest.observation;
+        let channels = (0..observed.count()).map(|channel| observed.typical(channel));
         Self {
-            values: (0..observed.count()).map(|channel| observed.typical(channel)).collect(),
+            values: channels.chain(std::iter::repeat_n(GREY, observed.image_values())).collect(),
             from_channel: observed.names.iter().map(|name| manifest.particle.position(name)).collect(),
         }
     }

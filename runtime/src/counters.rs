@@ -32,6 +32,10 @@ counts! {
     Resynchronisations = "resynchronisations",
     SkippedTicks = "skipped_ticks",
     LateTicks = "late_ticks",
+    /// Ticks on which the worker had not finished a plan that was due.
+    OverduePlans = "overdue_plans",
+    /// Too unsure, or too large for the encoding.
+    RefusedPlans = "refused_plans",
     InvalidAnswers = "invalid_answers",
     Resets = "resets",
     EngineFailures = "engine_failures",

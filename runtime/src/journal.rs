@@ -47,6 +47,9 @@ pub struct Tick {
     pub episode: u32,
     pub tick: u32,
     pub timing: Timing,
+    /// The worker had not finished the plan that was due.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub plan_late: bool,
     /// `None` if no answer was made.
     pub status: Option<Status>,
     /// CRC-32 of all the particles, if there were any.

@@ -1,6 +1,8 @@
 //! Sizes past which input is refused. `docs/configuration.md` lists them for users.
 
 pub const MAX_PARTICLES: usize = 16_384;
+/// Directions in which PFM probes its variance on each step.
+pub const MAX_PROBES: usize = 256;
 pub const MAX_SOLVER_STEPS: usize = 1_000;
 /// Values in any one tensor: the particles, the context or a network's activation.
 pub const MAX_TENSOR_VALUES: usize = 1 << 28;

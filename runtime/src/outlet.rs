@@ -7,7 +7,6 @@ use sbfm_wire::{Encoding, Message, SafeReason, Status};
 use crate::{
     clock::Clock,
     config::Pacing,
-    controller::Controller,
     counters::{Count, Counters},
     guard::Guard,
     journal::{Event, Journal, State},
@@ -94,19 +93,13 @@ impl Outlet {
 
     /// Sends the guard's answer to `tick`, or adds it to the batch. Returns its status, and whether it
     /// got as far as that.
-    pub(crate) fn answer(
-        &mut self,
-        tick: u32,
-        due_ns: u64,
-        trusted: Option<&Controller>,
-        whole_sample: bool,
-    ) -> (Status, bool) {
+    pub(crate) fn answer(&mut self, tick: u32, due_ns: u64, whole_sample: bool) -> (Status, bool) {
         let waiting = self.rows.len() / self.terms.answer_row_bytes();
         if u64::from(self.first_tick) + waiting as u64 * u64::from(self.terms.answer_every) != u64::from(tick)
         {
             self.flush();
         }
-        let answer = self.guard.answer(tick, trusted, whole_sample);
+        let answer = self.guard.answer(tick, whole_sample);
         let status = answer.status;
         if self.link.is_none() {
             return (status, true);

@@ -16,7 +16,7 @@ use sbfm_wire::{SafeReason, Status};
 
 use crate::{
     clock::Clock,
-    controller::{Controller, Position, ResetCause, Verdict},
+    controller::{Controller, Position, ResetCause, Runner, Verdict},
     counters::{Count, Counters},
     engine::Engine,
     guard::Guard,
@@ -61,13 +61,16 @@ impl Shared {
 pub struct Deadline {
     pub read_ns: u64,
     pub due_ns: u64,
+    /// Whether the worker was late, if that is a matter of record.
+    pub plan_late: Option<bool>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Outcome {
     pub timing: Timing,
-    /// `None` if the tick was skipped.
+    /// `None` if the tick was skipped, or no plan came on it.
     pub verdict: Option<Verdict>,
+    pub plan_late: bool,
     /// `None` if no answer was made.
     pub status: Option<Status>,
     pub sent: bool,
@@ -94,10 +97,20 @@ impl Pipeline {
         clock: Arc<dyn Clock>,
         counters: Arc<Counters>,
     ) -> Result<Self> {
-        let guard = Guard::new(&setup.config, &setup.bundle.manifest, &setup.terms)?;
+        Self::with_runner(setup, Box::new(setup.sampler(engine)), clock, counters)
+    }
+
+    pub fn with_runner(
+        setup: &Setup,
+        runner: Box<dyn Runner>,
+        clock: Arc<dyn Clock>,
+        counters: Arc<Counters>,
+    ) -> Result<Self> {
+        setup.config.require_safe_actions(&setup.bundle.manifest)?;
+        let guard = Guard::new(setup);
         let outlet = Mutex::new(Outlet::new(guard, setup, clock.clone(), counters.clone()));
         Ok(Self {
-            controller: setup.controller(engine),
+            controller: Controller::new(setup, runner),
             shared: Arc::new(Shared { outlet, due_ns: AtomicU64::new(NEVER_NS), counters, clock }),
             terms: setup.terms.clone(),
             keyframe_ticks: setup.config.recording.keyframe_ticks,
@@ -107,7 +120,7 @@ impl Pipeline {
     /// From now on every event goes to the reader; if it is `recorded`, with digests and keyframes.
     pub fn open_journal(&mut self, recorded: bool, when_full: WhenFull) -> JournalReader {
         let mut outlet = self.shared.outlet();
-        let row_values = self.terms.observations + self.terms.actions.len() + self.terms.forecast_values();
+        let row_values = self.terms.sample_values + self.terms.actions.len() + self.terms.forecast_values();
         let values = self.controller.saved_len() + outlet.guard.saved_len();
         let keyframes = recorded.then_some(Keyframes { values, ticks: self.keyframe_ticks });
         let (journal, reader) = Journal::new(row_values, keyframes, when_full, self.shared.counters.clone());
@@ -131,37 +144,46 @@ impl Pipeline {
 
     /// One tick, with no deadline.
     pub fn step(&mut self, tick: u32, sample: &[f32]) -> Result<Outcome> {
-        self.tick(tick, sample, Some(Deadline { read_ns: self.shared.clock.now_ns(), due_ns: NEVER_NS }))
+        let read_ns = self.shared.clock.now_ns();
+        self.tick(tick, sample, Some(Deadline { read_ns, due_ns: NEVER_NS, plan_late: None }))
     }
 
     /// Takes a sample. With no `deadline`, the tick is skipped: only the context moves.
     pub fn tick(&mut self, tick: u32, sample: &[f32], deadline: Option<Deadline>) -> Result<Outcome> {
-        let fits = sample.len() == self.terms.observations;
+        let fits = sample.len() == self.terms.sample_values;
         ensure!(
             fits && (self.controller.position().next_tick..u32::MAX).contains(&tick),
             "tick {tick} does not fit here"
         );
+        let opens = self.controller.position().next_tick == 0;
         let whole = self.controller.observe(tick, sample);
-        let updated = deadline.map(|deadline| self.compute(deadline.due_ns, Controller::update)).transpose();
+        let plan_late = deadline
+            .is_some_and(|deadline| deadline.plan_late.unwrap_or_else(|| self.controller.is_worker_late()));
+        let updated = match deadline.filter(|_| !plan_late) {
+            Some(deadline) => self.compute(deadline.due_ns, Controller::update),
+            None => Ok(None),
+        };
         let verdict = updated.as_ref().ok().copied().flatten();
 
         let mut outlet = self.shared.outlet();
-        let timing = match deadline.filter(|_| verdict.is_some()) {
+        let timing = match deadline.filter(|_| updated.is_ok()) {
             None => Timing::Skipped,
             Some(deadline) if self.shared.clock.now_ns() >= deadline.due_ns => Timing::Late,
             Some(_) => Timing::InTime,
         };
-        let trusted = (verdict == Some(Verdict::Trusted)).then_some(&self.controller);
+        outlet.guard.observe(sample, opens);
+        // A plan that is too late for its first answer is still good for the next ones.
+        let is_refused = verdict == Some(Verdict::Trusted) && !outlet.guard.adopt(&self.controller, tick);
         let answered = deadline
             .filter(|_| timing == Timing::InTime && self.terms.answers(tick))
-            .map(|deadline| outlet.answer(tick, deadline.due_ns, trusted, whole));
+            .map(|deadline| outlet.answer(tick, deadline.due_ns, whole));
         let now_ns = self.shared.clock.now_ns();
         let react_ns = deadline.map_or(0, |deadline| now_ns.saturating_sub(deadline.read_ns));
         let (status, sent) = (answered.map(|(status, _)| status), answered.is_some_and(|(_, sent)| sent));
-        let outcome = Outcome { timing, verdict, status, sent, react_ns };
+        let outcome = Outcome { timing, verdict, plan_late, status, sent, react_ns };
 
         self.journal_tick(&mut outlet, now_ns, tick, sample, &outcome);
-        self.account(&mut outlet, &outcome, whole);
+        self.account(&mut outlet, &outcome, whole, is_refused);
         if let Some(cause) = self.controller.take_reset() {
             note_reset(&mut outlet, cause);
         }
@@ -169,10 +191,10 @@ impl Pipeline {
         updated.map(|_| outcome).map_err(|error| self.fail(error))
     }
 
-    /// The work of the slack: a keyframe when one is due, and the next tick's first half.
+    /// The work of the slack: a keyframe when one is due, and a start on the next plan.
     pub fn prepare(&mut self, due_ns: u64) -> Result<()> {
-        let buffer = self.shared.outlet().journal.as_mut().and_then(Journal::keyframe_buffer);
-        if let Some(mut values) = buffer {
+        let buffer = || self.shared.outlet().journal.as_mut().and_then(Journal::keyframe_buffer);
+        if let Some(mut values) = (!self.controller.is_planning()).then(buffer).flatten() {
             let saved = self.compute(due_ns, |controller| controller.save(&mut values));
             let saved = saved.map_err(|error| self.fail(error));
             let mut outlet = self.shared.outlet();
@@ -210,9 +232,9 @@ impl Pipeline {
         note_reset(&mut self.shared.outlet(), cause);
     }
 
-    pub fn poison(&mut self, due_ns: u64) -> Result<()> {
+    pub fn poison(&mut self) {
         self.shared.outlet().note(Event::Poison);
-        self.compute(due_ns, Controller::poison).map_err(|error| self.fail(error))
+        self.controller.poison();
     }
 
     /// Runs the engine under the watchdog's eye, and turns a panic into an error.
@@ -237,6 +259,7 @@ impl Pipeline {
             episode: self.controller.position().episode,
             tick,
             timing: outcome.timing,
+            plan_late: outcome.plan_late,
             status: outcome.status,
             digest: (journal.is_recorded() && outcome.has_particles())
                 .then(|| digest(self.controller.particles())),
@@ -248,11 +271,13 @@ impl Pipeline {
     }
 
     /// Counts what went wrong with a tick, and moves the state.
-    fn account(&self, outlet: &mut Outlet, outcome: &Outcome, whole: bool) {
+    fn account(&self, outlet: &mut Outlet, outcome: &Outcome, whole: bool, is_refused: bool) {
         let invalid = outcome.status.is_some_and(|status| !status.is_trusted());
         let faults = [
             (outcome.timing == Timing::Skipped, Count::SkippedTicks),
             (outcome.timing == Timing::Late, Count::LateTicks),
+            (outcome.plan_late, Count::OverduePlans),
+            (is_refused, Count::RefusedPlans),
             (invalid, Count::InvalidAnswers),
             (!whole, Count::BadSamples),
         ];
@@ -260,8 +285,8 @@ impl Pipeline {
             .iter()
             .filter(|(happened, _)| *happened)
             .for_each(|&(_, count)| self.shared.counters.bump(count));
-        let flawless =
-            faults.iter().all(|(happened, _)| !happened) && outcome.verdict == Some(Verdict::Trusted);
+        let flawless = faults.iter().all(|(happened, _)| !happened)
+            && matches!(outcome.verdict, None | Some(Verdict::Trusted));
         match outcome.status {
             Some(_) if !outcome.sent && !self.terms.actions.is_empty() => {
                 outlet.go_safe(SafeReason::Congested)

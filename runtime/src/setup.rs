@@ -5,9 +5,9 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use crate::{
-    bundle::Bundle,
-    config::Config,
-    controller::Controller,
+    bundle::{Bundle, Part},
+    config::{Config, Method},
+    controller::Sampler,
     engine::{Engine, EngineKind, verify},
     graph::{
         Program, Rewrites,
@@ -31,6 +31,7 @@ pub struct Setup {
     pub bundle: Bundle,
     pub terms: Terms,
     pub particles: usize,
+    pub method: Method,
     fixed_particles: bool,
 }
 
@@ -50,11 +51,12 @@ impl Setup {
     }
 
     pub fn new(mut config: Config, bundle: Bundle) -> Result<Self> {
+        let method = config.method.unwrap_or(Method::of(&bundle.manifest));
         let bundle = config.apply_method(bundle)?;
         let manifest = &bundle.manifest;
-        let mut fixed = bundle.network(&manifest.prior.file)?.fixed_particles();
-        if let (None, Some(update)) = (fixed, &manifest.update) {
-            fixed = bundle.network(&update.file)?.fixed_particles();
+        let mut fixed = None;
+        for part in Part::ALL {
+            fixed = fixed.or(bundle.network(part)?.and_then(|network| network.fixed_particles()));
         }
         let particles = *config.particles.get_or_insert(fixed.unwrap_or(DEFAULT_PARTICLES));
         let most = limits::MAX_PARTICLES;
@@ -64,7 +66,7 @@ impl Setup {
         );
         limits::tensor_len(&manifest.particle_shape(particles))?;
         let terms = Terms::new(&config, &bundle)?;
-        Ok(Self { config, bundle, terms, particles, fixed_particles: fixed.is_some() })
+        Ok(Self { config, bundle, terms, particles, method, fixed_particles: fixed.is_some() })
     }
 
     /// The config's engine, or an error. Only `auto` ever falls back.
@@ -76,11 +78,8 @@ impl Setup {
         let on_gpu = EngineKind::Cuda.require_present().and_then(|()| {
             let (engine, choice) =
                 self.start(EngineKind::Cuda, &program, "CUDA works and holds the period".into())?;
-            let (graph_us, period_us) = (choice.graph_ns as f64 / 1e3, f64::from(self.config.period_us));
-            ensure!(
-                graph_us <= MAX_GRAPH_SHARE * period_us,
-                "it takes {graph_us:.0} µs of the {period_us} µs period"
-            );
+            let (graph_us, allowed_us) = (choice.graph_ns as f64 / 1e3, self.plan_us());
+            ensure!(graph_us <= MAX_GRAPH_SHARE * allowed_us, "it takes {graph_us:.0} µs of {allowed_us} µs");
             Ok((engine, choice))
         });
         on_gpu.or_else(|why| self.start(EngineKind::Tract, &program, format!("not cuda, because {why:#}")))
@@ -91,8 +90,13 @@ impl Setup {
         self.bundle.manifest.particle_shape(self.particles)
     }
 
-    pub fn controller(&self, engine: Box<dyn Engine>) -> Controller {
-        Controller::new(&self.bundle.manifest, engine, self.particles, self.config.seed)
+    /// The time that a plan may take.
+    pub fn plan_us(&self) -> f64 {
+        f64::from(self.config.period_us) * f64::from(self.config.plan_ticks())
+    }
+
+    pub fn sampler(&self, engine: Box<dyn Engine>) -> Sampler {
+        Sampler::new(&self.bundle.manifest, engine, self.config.seed)
     }
 
     fn start(

@@ -3,7 +3,12 @@
 use include_dir::{Dir, include_dir};
 
 static CONFIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../configs");
-static BUNDLES: [(&str, Dir); 1] = [("spill", include_dir!("$CARGO_MANIFEST_DIR/../models/spill"))];
+static BUNDLES: [(&str, Dir); 4] = [
+    ("pusht", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht")),
+    ("pusht-image", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht-image")),
+    ("pusht-pfm", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht-pfm")),
+    ("spill", include_dir!("$CARGO_MANIFEST_DIR/../models/spill")),
+];
 
 pub fn config(name: &str) -> Option<&'static str> {
     CONFIGS.get_file(format!("{name}.toml"))?.contents_utf8()

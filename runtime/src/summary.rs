@@ -25,7 +25,7 @@ impl Between {
 /// Each row has a value for every step and channel, padded to whole blocks.
 struct Rows {
     quantiles: [Between; 3],
-    /// In the order of [`Statistic::ALL`].
+    /// In the order of [`Statistic::OF_PARTICLES`].
     statistics: [Vec<f32>; 4],
     lowest: Vec<f32>,
     highest: Vec<f32>,
@@ -99,7 +99,7 @@ mod tests {
     fn twenty_particles_give_the_textbook_ranks() {
         let mut summary = Summary::new(20, 1);
         summary.update(&(0..20).map(|index| (index * 7 % 20 + 1) as f32).collect::<Vec<_>>());
-        for (statistic, expected) in Statistic::ALL.into_iter().zip([10.5, 1.05, 10.5, 19.95]) {
+        for (statistic, expected) in Statistic::OF_PARTICLES.into_iter().zip([10.5, 1.05, 10.5, 19.95]) {
             assert!((summary.row(statistic)[0] - expected).abs() < 1e-5, "{statistic:?}");
         }
     }
@@ -124,7 +124,7 @@ mod tests {
                 let quantiles = QUANTILES.map(|share| Between::new(share, particles));
                 let quantiles = quantiles.map(|at| sorted[at.below] * (1.0 - at.weight) + sorted[at.above] * at.weight);
                 let expected = [sorted.iter().sum::<f32>() / particles as f32].into_iter().chain(quantiles);
-                for (statistic, expected) in Statistic::ALL.into_iter().zip(expected) {
+                for (statistic, expected) in Statistic::OF_PARTICLES.into_iter().zip(expected) {
                     prop_assert!((summary.row(statistic)[column] - expected).abs() < 1e-5);
                 }
                 let (lowest, highest) = summary.extremes();

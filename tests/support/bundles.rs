@@ -70,6 +70,11 @@ impl Files {
         self
     }
 
+    pub fn with_file(mut self, name: &str, bytes: Vec<u8>) -> Self {
+        self.0.insert(name.into(), bytes);
+        self
+    }
+
     pub fn without_update(self) -> Self {
         self.replacing("[update]\nfile = \"update.onnx\"\nsteps = 1\nrenoise = 0.5\n", "")
     }
@@ -80,12 +85,24 @@ impl Files {
 
     /// `settings` are more lines of the config.
     pub fn setup(&self, settings: &str) -> Setup {
+        self.try_setup(settings).unwrap()
+    }
+
+    /// Loading must fail, and say `phrase`.
+    #[track_caller]
+    pub fn refuses(&self, settings: &str, phrase: &str) {
+        let start =
+            |setup: Setup| Pipeline::new(&setup, setup.engine()?.0, Monotonic::shared(), Arc::default());
+        let error = format!("{:#}", self.try_setup(settings).and_then(start).err().expect("it loads"));
+        assert!(error.contains(phrase), "wanted {phrase:?} in: {error}");
+    }
+
+    fn try_setup(&self, settings: &str) -> anyhow::Result<Setup> {
         let period = if settings.contains("period_us") { "" } else { "period_us = 1000\n" };
         Setup::new(
-            Config::parse(&format!("format = 1\nbundle = 'unused'\n{period}{settings}")).unwrap(),
-            self.bundle(),
+            Config::parse(&format!("format = 1\nbundle = 'unused'\n{period}{settings}"))?,
+            Bundle::from_files(&self.0)?,
         )
-        .unwrap()
     }
 
     pub fn write(&self, folder: &Path) {

@@ -49,6 +49,14 @@ impl Net {
         self
     }
 
+    pub fn with_byte_input(self, name: &str, shape: &[i64]) -> Self {
+        let mut net = self.with_input(name, shape);
+        let kind = net.0.input.last_mut().and_then(|input| input.r#type.as_mut()?.value.as_mut());
+        let Some(pb::type_proto::Value::TensorType(tensor)) = kind else { unreachable!() };
+        tensor.elem_type = DataType::Uint8 as i32;
+        net
+    }
+
     pub fn op(&mut self, kind: &str, inputs: &[&str]) -> String {
         self.op_with(kind, inputs, [])
     }
@@ -123,16 +131,28 @@ impl Net {
         self.op("Mul", &[input, &factor])
     }
 
+    pub fn plus(&mut self, input: &str, term: f32) -> String {
+        let term = self.floats(&[], &[term]);
+        self.op("Add", &[input, &term])
+    }
+
     /// As PyTorch exports `nn.Linear`.
     pub fn linear(&mut self, input: &str, from: i64, to: i64) -> String {
         let (weights, bias) = (self.random(&[to, from], (from as f32).powf(-0.5)), self.random(&[to], 0.1));
         self.op_with("Gemm", &[input, &weights, &bias], [Attribute::Int("transB", 1)])
     }
 
-    pub fn finish(mut self, velocity: &str) -> Vec<u8> {
-        self.op("Identity", &[velocity]);
-        self.0.node.last_mut().unwrap().output = vec!["velocity".into()];
-        self.0.output.push(info("velocity", None));
+    pub fn finish(self, velocity: &str) -> Vec<u8> {
+        self.finish_as(&[("velocity", velocity)])
+    }
+
+    /// Each output is a name and a value.
+    pub fn finish_as(mut self, outputs: &[(&str, &str)]) -> Vec<u8> {
+        for &(name, value) in outputs {
+            self.op("Identity", &[value]);
+            self.0.node.last_mut().unwrap().output = vec![name.into()];
+            self.0.output.push(info(name, None));
+        }
         let opset_import = vec![pb::OperatorSetIdProto { domain: String::new(), version: 18 }];
         pb::ModelProto { ir_version: 8, opset_import, graph: Some(self.0), ..Default::default() }
             .encode_to_vec()

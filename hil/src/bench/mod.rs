@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use sbfm_runtime::{
-    config::{NS_PER_MS, Pacing},
+    config::Pacing,
     counters::{Count, Counters},
     link::{Framer, Unframer},
     setup::Setup,
@@ -25,8 +25,8 @@ pub use self::drive::drive;
 use self::{ledger::Ledger, sampling::Sampling};
 use crate::{
     faults::{Dice, Fault, Kind, Line, Posture},
-    plant::Plant,
-    score::{Scores, WireScore},
+    plant::{self, Plant},
+    score::{Outcomes, Scores, WireScore},
 };
 
 #[derive(Clone, Default)]
@@ -78,6 +78,7 @@ pub struct Bench {
     sampling: Sampling,
     ledger: Ledger,
     score: WireScore,
+    outcomes: Outcomes,
     framer: Framer,
     /// Taken out while its frames are handled.
     unframer: Option<Unframer>,
@@ -97,6 +98,8 @@ impl Bench {
     pub fn new(setup: &Setup, plant: Box<dyn Plant>, options: Options) -> Result<Self> {
         let (config, terms) = (&setup.config, setup.terms.clone());
         terms.require_sendable()?;
+        // The runtime would refuse it too, but a sample of another size cannot even be sent.
+        plant::require_match(&*plant, &terms)?;
         let dice = Dice::new(&options.faults, config.seed);
         let baud = |rate: f64| {
             (rate > 0.0)
@@ -106,16 +109,16 @@ impl Bench {
         };
         let baud = dice.value(Kind::Baud).map(baud).transpose()?;
         let lockstep = config.pacing == Pacing::Lockstep;
-        let allowed_ns =
-            if lockstep { u64::from(config.safety.give_up_ms) * NS_PER_MS } else { terms.latency_ns() };
+        let allowed_ns = if lockstep { config.safety.give_up_ns() } else { terms.latency_ns() };
         let answer_ns = if lockstep { allowed_ns } else { terms.period_ns() * u64::from(terms.answer_every) };
         Ok(Self {
             line: Line::new(dice, baud, terms.period_ns()),
             lockstep,
-            timeout_ticks: (u64::from(config.safety.silence_ms) * NS_PER_MS).div_ceil(answer_ns),
+            timeout_ticks: (config.safety.silence_ns()).div_ceil(answer_ns),
             sampling: Sampling::new(plant, &terms),
             ledger: Ledger::new(allowed_ns),
             score: WireScore::new(&terms, &setup.bundle.manifest),
+            outcomes: Outcomes::default(),
             framer: Framer::default(),
             unframer: None,
             counters: Arc::default(),
@@ -212,7 +215,7 @@ impl Bench {
             timeouts: self.timeouts,
             bad_frames: self.counters.get(Count::BadFrames),
             faults: self.line.dice.counts(),
-            scores: self.score.scores(),
+            scores: self.score.scores().into_iter().chain(self.outcomes.scores()).collect(),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Walks a plant through its episodes on a grid of absolute times, and batches its samples into rows.
 
 use sbfm_runtime::terms::Terms;
-use sbfm_wire::Encoding;
 
 use crate::{
     faults::{Dice, Kind},
@@ -22,15 +21,13 @@ pub struct Sampling {
     pub sample: Vec<f32>,
     /// Samples waiting for their batch to fill.
     pub rows: Vec<u8>,
-    period_ns: u64,
-    encoding: Encoding,
+    terms: Terms,
 }
 
 impl Sampling {
     pub fn new(plant: Box<dyn Plant>, terms: &Terms) -> Self {
-        let (sample, period_ns, encoding) =
-            (vec![0.0; plant.observed().len()], terms.period_ns(), terms.observation_encoding);
-        Self { plant, episode: 0, tick: 0, origin_ns: 0, sample, rows: Vec::new(), period_ns, encoding }
+        let (sample, terms) = (vec![0.0; plant.sample_len()], terms.clone());
+        Self { plant, episode: 0, tick: 0, origin_ns: 0, sample, rows: Vec::new(), terms }
     }
 
     pub fn begin(&mut self, origin_ns: u64) {
@@ -40,7 +37,7 @@ impl Sampling {
     }
 
     pub fn due_ns(&self) -> u64 {
-        self.origin_ns + u64::from(self.tick) * self.period_ns
+        self.origin_ns + u64::from(self.tick) * self.terms.period_ns()
     }
 
     pub fn step(&mut self, action: Option<&[f32]>, dice: &mut Dice) {
@@ -49,18 +46,18 @@ impl Sampling {
         let mut sent = self.sample.clone();
         for (kind, values) in [(Kind::NonFinite, &NON_FINITE[..]), (Kind::Wild, &WILD)] {
             if dice.strikes(kind) {
-                sent[dice.pick(0..self.sample.len() as u64) as usize] =
+                sent[dice.pick(0..self.plant.observed().len() as u64) as usize] =
                     values[dice.pick(0..values.len() as u64) as usize];
             }
         }
-        self.encoding.write(&sent, &mut self.rows);
+        self.terms.write_sample(&sent, &mut self.rows);
     }
 
     pub fn waiting_rows(&self) -> u32 {
-        (self.rows.len() / (self.sample.len() * self.encoding.value_bytes())) as u32
+        (self.rows.len() / self.terms.observation_row_bytes()) as u32
     }
 
     pub fn is_over(&self) -> bool {
-        self.tick == self.plant.episode_ticks()
+        self.tick == self.plant.episode_ticks() || self.plant.has_ended()
     }
 }

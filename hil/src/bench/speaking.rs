@@ -55,7 +55,7 @@ impl Bench {
             (self.sampling.tick, if self.lockstep { now_ns } else { self.sampling.due_ns() });
         self.line.tick(now_ns);
         self.sampling.step(self.ledger.actions(tick), &mut self.line.dice);
-        self.score.sample(tick, &self.sampling.sample);
+        self.score.sample(tick, &self.sampling.sample[..self.terms.channels()]);
         self.ticks += 1;
         if self.terms.answers(tick) {
             self.ledger.expect(self.wire_episode(), tick, sampled_ns);
@@ -72,6 +72,7 @@ impl Bench {
         }
         if self.sampling.is_over() {
             self.send(now_ns, tick + 1, Message::End)?;
+            self.outcomes.add(self.sampling.plant.outcome());
             let gap_ns = self.sampling.plant.gap_ticks(self.sampling.episode) * self.terms.period_ns();
             self.sampling.episode += 1;
             self.begin_episode(

@@ -63,7 +63,12 @@ impl NpzWriter {
     }
 
     /// Writes a whole array.
-    pub fn array<T: WritableElement + Pod>(&mut self, name: &str, shape: &[usize], values: &[T]) -> Result<()> {
+    pub fn array<T: WritableElement + Pod>(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        values: &[T],
+    ) -> Result<()> {
         self.header::<T>(name, shape)?;
         self.append(bytemuck::cast_slice(values))
     }

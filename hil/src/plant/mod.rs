@@ -46,7 +46,7 @@ pub trait Plant: Send {
         false
     }
 
-    /// The task's own scores for the episode so far, always in the same order.
+    /// The task's own scores for the episode so far.
     fn outcome(&self) -> Vec<(&'static str, f64)> {
         Vec::new()
     }

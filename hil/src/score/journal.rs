@@ -39,9 +39,12 @@ impl Listener for JournalScore {
             // A gap may have swallowed a `Begin`.
             Event::Begin { .. } | Event::Gap { .. } => score.begin_episode(),
             Event::Tick(tick) => {
-                let (sample, answer) = record.values.split_at(self.observed.count());
-                let believed =
-                    sample.iter().enumerate().map(|(channel, &value)| self.observed.believed(channel, value));
+                let (sample, answer) =
+                    record.values.split_at(self.observed.count() + self.observed.image_values());
+                let believed = sample[..self.observed.count()]
+                    .iter()
+                    .enumerate()
+                    .map(|(channel, &value)| self.observed.believed(channel, value));
                 score.sample(tick.tick, &believed.collect::<Vec<_>>());
                 if tick.status.is_some_and(Status::is_trusted) {
                     score.forecast(tick.tick, answer[self.actions..].to_vec());

@@ -1,12 +1,13 @@
 //! Scores with standard errors. `docs/spill.md` defines each.
 
 mod journal;
+mod outcomes;
 mod particles;
 mod wire;
 
 use std::collections::BTreeMap;
 
-pub use self::{journal::JournalScore, particles::ParticleScore, wire::WireScore};
+pub use self::{journal::JournalScore, outcomes::Outcomes, particles::ParticleScore, wire::WireScore};
 
 /// Each `NAME`, with a `NAME_stderr` if there was more than one episode.
 pub type Scores = BTreeMap<String, f64>;

@@ -46,16 +46,25 @@ impl Encoding {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "lowercase"))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "kebab-case"))]
 pub enum Statistic {
     Mean,
     Q05,
     Q50,
     Q95,
+    /// These two are PFM's readouts, for the particle that is acted on.
+    EndpointMean,
+    EndpointVariance,
 }
 
 impl Statistic {
-    pub const ALL: [Self; 4] = [Self::Mean, Self::Q05, Self::Q50, Self::Q95];
+    pub const OF_PARTICLES: [Self; 4] = [Self::Mean, Self::Q05, Self::Q50, Self::Q95];
+    pub const ALL: [Self; 6] =
+        [Self::Mean, Self::Q05, Self::Q50, Self::Q95, Self::EndpointMean, Self::EndpointVariance];
+
+    pub fn name(self) -> &'static str {
+        ["mean", "q05", "q50", "q95", "endpoint-mean", "endpoint-variance"][self as usize]
+    }
 }
 
 /// A set of statistics, a bit each. Rows hold them in the order of [`Statistic::ALL`].

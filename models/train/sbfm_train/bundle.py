@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -56,6 +57,8 @@ class BundleWriter:
 
 
 def _export(network: nn.Module, case: Case, outputs: Sequence[str]) -> onnx.ModelProto:
+    # It warns of every torchvision operator that it cannot offer.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     program = torch.onnx.export(
         network,
         tuple(case.values()),

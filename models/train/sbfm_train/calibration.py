@@ -39,7 +39,7 @@ def _row(tau: float, fit: Residuals, test: Residuals, bounds: tuple[float, float
     share = (test.log_variance - bounds[0]) / (bounds[1] - bounds[0])
     # Equal in ℓ: bins equal in γ would put nearly everything in the first.
     index = (share * BINS).long().clamp(0, BINS - 1)
-    bins = [index == number for number in index.unique()]
+    bins = [index == number for number in range(BINS) if (index == number).any()]
     return {
         "tau": tau,
         "mean_variance": variance.mean().item(),
@@ -60,5 +60,5 @@ def _row(tau: float, fit: Residuals, test: Residuals, bounds: tuple[float, float
 
 
 def _stderr(values: Tensor, episode: Tensor) -> float:
-    sums = torch.bincount(episode.unique(return_inverse=True)[1], weights=values - values.mean())
+    sums = torch.bincount(episode, weights=values - values.mean())
     return math.sqrt(sums.square().sum().item()) / len(values)

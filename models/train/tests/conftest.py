@@ -11,7 +11,6 @@ def train():
             sys.executable,
             "-c",
             "from sbfm_train.cli import main; main()",
-            "spill",
             *map(str, arguments),
         ]
         return subprocess.run(command, capture_output=True, text=True, check=False)
@@ -23,6 +22,6 @@ def train():
 def trained(train, tmp_path_factory):
     """The work folder of a very short run of the real command."""
     work = tmp_path_factory.mktemp("work")
-    result = train("--work", work, "--effort", 0.01)
+    result = train("spill", "--work", work, "--effort", 0.01)
     assert result.returncode == 0, result.stderr
     return work

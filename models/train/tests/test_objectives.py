@@ -3,15 +3,17 @@ from dataclasses import replace
 
 import pytest
 import torch
-from sbfm_train import optimise, stages
-from sbfm_train.energy import energy_loss
-from sbfm_train.episodes import Episodes, Moments
-from sbfm_train.flow_matching import flow_loss
-from sbfm_train.recipe import RECIPES, Schedule
+from sbfm_train import optimise
+from sbfm_train.optimise import Schedule
+from sbfm_train.spill import stages
+from sbfm_train.spill.energy import energy_loss
+from sbfm_train.spill.episodes import Episodes, Moments
+from sbfm_train.spill.flow_matching import flow_loss
+from sbfm_train.spill.recipe import RECIPE
 from sbfm_train.sampler import integrate, renoise
 
 TINY = replace(
-    RECIPES["spill"],
+    RECIPE,
     history=8,
     horizon=20,
     prior=Schedule(6, 8, 1e-3),
@@ -36,8 +38,9 @@ def test_the_context_ends_where_the_future_begins():
 def test_the_sampler_on_a_field_known_by_hand():
     x = renoise(torch.tensor([[[1.0, 2.0, 4.0]]]), torch.ones(1, 1, 3), 0.25)
     assert x.flatten().tolist() == [1.75, 3.25, 3.25]
+    assert renoise(torch.tensor([1.0, 2.0, 4.0, 8.0]), torch.ones(4), 0.0, ticks=2).tolist() == [4, 8, 8, 8]
     # Steps of 0.25 at τ = 0.5 and 0.25.
-    moved = integrate(lambda x, tau, *_: tau.expand_as(x), x, None, None, start=0.5, steps=2)
+    moved = integrate(lambda x, tau: tau.expand_as(x), x, start=0.5, steps=2)
     assert (x - moved).flatten().tolist() == [0.1875] * 3
 
 

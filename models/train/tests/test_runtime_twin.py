@@ -9,13 +9,13 @@ import onnx.parser
 import pytest
 import tomli_w
 import torch
-from sbfm_train.episodes import Episodes, Moments
-from sbfm_train.network import PathFlow
-from sbfm_train.recipe import RECIPES
+from sbfm_train.spill.episodes import Episodes, Moments
+from sbfm_train.spill.network import PathFlow
+from sbfm_train.spill.recipe import RECIPE
+from sbfm_train.spill.flow_matching import field
 from sbfm_train.runtime import sbfm
 from sbfm_train.sampler import integrate, renoise
 
-RECIPE = RECIPES["spill"]
 STILL = """<ir_version: 8, opset_import: ["" : 18]>
 still (float[N, 300, 1] x) => (float[N, 300, 1] velocity) { velocity = Sub(x, x) }"""
 
@@ -34,7 +34,7 @@ def particles(bundle, manifest, data, engine):
 @pytest.mark.parametrize("engine", ["tract", "ort-cpu"])
 @pytest.mark.parametrize("steps", [1, 3])
 def test_every_tick_matches_the_twin(trained, tmp_path, engine, steps):
-    bundle, file = shutil.copytree(trained / "bundle", tmp_path / "bundle"), trained / "episodes.npz"
+    bundle, file = shutil.copytree(trained / "spill", tmp_path / "bundle"), trained / "episodes.npz"
     manifest = tomllib.loads((bundle / "model.toml").read_text())
     manifest["update"]["steps"] = steps
     found = particles(bundle, manifest, file, engine)
@@ -51,7 +51,7 @@ def test_every_tick_matches_the_twin(trained, tmp_path, engine, steps):
     at = Moments(torch.zeros_like(ticks), ticks + 1)
     with torch.no_grad():
         source = renoise(found[:-1], noise[1:], RECIPE.renoise)
-        expected = integrate(update, source, data.context(at), at.tick, RECIPE.renoise, steps)
+        expected = integrate(field(update, data, at), source, RECIPE.renoise, steps)
     # A network trained so briefly may diverge, and there are no particles while it is reset.
     carried = (found[:-1].isfinite() & found[1:].isfinite()).flatten(1).all(dim=1)
     assert carried.sum() > 400

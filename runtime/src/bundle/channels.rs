@@ -57,6 +57,11 @@ impl Channels {
         self.names.len()
     }
 
+    /// The values of all of a tick's images.
+    pub fn image_values(&self) -> usize {
+        self.images.iter().map(Image::values).sum()
+    }
+
     pub fn position(&self, name: &str) -> Option<usize> {
         self.names.iter().position(|known| known == name)
     }
@@ -108,12 +113,18 @@ impl Channels {
         let misplaced = self.horizon > 0 || self.min_spread.is_some() || !self.actions.is_empty();
         ensure!(!misplaced, "`horizon`, `min_spread` and `actions` belong in [particle]");
         ensure!(self.clip.is_none_or(|clip| clip > 0.0), "`clip` must be above 0");
+        self.images.iter().try_for_each(Image::validate)?;
+        limits::tensor_len(&[self.history, self.image_values()])?;
         self.validate(self.history)
     }
 
     pub(super) fn validate_as_particle(&self) -> Result<()> {
         ensure!(self.horizon > 0, "`horizon` must be at least 1 step");
-        ensure!(self.history == 0 && self.clip.is_none(), "`history` and `clip` belong in [observation]");
+        let misplaced = self.history > 0
+            || self.clip.is_some()
+            || self.padding != Padding::Zeros
+            || !self.images.is_empty();
+        ensure!(!misplaced, "`history`, `clip`, `padding` and `images` belong in [observation]");
         ensure!(self.min_spread.is_none_or(|spread| spread >= 0.0), "`min_spread` must not be negative");
         let mut seen = HashSet::new();
         for action in &self.actions {
@@ -128,11 +139,12 @@ impl Channels {
         ensure!(count > 0, "`channels` must name at least one channel");
         limits::tensor_len(&[ticks, count])?;
         let mut seen = HashSet::new();
-        for name in &self.names {
+        let names = self.names.iter().chain(self.images.iter().map(|image| &image.name));
+        for name in names.clone() {
             ensure!(!name.is_empty() && seen.insert(name), "the channel name `{name}` is empty or repeated");
         }
         // The handshake separates names and units with tabs and line ends.
-        for text in self.names.iter().chain(&self.units) {
+        for text in names.chain(&self.units) {
             ensure!(!text.contains(char::is_control), "{text:?} holds a control character");
         }
         let lists = [

@@ -23,8 +23,8 @@ impl Image {
         format!("u8{:?}", self.shape).replace(' ', "")
     }
 
-    pub(super) fn validate(&self, history: usize) -> Result<()> {
-        let values = limits::tensor_len(&[&[history], &self.shape[..]].concat())?;
+    pub(super) fn validate(&self) -> Result<()> {
+        let values = limits::tensor_len(&self.shape)?;
         ensure!(values > 0 && !self.shape.is_empty(), "the image `{}` needs a `shape` with no 0", self.name);
         Ok(())
     }

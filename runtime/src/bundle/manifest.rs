@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::channels::Channels;
+use super::{Channels, Posterior};
 use crate::{files, limits};
 
 const FORMAT: i64 = 1;
@@ -18,10 +18,47 @@ pub struct Manifest {
     pub particle: Channels,
     pub prior: Prior,
     pub update: Option<Update>,
+    pub encoder: Option<Encoder>,
+    pub decoder: Option<Decoder>,
+    pub posterior: Option<Posterior>,
     #[serde(default)]
     pub tensors: TensorNames,
     #[serde(default)]
     pub sha256: BTreeMap<String, String>,
+    /// The ticks that an update shifts the particles by. It is the config's to say.
+    #[serde(skip)]
+    pub replan_ticks: usize,
+}
+
+/// The networks that a bundle may have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    Encoder,
+    Prior,
+    Update,
+    Decoder,
+}
+
+impl Part {
+    pub const ALL: [Self; 4] = [Self::Encoder, Self::Prior, Self::Update, Self::Decoder];
+}
+
+/// Observations to a code for the other networks, once a plan.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Encoder {
+    pub file: String,
+    pub checks: Option<String>,
+}
+
+/// Particles as the flow has them to the channels of `[particle]`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Decoder {
+    pub file: String,
+    pub checks: Option<String>,
+    /// The flow's values a step, if not as many as there are channels.
+    pub latent_channels: Option<usize>,
 }
 
 /// Noise to belief.
@@ -55,27 +92,41 @@ pub struct TensorNames {
     pub tau: String,
     pub context: String,
     pub tick: String,
+    pub code: String,
     pub velocity: String,
+    pub log_variance: String,
+    pub decoded: String,
 }
 
 impl Default for TensorNames {
     fn default() -> Self {
-        let [x, tau, context, tick, velocity] = ["x", "tau", "context", "tick", "velocity"].map(String::from);
-        Self { x, tau, context, tick, velocity }
+        let [x, tau, context, tick, code, velocity, log_variance, decoded] =
+            ["x", "tau", "context", "tick", "code", "velocity", "log_variance", "decoded"].map(String::from);
+        Self { x, tau, context, tick, code, velocity, log_variance, decoded }
     }
 }
 
 impl Manifest {
     pub fn parse(text: &str) -> Result<Self> {
         files::require_format(text, FORMAT)?;
-        let manifest: Self = files::parse_toml(text)?;
-        manifest.observation.validate_as_observation().context("in [observation]")?;
-        manifest.particle.validate_as_particle().context("in [particle]")?;
-        check_steps(manifest.prior.steps).context("in [prior]")?;
-        if let Some(update) = &manifest.update {
-            update.validate().context("in [update]")?;
-        }
+        let manifest = Self { replan_ticks: 1, ..files::parse_toml(text)? };
+        manifest.validate()?;
         Ok(manifest)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        self.observation.validate_as_observation().context("in [observation]")?;
+        self.particle.validate_as_particle().context("in [particle]")?;
+        check_steps(self.prior.steps).context("in [prior]")?;
+        self.update.iter().try_for_each(Update::validate).context("in [update]")?;
+        self.posterior.iter().try_for_each(Posterior::validate).context("in [posterior]")?;
+        ensure!(
+            self.posterior.is_none() || self.update.is_none(),
+            "[posterior] and [update] exclude each other, since PFM's score only holds from fresh noise"
+        );
+        let latent = limits::tensor_len(&[self.horizon(), self.latent_channels()]).context("in [decoder]")?;
+        ensure!(latent > 0, "`latent_channels` must be at least 1");
+        Ok(())
     }
 
     /// C: ticks in the context.
@@ -93,10 +144,30 @@ impl Manifest {
         [particles, self.horizon(), self.particle.count()]
     }
 
-    /// Every file that the manifest names.
-    pub fn files(&self) -> impl Iterator<Item = &String> {
-        let update = self.update.iter().flat_map(|update| [&update.file].into_iter().chain(&update.checks));
-        [&self.prior.file].into_iter().chain(&self.prior.checks).chain(update).chain(self.sha256.keys())
+    pub fn latent_channels(&self) -> usize {
+        self.decoder.as_ref().and_then(|decoder| decoder.latent_channels).unwrap_or(self.particle.count())
+    }
+
+    /// The values of one particle, as the flow has it.
+    pub fn latent_values(&self) -> usize {
+        self.horizon() * self.latent_channels()
+    }
+
+    /// A part's network and its check pairs, if the bundle has that part.
+    pub fn files_of(&self, part: Part) -> Option<(&String, Option<&String>)> {
+        let (file, checks) = match part {
+            Part::Encoder => self.encoder.as_ref().map(|encoder| (&encoder.file, &encoder.checks))?,
+            Part::Prior => (&self.prior.file, &self.prior.checks),
+            Part::Update => self.update.as_ref().map(|update| (&update.file, &update.checks))?,
+            Part::Decoder => self.decoder.as_ref().map(|decoder| (&decoder.file, &decoder.checks))?,
+        };
+        Some((file, checks.as_ref()))
+    }
+
+    /// Calls of the flow network for a steady plan. PFM's last call carries it from its grid to the data.
+    pub fn calls_per_plan(&self) -> usize {
+        let afresh = self.prior.steps + usize::from(self.posterior.is_some());
+        self.update.as_ref().map_or(afresh, |update| update.steps)
     }
 }
 
@@ -117,7 +188,7 @@ impl Update {
     }
 }
 
-pub(super) fn check_steps(steps: usize) -> Result<()> {
+fn check_steps(steps: usize) -> Result<()> {
     let most = limits::MAX_SOLVER_STEPS;
     ensure!((1..=most).contains(&steps), "`steps` is {steps}, and must be from 1 to {most}");
     Ok(())

@@ -4,6 +4,7 @@ mod channels;
 mod image;
 mod manifest;
 mod network;
+mod posterior;
 
 use std::{
     collections::BTreeMap,
@@ -14,10 +15,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
 pub use self::{
-    channels::{Channels, Transform},
+    channels::{Channels, Padding, Transform},
     image::Image,
-    manifest::{Manifest, Prior, TensorNames, Update},
+    manifest::{Manifest, Part, Prior, TensorNames, Update},
     network::{Network, Role},
+    posterior::{Posterior, Sampler},
 };
 use crate::{files, limits, shipped};
 
@@ -66,10 +68,9 @@ impl Bundle {
         let manifest = Manifest::parse(&files::decode_text(&text)).context(MANIFEST_FILE)?;
         let mut bundle = Self { manifest, files: BTreeMap::from([(MANIFEST_FILE.to_owned(), text)]) };
         let manifest = bundle.manifest.clone();
-        manifest.files().try_for_each(|name| bundle.add(name, &read))?;
-        for file in
-            [&manifest.prior.file].into_iter().chain(manifest.update.iter().map(|update| &update.file))
-        {
+        manifest.sha256.keys().try_for_each(|name| bundle.add(name, &read))?;
+        for (file, checks) in Part::ALL.into_iter().filter_map(|part| manifest.files_of(part)) {
+            [file].into_iter().chain(checks).try_for_each(|name| bundle.add(name, &read))?;
             let side_files =
                 network::side_files(file, &bundle.files[file]).with_context(|| format!("in {file}"))?;
             side_files.iter().try_for_each(|name| bundle.add(name, &read))?;
@@ -108,37 +109,15 @@ impl Bundle {
         hash.finalize().into()
     }
 
-    pub fn network(&self, file: &str) -> Result<Network> {
-        Network::parse(file, &self.files, &self.manifest).with_context(|| format!("in {file}"))
+    pub fn network(&self, part: Part) -> Result<Option<Network>> {
+        self.manifest.files_of(part).map(|(file, _)| self.parse(part, file)).transpose()
     }
 
-    /// A baseline: the prior from fresh noise on every tick.
-    pub fn into_prior_only(mut self) -> Self {
-        self.manifest.update = None;
-        self
+    pub fn prior(&self) -> Result<Network> {
+        self.parse(Part::Prior, &self.manifest.prior.file)
     }
 
-    pub fn with_steps_per_tick(mut self, steps: usize) -> Result<Self> {
-        manifest::check_steps(steps)?;
-        match &mut self.manifest.update {
-            Some(update) => update.steps = steps,
-            None => self.manifest.prior.steps = steps,
-        }
-        Ok(self)
-    }
-
-    /// A baseline: Algorithm 2 with the prior as the update network.
-    pub fn into_warm_start(mut self) -> Result<Self> {
-        let update =
-            self.manifest.update.as_mut().context("a warm start needs an [update] for its re-noise level")?;
-        update.file.clone_from(&self.manifest.prior.file);
-        update.checks = None;
-        update.start = Some(update.renoise);
-        Ok(self)
-    }
-
-    /// Network calls in a steady tick.
-    pub fn calls_per_tick(&self) -> usize {
-        self.manifest.update.as_ref().map_or(self.manifest.prior.steps, |update| update.steps)
+    fn parse(&self, part: Part, file: &str) -> Result<Network> {
+        Network::parse(part, file, &self.files, &self.manifest).with_context(|| format!("in {file}"))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     path::Path,
 };
 
@@ -12,22 +13,48 @@ use tract_onnx::pb::{
     tensor_shape_proto::dimension, type_proto,
 };
 
-use super::{Manifest, TensorNames};
+use super::{Manifest, Part};
 
 /// From here on, the operators that the tick graph adds have the form that it writes.
 const OLDEST_OPSET: i64 = 11;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     X,
     Tau,
     Context,
     Tick,
+    Code,
+    /// With its place among the values of a tick's images.
+    Image {
+        values: Range<usize>,
+        shape: Vec<usize>,
+    },
+}
+
+/// The inputs that a part may have, by name.
+fn roles(part: Part, manifest: &Manifest) -> Vec<(&String, Role)> {
+    let names = &manifest.tensors;
+    let mut roles = match part {
+        Part::Encoder => Vec::new(),
+        Part::Prior | Part::Update => vec![(&names.x, Role::X), (&names.tau, Role::Tau)],
+        Part::Decoder => vec![(&names.x, Role::X)],
+    };
+    roles.extend([(&names.context, Role::Context), (&names.tick, Role::Tick)]);
+    roles.extend((manifest.encoder.is_some() && part != Part::Encoder).then_some((&names.code, Role::Code)));
+    let mut end = 0;
+    for image in &manifest.observation.images {
+        let values = end..end + image.values();
+        end = values.end;
+        roles.push((&image.name, Role::Image { values, shape: image.shape.clone() }));
+    }
+    roles
 }
 
 pub struct Input {
     pub role: Role,
     pub name: String,
+    pub is_bytes: bool,
     /// As the file declares them: `None` for a symbolic axis, or for all when it gives no shape.
     dims: Option<Vec<Option<usize>>>,
 }
@@ -37,13 +64,20 @@ pub struct Network {
     pub graph: GraphProto,
     pub opset: i64,
     pub inputs: Vec<Input>,
-    pub output: String,
+    pub outputs: Vec<String>,
+    /// The steps and channels of each output for one particle; `None` for an encoder.
+    pub output_row: Option<[usize; 2]>,
     /// The steps in its `x`.
     pub horizon: usize,
 }
 
 impl Network {
-    pub(super) fn parse(file: &str, files: &BTreeMap<String, Vec<u8>>, manifest: &Manifest) -> Result<Self> {
+    pub(super) fn parse(
+        part: Part,
+        file: &str,
+        files: &BTreeMap<String, Vec<u8>>,
+        manifest: &Manifest,
+    ) -> Result<Self> {
         let names = &manifest.tensors;
         let model = decode(&files[file])?;
         let mut graph = model.graph.context("this ONNX file holds no graph; export it again")?;
@@ -57,19 +91,33 @@ impl Network {
         let is_weight =
             |input: &&ValueInfoProto| graph.initializer.iter().any(|weight| weight.name == input.name);
         let inputs = graph.input.iter().filter(|input| !is_weight(input));
-        let inputs = inputs.map(|input| Input::parse(input, names)).collect::<Result<_>>()?;
-        let outputs: Vec<_> = graph.output.iter().map(|output| &*output.name).collect();
-        ensure!(
-            outputs.contains(&&*names.velocity),
-            "it has no output `{}`, only {outputs:?}; give the name as `velocity` under [tensors]",
-            names.velocity
+        let roles = roles(part, manifest);
+        let inputs = inputs.map(|input| Input::parse(input, &roles)).collect::<Result<_>>()?;
+        let (mut wanted, channels) = match part {
+            Part::Encoder => (vec![("code", &names.code)], None),
+            Part::Prior | Part::Update => {
+                (vec![("velocity", &names.velocity)], Some(manifest.latent_channels()))
+            }
+            Part::Decoder => (vec![("decoded", &names.decoded)], Some(manifest.particle.count())),
+        };
+        wanted.extend(
+            (part == Part::Prior && manifest.posterior.is_some())
+                .then_some(("log_variance", &names.log_variance)),
         );
+        let outputs: Vec<_> = graph.output.iter().map(|output| &output.name).collect();
+        for (key, name) in &wanted {
+            ensure!(
+                outputs.contains(name),
+                "it has no output `{name}`, only {outputs:?}; give the name as `{key}` under [tensors]"
+            );
+        }
         Ok(Self {
             file: file.to_owned(),
             graph,
             opset,
             inputs,
-            output: names.velocity.clone(),
+            outputs: wanted.into_iter().map(|(_, name)| name.clone()).collect(),
+            output_row: channels.map(|channels| [manifest.horizon(), channels]),
             horizon: manifest.horizon(),
         })
     }
@@ -81,16 +129,10 @@ impl Network {
 }
 
 impl Input {
-    fn parse(input: &ValueInfoProto, names: &TensorNames) -> Result<Self> {
+    fn parse(input: &ValueInfoProto, roles: &[(&String, Role)]) -> Result<Self> {
         let name = input.name.clone();
-        let roles = [
-            (&names.x, Role::X),
-            (&names.tau, Role::Tau),
-            (&names.context, Role::Context),
-            (&names.tick, Role::Tick),
-        ];
-        let Some(&(_, role)) = roles.iter().find(|(known, _)| **known == name) else {
-            let known = roles.map(|(known, _)| known);
+        let Some((_, role)) = roles.iter().find(|(known, _)| **known == name).cloned() else {
+            let known: Vec<_> = roles.iter().map(|(known, _)| known).collect();
             bail!(
                 "its input `{name}` is none of {known:?}; say which it is under [tensors], as in x = \"{name}\""
             );
@@ -100,8 +142,9 @@ impl Input {
         else {
             bail!("its input `{name}` is not a tensor");
         };
+        let is_bytes = tensor.elem_type == DataType::Uint8 as i32 && matches!(role, Role::Image { .. });
         ensure!(
-            tensor.elem_type == DataType::Float as i32,
+            is_bytes || tensor.elem_type == DataType::Float as i32,
             "its input `{name}` is not float32; export it so"
         );
         let size = |dim: &Option<dimension::Value>| match dim {
@@ -109,7 +152,7 @@ impl Input {
             _ => None,
         };
         let dims = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(|dim| size(&dim.value)).collect());
-        Ok(Self { role, name, dims })
+        Ok(Self { role, name, is_bytes, dims })
     }
 
     /// The shape to feed it in: a row for each particle, or one for all. `row` is the shape of a row.

@@ -1,5 +1,7 @@
 //! A loop's settings. `docs/configuration.md` is the reference.
 
+mod actions;
+mod method;
 mod sections;
 
 use std::path::{Path, PathBuf};
@@ -7,7 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use self::sections::{Actions, Answers, Link, Observations, Realtime, Recording, Safety};
+pub use self::{
+    actions::{Actions, Choice, Planning},
+    method::Method,
+    sections::{Answers, Link, Observations, Realtime, Recording, Safety},
+};
 use crate::{bundle::Bundle, engine::EngineKind, files, limits, shipped};
 
 const FORMAT: i64 = 1;
@@ -27,16 +33,6 @@ pub enum Pacing {
     Lockstep,
 }
 
-/// How the bundle's networks are used.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Method {
-    #[default]
-    Sbfm,
-    Prior,
-    WarmStart,
-}
-
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
@@ -52,9 +48,13 @@ pub struct Config {
     pub engine: EngineKind,
     #[serde(default)]
     pub pacing: Pacing,
-    #[serde(default)]
-    pub method: Method,
+    /// These four are the bundle's, unless given.
+    pub method: Option<Method>,
     pub steps: Option<usize>,
+    pub lambda0: Option<f32>,
+    pub probes: Option<usize>,
+    #[serde(default)]
+    pub planning: Planning,
     #[serde(default)]
     pub link: Link,
     #[serde(default)]
@@ -111,15 +111,15 @@ impl Config {
         let mut root = toml::Value::try_from(&self)?;
         let mut place = &mut root;
         for key in path.split('.').map(str::trim) {
-            let table = place.as_table_mut().with_context(|| format!("there is no table that holds `{key}`"))?;
+            let table =
+                place.as_table_mut().with_context(|| format!("there is no table that holds `{key}`"))?;
             place = table.entry(key).or_insert(toml::Table::new().into());
         }
         *place = value;
-        let config = Self { folder: self.folder, ..root.try_into()? };
+        let config = Self { folder: self.folder, ..files::parse_table(root.try_into()?)? };
         config.validate()?;
         Ok(config)
     }
-
 
     /// The form that a recording holds.
     pub(crate) fn from_json(json: &[u8]) -> Result<Self> {
@@ -143,16 +143,11 @@ impl Config {
         Bundle::open(&self.bundle, &self.folder)
     }
 
-    /// The bundle as `method` and `steps` use it.
-    pub fn apply_method(&self, bundle: Bundle) -> Result<Bundle> {
-        let bundle = match self.method {
-            Method::Sbfm => bundle,
-            Method::Prior => bundle.into_prior_only(),
-            Method::WarmStart => bundle.into_warm_start()?,
-        };
-        match self.steps {
-            Some(steps) => bundle.with_steps_per_tick(steps),
-            None => Ok(bundle),
+    /// The periods that a plan may take.
+    pub fn plan_ticks(&self) -> u16 {
+        match self.planning.worker_ticks {
+            0 => self.planning.every.min(self.latency_ticks),
+            ticks => ticks,
         }
     }
 
@@ -174,6 +169,7 @@ impl Config {
             "`[observations] batch` must be at most {most}"
         );
         ensure!(self.link.baud != Some(0), "`baud` must be above 0");
+        self.planning.validate().context("in [planning]")?;
         self.safety.validate().context("in [safety]")?;
         self.realtime.validate().context("in [realtime]")?;
         self.recording.validate().context("in [recording]")

@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use sbfm_wire::{Encoding, Statistic};
 use serde::{Deserialize, Serialize};
 
+use super::NS_PER_MS;
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Link {
@@ -50,41 +52,13 @@ pub struct Answers {
 
 impl Default for Answers {
     fn default() -> Self {
-        Self { leads: None, statistics: Statistic::ALL.into(), encoding: Encoding::F32, every: 1, batch: 1 }
-    }
-}
-
-/// A value for each action channel, in physical units. No limit has a default, since none is safe.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Actions {
-    pub min: Vec<f32>,
-    pub max: Vec<f32>,
-    /// The largest change from one answer to the next.
-    pub max_step: Vec<f32>,
-    pub safe: Vec<f32>,
-    /// How long a plan is played on when no newer one can be trusted.
-    #[serde(default)]
-    pub max_plan_age_ticks: u32,
-}
-
-impl Actions {
-    pub fn validate(&self, names: &[String]) -> Result<()> {
-        for (key, values) in
-            [("min", &self.min), ("max", &self.max), ("max_step", &self.max_step), ("safe", &self.safe)]
-        {
-            ensure!(
-                values.len() == names.len(),
-                "`{key}` needs a value for each of the bundle's actions, {names:?}"
-            );
-            ensure!(values.iter().all(|value| value.is_finite()), "`{key}` must be finite");
+        Self {
+            leads: None,
+            statistics: Statistic::OF_PARTICLES.into(),
+            encoding: Encoding::F32,
+            every: 1,
+            batch: 1,
         }
-        for (channel, name) in names.iter().enumerate() {
-            let range = self.min[channel]..=self.max[channel];
-            ensure!(range.contains(&self.safe[channel]), "`safe` for {name} must lie from `min` to `max`");
-            ensure!(self.max_step[channel] > 0.0, "`max_step` for {name} must be above 0");
-        }
-        Ok(())
     }
 }
 
@@ -106,6 +80,18 @@ impl Default for Safety {
 }
 
 impl Safety {
+    pub fn watchdog_ns(&self) -> u64 {
+        u64::from(self.watchdog_ms) * NS_PER_MS
+    }
+
+    pub fn give_up_ns(&self) -> u64 {
+        u64::from(self.give_up_ms) * NS_PER_MS
+    }
+
+    pub fn silence_ns(&self) -> u64 {
+        u64::from(self.silence_ms) * NS_PER_MS
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         ensure!(
             self.watchdog_ms > 0 && self.silence_ms > 0,

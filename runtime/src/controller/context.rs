@@ -11,13 +11,14 @@ pub struct Context {
     channels: Channels,
     /// For each observed channel, the particles' channel of the same name.
     forecast_channel: Vec<Option<usize>>,
-    /// [C, O], normalised, oldest first.
+    /// [C, O], normalised; then the images, [C, their values]. Both oldest first.
     pub window: Vec<f32>,
     /// [H, D]: the last trusted median, which stands in for samples that are missing.
     pub expected: Vec<f32>,
     /// The tick that step 0 of `expected` is for.
     pub expected_from: Option<u32>,
     particle_channels: usize,
+    history: usize,
 }
 
 impl Context {
@@ -25,10 +26,11 @@ impl Context {
         let channels = manifest.observation.clone();
         Self {
             forecast_channel: channels.names.iter().map(|name| manifest.particle.position(name)).collect(),
-            window: vec![0.0; manifest.history() * channels.count()],
+            window: vec![0.0; manifest.history() * (channels.count() + channels.image_values())],
             expected: vec![0.0; manifest.horizon() * manifest.particle.count()],
             expected_from: None,
             particle_channels: manifest.particle.count(),
+            history: manifest.history(),
             channels,
         }
     }
@@ -45,11 +47,44 @@ impl Context {
 
     /// Adds the ticks `first..=tick`, of which only the last has a sample. Returns whether that was whole.
     pub fn push(&mut self, first: u32, tick: u32, sample: &[f32]) -> bool {
-        let (width, len) = (self.channels.count(), self.window.len());
         // However long the gap, only a window of it matters.
-        let first = first.max(tick.saturating_sub((len / width - 1) as u32));
+        let first = first.max(tick.saturating_sub((self.history - 1) as u32));
+        let (values, images) = sample.split_at(self.channels.count());
+        self.push_channels(first, tick, values) & self.push_images((tick - first + 1) as usize, images)
+    }
+
+    /// Fills the whole window with its newest tick.
+    pub fn repeat_newest(&mut self) {
+        let (channels, images) = self.window.split_at_mut(self.history * self.channels.count());
+        for part in [channels, images] {
+            let (len, width) = (part.len(), part.len() / self.history);
+            (1..self.history).for_each(|row| part.copy_within(len - width.., (row - 1) * width));
+        }
+    }
+
+    /// The last whole images stand in for missing ones.
+    fn push_images(&mut self, ticks: usize, images: &[f32]) -> bool {
+        if images.is_empty() {
+            return true;
+        }
+        let (window, width) = (&mut self.window[self.history * self.channels.count()..], images.len());
+        let newest = self.history - 1;
+        for row in 0..newest {
+            let from = (row + ticks).min(newest) * width;
+            window.copy_within(from..from + width, row * width);
+        }
+        // No early exit, so that this loop is vectorised.
+        let whole = images.iter().fold(true, |whole, &value| whole & (0.0..=255.0).contains(&value));
+        if whole {
+            window[newest * width..].copy_from_slice(images);
+        }
+        whole
+    }
+
+    fn push_channels(&mut self, first: u32, tick: u32, sample: &[f32]) -> bool {
+        let (width, len) = (sample.len(), self.history * sample.len());
         let added = (tick - first + 1) as usize * width;
-        self.window.rotate_left(added);
+        self.window[..len].rotate_left(added);
         let mut whole = true;
         for (index, at) in (len - added..len).enumerate() {
             let (row_tick, channel) = (first + (index / width) as u32, index % width);

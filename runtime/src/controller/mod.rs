@@ -3,21 +3,25 @@
 //! Call [`Controller::begin`] for each episode. Then, for each tick, [`Controller::observe`], and
 //! [`Controller::update`] unless there is no time for it. [`Controller::prepare`] may be called at any
 //! point, and only makes the next update quicker. After an error, call [`Controller::reset`].
+//!
+//! A plan, or forecast, is made from every `every`-th observation. With `worker_ticks` it is started
+//! after that tick and taken so many ticks later, whichever thread computes it.
 
 mod context;
 mod health;
+mod runner;
 mod sampler;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use self::health::ResetCause;
-use self::{
-    context::Context,
-    health::Health,
-    sampler::{Moment, Sampler},
+use self::{context::Context, health::Health};
+pub use self::{
+    health::ResetCause,
+    runner::{Job, Moment, Runner, Work},
+    sampler::Sampler,
 };
-use crate::{bundle::Manifest, engine::Engine, summary::Summary};
+use crate::{bundle::Padding, graph::tick::buffer, setup::Setup, summary::Summary};
 
 /// Particles are shifted over a gap of up to this share of their horizon, and drawn afresh after more.
 /// Missing samples are filled in for as long.
@@ -35,7 +39,7 @@ enum Belief {
     Carried,
 }
 
-/// Where the controller is in its episode. With its buffers, this is its whole state.
+/// Where the controller is in its episode. With its buffers, this is its whole state between two plans.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub struct Position {
     pub episode: u32,
@@ -46,6 +50,9 @@ pub struct Position {
     expected_from: Option<u32>,
     /// The tick after the last whole sample.
     whole_until: u32,
+    /// The first tick from whose observation another plan may be made.
+    replan_from: u32,
+    poisoned: bool,
 }
 
 impl Position {
@@ -65,46 +72,58 @@ pub enum Verdict {
 }
 
 pub struct Controller {
-    sampler: Sampler,
+    runner: Box<dyn Runner>,
     context: Context,
     summary: Summary,
     health: Health,
     at: Position,
+    is_planning: bool,
     reset: Option<ResetCause>,
     prior_steps: usize,
     before_episode: bool,
-    /// `None` if every tick is sampled afresh.
+    /// `None` if every plan is sampled afresh.
     update_steps: Option<usize>,
+    every: u32,
+    worker_ticks: u32,
     max_gap_ticks: u32,
+    /// The model has never been shown a context with no sample in it.
+    needs_a_sample: bool,
     particle_values: usize,
 }
 
 impl Controller {
-    /// `engine` runs the program that [`crate::graph::tick::compose`] gave for this manifest.
-    pub fn new(manifest: &Manifest, engine: Box<dyn Engine>, particles: usize, seed: u64) -> Self {
-        let columns = manifest.horizon() * manifest.particle.count();
+    pub fn new(setup: &Setup, runner: Box<dyn Runner>) -> Self {
+        let (manifest, planning) = (&setup.bundle.manifest, &setup.config.planning);
         Self {
-            sampler: Sampler::new(engine, seed),
+            runner,
             context: Context::new(manifest),
-            summary: Summary::new(particles, columns),
-            health: Health::new(manifest, particles),
+            summary: Summary::new(setup.particles, manifest.horizon() * manifest.particle.count()),
+            health: Health::new(manifest, setup.particles),
             at: Position::default(),
+            is_planning: false,
             reset: None,
             prior_steps: manifest.prior.steps,
-            before_episode: manifest.prior.before_episode,
+            // An update shifts by `every`, and the first observation comes one tick after such a draw.
+            before_episode: manifest.prior.before_episode && planning.every == 1,
             update_steps: manifest.update.as_ref().map(|update| update.steps),
+            every: planning.every.into(),
+            worker_ticks: planning.worker_ticks.into(),
             max_gap_ticks: (manifest.horizon() / MAX_GAP_SHARE).max(LEAST_MAX_GAP_TICKS) as u32,
-            particle_values: particles * columns,
+            needs_a_sample: manifest.observation.padding == Padding::Repeat,
+            particle_values: setup.particles * manifest.latent_values(),
         }
     }
 
     /// Starts an episode. If it was `announced`, there is time to draw the first particles now.
     pub fn begin(&mut self, episode: u32, announced: bool) -> Result<()> {
-        let belief = if self.before_episode { Belief::Drawing(0) } else { Belief::Undrawn };
+        self.abandon();
+        let belief = if self.before_episode { self.fresh_belief() } else { Belief::Undrawn };
         self.at = Position { episode, belief, ..Position::default() };
         self.context.clear();
         if announced && self.before_episode && self.update_steps.is_some() {
-            self.draw(0, self.prior_steps)?;
+            let work = self.draw(0, self.prior_steps);
+            self.runner.start(self.job(work), &self.context.window);
+            self.runner.finish()?;
         }
         Ok(())
     }
@@ -112,7 +131,11 @@ impl Controller {
     /// Takes the sample of `tick`, which must not be before `next_tick`; those in between are missing. So
     /// is a value that is not finite or not believed. Returns whether the sample was whole.
     pub fn observe(&mut self, tick: u32, sample: &[f32]) -> bool {
+        self.hand_over();
         let whole = self.context.push(self.at.next_tick, tick, sample);
+        if whole && self.needs_a_sample && self.at.whole_until == 0 {
+            self.context.repeat_newest();
+        }
         self.at.next_tick = tick + 1;
         if whole {
             self.at.whole_until = tick + 1;
@@ -120,57 +143,51 @@ impl Controller {
         whole
     }
 
-    /// Does the part of the next tick's update that needs no observation.
+    /// Starts the worker's next plan, or does the part of the next tick's update that needs no observation.
     pub fn prepare(&mut self) -> Result<()> {
-        let in_step = self.at.belief == Belief::Carried && self.at.particles_from == self.at.next_tick;
-        if in_step || self.update_steps.is_none() {
-            self.sampler
-                .run_ahead(Moment { episode: self.at.episode, ticks: self.at.next_tick.saturating_add(1) })?;
+        self.hand_over();
+        let Position { next_tick, particles_from, belief, episode, .. } = self.at;
+        let in_step = belief == Belief::Carried && next_tick - particles_from == self.every - 1;
+        if !self.computes_at(next_tick) || !(in_step || self.update_steps.is_none()) {
+            return Ok(());
         }
-        Ok(())
+        let moment = Moment { episode, ticks: next_tick.saturating_add(1) };
+        self.runner.start(Job { moment, ..self.job(Work::Ahead) }, &[]);
+        self.runner.finish()
     }
 
-    /// Moves the particles to the newest observation. Call it at most once for each.
-    pub fn update(&mut self) -> Result<Verdict> {
-        let behind = self.at.next_tick - self.at.particles_from;
-        match (self.update_steps, self.at.belief) {
-            (Some(_), Belief::Carried) if behind > self.max_gap_ticks => self.reset(ResetCause::Stale),
-            (Some(_), Belief::Drawing(_)) if behind > self.max_gap_ticks => {
-                self.at.belief = Belief::Drawing(0)
-            }
-            _ => {}
+    /// Whether the update of `tick` would run the engine on this thread.
+    pub fn computes_at(&self, tick: u32) -> bool {
+        self.worker_ticks == 0 && tick >= self.at.replan_from
+    }
+
+    /// Whether a plan is due on the next tick.
+    pub fn plans_next(&self) -> bool {
+        match (self.is_planning, self.is_plan_wanted()) {
+            (true, _) => self.at.next_tick - self.at.particles_from + 1 >= self.worker_ticks,
+            (false, true) => self.worker_ticks <= 1,
+            (false, false) => self.computes_at(self.at.next_tick),
         }
-        match (self.update_steps, self.at.belief) {
-            (None, _) => self.sampler.update(self.moment(), &self.context.window)?,
-            (Some(_), Belief::Carried) => {
-                self.sampler.shift(behind - 1)?;
-                self.sampler.update(self.moment(), &self.context.window)?;
-            }
-            (Some(_), Belief::Undrawn) => self.draw(0, self.prior_steps)?,
-            // As many calls as an update makes, so that a reset never breaks the period.
-            (Some(steps), Belief::Drawing(done)) => {
-                self.sampler.shift(if done > 0 { behind } else { 0 })?;
-                self.draw(done, steps)?;
-                if self.at.belief != Belief::Carried {
-                    return Ok(Verdict::Drawing);
-                }
-            }
+    }
+
+    /// Whether the next update should take a plan that the worker has not finished.
+    pub fn is_worker_late(&self) -> bool {
+        self.is_plan_owed() && self.runner.is_busy()
+    }
+
+    /// Moves the particles to the observation that a plan is due for; `None` if none is. Call it at most
+    /// once for each tick. It waits for a worker that is late.
+    pub fn update(&mut self) -> Result<Option<Verdict>> {
+        if self.worker_ticks == 0 && self.is_plan_wanted() {
+            self.start_plan();
         }
-        self.at.particles_from = self.at.next_tick;
-        self.summary.update(self.sampler.result());
-        if let Some(cause) = self.health.fault(&self.summary) {
-            self.reset(cause);
-            return Ok(Verdict::Rejected);
-        }
-        self.context.expect(&self.summary, self.at.next_tick);
-        // With a dead sensor the model only feeds on its own forecasts.
-        let is_blind = self.at.next_tick - self.at.whole_until > self.max_gap_ticks;
-        Ok(if is_blind { Verdict::Rejected } else { Verdict::Trusted })
+        self.is_plan_owed().then(|| self.finish_plan()).transpose()
     }
 
     /// Gives up the particles; the next updates draw new ones from the prior.
     pub fn reset(&mut self, cause: ResetCause) {
-        self.at.belief = Belief::Drawing(0);
+        self.abandon();
+        (self.at.belief, self.at.replan_from) = (self.fresh_belief(), 0);
         self.reset = Some(cause);
     }
 
@@ -179,14 +196,26 @@ impl Controller {
         self.reset.take()
     }
 
-    /// Makes the particles NaN, to prove that a run survives divergence.
-    pub fn poison(&mut self) -> Result<()> {
-        self.sampler.load(|particles| particles.fill(f32::NAN))
+    /// Makes the particles NaN before the next plan, to prove that a run survives divergence.
+    pub fn poison(&mut self) {
+        self.hand_over();
+        self.at.poisoned = true;
     }
 
     /// [N, H, D] in physical units, straight after an update that gave particles.
     pub fn particles(&self) -> &[f32] {
-        self.sampler.result()
+        self.runner.output(buffer::RESULT)
+    }
+
+    /// The endpoint means and variances of a PFM method, each like [`Self::particles`].
+    pub fn endpoints(&self) -> (&[f32], &[f32]) {
+        let readout = self.runner.output(buffer::READOUT);
+        readout.split_at(readout.len() / 2)
+    }
+
+    /// The tick whose observation the particles answer.
+    pub fn plan_tick(&self) -> u32 {
+        self.at.particles_from.saturating_sub(1)
     }
 
     pub fn summary(&self) -> &Summary {
@@ -197,14 +226,22 @@ impl Controller {
         Position { expected_from: self.context.expected_from, ..self.at }
     }
 
+    /// Whether a plan has been started and not yet taken. There is then no state to save.
+    pub fn is_planning(&self) -> bool {
+        self.is_planning
+    }
+
     /// The number of values that `save` appends.
     pub fn saved_len(&self) -> usize {
         self.particle_values + self.context.window.len() + self.context.expected.len()
     }
 
-    /// Appends the particles, the context and the expected samples.
+    /// Appends the particles, the context and the expected samples. It drops a plan that is under way.
     pub fn save(&mut self, out: &mut Vec<f32>) -> Result<()> {
-        out.extend_from_slice(self.sampler.save()?);
+        self.abandon();
+        self.runner.start(self.job(Work::Save), &[]);
+        self.runner.finish()?;
+        out.extend_from_slice(self.runner.output(buffer::SAVED));
         out.extend_from_slice(&self.context.window);
         out.extend_from_slice(&self.context.expected);
         Ok(())
@@ -214,29 +251,99 @@ impl Controller {
         let possible = at.particles_from.max(at.whole_until) <= at.next_tick
             && !matches!(at.belief, Belief::Drawing(done) if done >= self.prior_steps);
         ensure!(saved.len() == self.saved_len() && possible, "the saved state does not fit this bundle");
+        self.abandon();
         let (particles, rest) = saved.split_at(self.particle_values);
         let (window, expected) = rest.split_at(self.context.window.len());
         self.context.window.copy_from_slice(window);
         self.context.expected.copy_from_slice(expected);
         (self.at, self.context.expected_from) = (at, at.expected_from);
-        self.sampler.load(|source| source.copy_from_slice(particles))
+        self.runner.start(self.job(Work::Load), particles);
+        self.runner.finish()
     }
 
-    fn moment(&self) -> Moment {
-        Moment { episode: self.at.episode, ticks: self.at.next_tick }
+    fn is_plan_wanted(&self) -> bool {
+        !self.is_planning && self.at.next_tick > self.at.replan_from
+    }
+
+    fn is_plan_owed(&self) -> bool {
+        self.is_planning && self.at.next_tick - self.at.particles_from >= self.worker_ticks
+    }
+
+    /// It happens before anything else can change the state, so when it is called makes no difference.
+    fn hand_over(&mut self) {
+        if self.worker_ticks > 0 && self.is_plan_wanted() {
+            self.start_plan();
+        }
+    }
+
+    fn abandon(&mut self) {
+        if std::mem::take(&mut self.is_planning) {
+            self.runner.abandon();
+        }
+    }
+
+    /// On a worker the whole prior cannot break the period.
+    fn fresh_belief(&self) -> Belief {
+        if self.worker_ticks > 0 { Belief::Undrawn } else { Belief::Drawing(0) }
+    }
+
+    fn job(&self, work: Work) -> Job {
+        let moment = Moment { episode: self.at.episode, ticks: self.at.next_tick };
+        Job { work, moment, shift_ticks: 0, poisoned: false }
+    }
+
+    fn start_plan(&mut self) {
+        let behind = self.at.next_tick - self.at.particles_from;
+        let missed = behind.saturating_sub(self.every);
+        match (self.update_steps, self.at.belief) {
+            (Some(_), Belief::Carried) if missed >= self.max_gap_ticks => self.reset(ResetCause::Stale),
+            (Some(_), Belief::Drawing(_)) if behind > self.max_gap_ticks => {
+                self.at.belief = Belief::Drawing(0)
+            }
+            _ => {}
+        }
+        let (work, shift_ticks) = match (self.update_steps, self.at.belief) {
+            (None, _) => (Work::Update, 0),
+            (Some(_), Belief::Carried) => (Work::Update, missed),
+            (Some(_), Belief::Undrawn) => (self.draw(0, self.prior_steps), 0),
+            // As many calls as an update makes, so that a reset never breaks the period.
+            (Some(steps), Belief::Drawing(done)) => {
+                (self.draw(done, steps), if done > 0 { behind } else { 0 })
+            }
+        };
+        let poisoned = std::mem::take(&mut self.at.poisoned);
+        self.runner.start(Job { shift_ticks, poisoned, ..self.job(work) }, &self.context.window);
+        let idle_ticks = if self.is_drawing() { 0 } else { self.every - 1 };
+        self.at.replan_from = self.at.next_tick.saturating_add(idle_ticks);
+        (self.at.particles_from, self.is_planning) = (self.at.next_tick, true);
+    }
+
+    fn finish_plan(&mut self) -> Result<Verdict> {
+        self.is_planning = false;
+        self.runner.finish()?;
+        if self.is_drawing() {
+            return Ok(Verdict::Drawing);
+        }
+        self.summary.update(self.runner.output(buffer::RESULT));
+        if let Some(cause) = self.health.fault(&self.summary) {
+            self.reset(cause);
+            return Ok(Verdict::Rejected);
+        }
+        self.context.expect(&self.summary, self.at.particles_from);
+        // With a dead sensor the model only feeds on its own forecasts.
+        let is_blind = self.at.particles_from.saturating_sub(self.at.whole_until) > self.max_gap_ticks
+            || (self.needs_a_sample && self.at.whole_until == 0);
+        Ok(if is_blind { Verdict::Rejected } else { Verdict::Trusted })
+    }
+
+    fn is_drawing(&self) -> bool {
+        self.update_steps.is_some() && self.at.belief != Belief::Carried
     }
 
     /// Up to `count` more of the prior's steps, each given the newest context.
-    fn draw(&mut self, done: usize, count: usize) -> Result<()> {
-        let until = (done + count).min(self.prior_steps);
-        for step in done..until {
-            self.sampler.prior_step(self.moment(), &self.context.window, step, self.prior_steps)?;
-        }
-        self.at.particles_from = self.at.next_tick;
+    fn draw(&mut self, from: usize, count: usize) -> Work {
+        let until = (from + count).min(self.prior_steps);
         self.at.belief = if until < self.prior_steps { Belief::Drawing(until) } else { Belief::Carried };
-        if self.at.belief == Belief::Carried {
-            self.sampler.publish()?;
-        }
-        Ok(())
+        Work::Prior { from, until }
     }
 }

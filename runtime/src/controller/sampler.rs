@@ -2,91 +2,127 @@
 
 use anyhow::Result;
 
+use super::runner::{Job, Moment, Runner, Work};
 use crate::{
+    bundle::Manifest,
     engine::Engine,
-    graph::tick::{self, Step, buffer},
+    graph::{
+        BufferId,
+        tick::{self, Step, buffer},
+    },
     noise::{Noise, Purpose},
 };
 
-/// An episode, and the number of its ticks that the context holds.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Moment {
-    pub episode: u32,
-    pub ticks: u32,
-}
-
+/// Computes on the caller's thread, when the job is finished.
 pub struct Sampler {
     engine: Box<dyn Engine>,
     noise: Noise,
+    prior_steps: usize,
+    has_encoder: bool,
+    is_stochastic: bool,
     /// What the work done ahead is good for. Anything that moves the particles clears it.
     ready_for: Option<Moment>,
+    started: Option<Job>,
 }
 
 impl Sampler {
-    pub fn new(engine: Box<dyn Engine>, seed: u64) -> Self {
-        Self { engine, noise: Noise::new(seed), ready_for: None }
+    /// `engine` runs the program that [`tick::compose`] gave for this manifest.
+    pub fn new(manifest: &Manifest, engine: Box<dyn Engine>, seed: u64) -> Self {
+        Self {
+            engine,
+            noise: Noise::new(seed),
+            prior_steps: manifest.prior.steps,
+            has_encoder: manifest.encoder.is_some(),
+            is_stochastic: manifest.posterior.as_ref().is_some_and(|posterior| posterior.is_stochastic()),
+            ready_for: None,
+            started: None,
+        }
     }
 
-    /// The first half of the update to `moment`, from particles that are one tick behind it.
-    pub fn run_ahead(&mut self, moment: Moment) -> Result<()> {
-        if self.ready_for != Some(moment) {
-            self.noise.fill(
-                Purpose::Renoise,
-                moment.episode,
-                moment.ticks,
-                self.engine.input(buffer::SOURCE),
-            );
-            self.engine.input(buffer::TICK)[0] = moment.ticks as f32;
-            self.run(&[Step::Ahead])?;
-            self.ready_for = Some(moment);
+    /// The first half of the update to `moment`.
+    fn run_ahead(&mut self, moment: Moment) -> Result<()> {
+        if self.ready_for == Some(moment) {
+            return Ok(());
         }
+        self.draw(Purpose::Renoise, moment, buffer::SOURCE);
+        if self.is_stochastic {
+            self.draw(Purpose::Brownian, moment, buffer::BROWNIAN);
+            self.draw(Purpose::Probe, moment, buffer::PROBES);
+            self.engine.input(buffer::PROBES).iter_mut().for_each(|value| *value = value.signum());
+        }
+        self.engine.input(buffer::TICK)[0] = moment.ticks as f32;
+        self.run(&[Step::Ahead])?;
+        self.ready_for = Some(moment);
         Ok(())
     }
 
-    pub fn update(&mut self, moment: Moment, context: &[f32]) -> Result<()> {
-        self.run_ahead(moment)?;
-        self.engine.input(buffer::CONTEXT).copy_from_slice(context);
-        self.run(&[Step::React])
-    }
-
-    pub fn shift(&mut self, ticks: u32) -> Result<()> {
-        (0..ticks).try_for_each(|_| self.run(&[Step::Shift, Step::Adopt]))
-    }
-
-    /// One of the prior's `steps`; the first starts from noise.
-    pub fn prior_step(&mut self, moment: Moment, context: &[f32], step: usize, steps: usize) -> Result<()> {
-        if step == 0 {
-            self.noise.fill(Purpose::Prior, moment.episode, moment.ticks, self.engine.input(buffer::SOURCE));
+    /// The first of the prior's steps starts from noise, and the last gives the result.
+    fn run_prior(&mut self, moment: Moment, from: usize, until: usize) -> Result<()> {
+        if from == 0 {
+            self.draw(Purpose::Prior, moment, buffer::SOURCE);
             self.run(&[Step::Load])?;
         }
-        self.engine.input(buffer::CONTEXT).copy_from_slice(context);
         self.engine.input(buffer::TICK)[0] = moment.ticks as f32;
-        self.engine.input(buffer::TAU)[0] = tick::flow_time(1.0, step, steps);
-        self.run(&[Step::Prior, Step::Adopt])
+        if self.has_encoder {
+            self.run(&[Step::Encode])?;
+        }
+        for step in from..until {
+            self.engine.input(buffer::TAU)[0] = tick::flow_time(1.0, step, self.prior_steps);
+            self.run(&[Step::Prior, Step::Adopt])?;
+        }
+        if until == self.prior_steps { self.run(&[Step::Publish]) } else { Ok(()) }
     }
 
-    pub fn publish(&mut self) -> Result<()> {
-        self.run(&[Step::Publish])
-    }
-
-    /// [N, H, D] in physical units, after `update` or `publish`.
-    pub fn result(&self) -> &[f32] {
-        self.engine.output(buffer::RESULT)
-    }
-
-    /// The particles in the networks' units. They take the place of the result.
-    pub fn save(&mut self) -> Result<&[f32]> {
-        self.run(&[Step::Save])?;
-        Ok(self.result())
-    }
-
-    pub fn load(&mut self, fill: impl FnOnce(&mut [f32])) -> Result<()> {
-        fill(self.engine.input(buffer::SOURCE));
-        self.run(&[Step::Load])
+    fn draw(&mut self, purpose: Purpose, moment: Moment, into: BufferId) {
+        self.noise.fill(purpose, moment.episode, moment.ticks, self.engine.input(into));
     }
 
     fn run(&mut self, steps: &[Step]) -> Result<()> {
         self.ready_for = None;
         steps.iter().try_for_each(|&step| self.engine.run(step as usize))
+    }
+}
+
+impl Runner for Sampler {
+    fn start(&mut self, job: Job, input: &[f32]) {
+        match job.work {
+            Work::Update | Work::Prior { .. } => {
+                let context = self.engine.input(buffer::CONTEXT);
+                let (channels, images) = input.split_at(context.len());
+                context.copy_from_slice(channels);
+                self.engine.input(buffer::IMAGES)[..images.len()].copy_from_slice(images);
+            }
+            Work::Load => self.engine.input(buffer::SOURCE).copy_from_slice(input),
+            Work::Ahead | Work::Save => {}
+        }
+        self.started = Some(job);
+    }
+
+    fn is_busy(&self) -> bool {
+        false
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let Some(Job { work, moment, shift_ticks, poisoned }) = self.started.take() else { return Ok(()) };
+        if poisoned {
+            self.engine.input(buffer::SOURCE).fill(f32::NAN);
+            self.run(&[Step::Load])?;
+        }
+        (0..shift_ticks).try_for_each(|_| self.run(&[Step::Shift, Step::Adopt]))?;
+        match work {
+            Work::Ahead => self.run_ahead(moment),
+            Work::Update => self.run_ahead(moment).and_then(|()| self.run(&[Step::React])),
+            Work::Prior { from, until } => self.run_prior(moment, from, until),
+            Work::Load => self.run(&[Step::Load]),
+            Work::Save => self.run(&[Step::Save]),
+        }
+    }
+
+    fn abandon(&mut self) {
+        self.started = None;
+    }
+
+    fn output(&self, buffer: BufferId) -> &[f32] {
+        self.engine.output(buffer)
     }
 }

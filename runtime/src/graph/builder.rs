@@ -6,7 +6,7 @@ use std::{collections::HashMap, sync::Arc};
 use anyhow::{Context, Result};
 use prost::Message;
 use tract_onnx::{
-    pb::{AttributeProto, NodeProto, attribute_proto::AttributeType},
+    pb::{AttributeProto, NodeProto, attribute_proto::AttributeType, tensor_proto::DataType},
     prelude::*,
 };
 
@@ -30,6 +30,10 @@ pub(super) struct Builder {
 
 pub(super) fn operator(kind: &str, attribute: Vec<AttributeProto>) -> NodeProto {
     NodeProto { op_type: kind.into(), name: kind.into(), attribute, ..Default::default() }
+}
+
+fn integer(name: &str, value: i64) -> AttributeProto {
+    AttributeProto { name: name.into(), r#type: AttributeType::Int as i32, i: value, ..Default::default() }
 }
 
 impl Builder {
@@ -75,6 +79,16 @@ impl Builder {
         self.op("Mul", &[value, factor])
     }
 
+    /// base + factor·value
+    pub fn add_scaled(&mut self, base: ValueId, value: ValueId, factor: f32) -> Result<ValueId> {
+        let scaled = self.scale(value, factor)?;
+        self.op("Add", &[base, scaled])
+    }
+
+    pub fn cast_to_bytes(&mut self, value: ValueId) -> Result<ValueId> {
+        self.single(operator("Cast", vec![integer("to", DataType::Uint8 as i64)]), &[value])
+    }
+
     pub fn reshape(&mut self, value: ValueId, shape: &[usize]) -> Result<ValueId> {
         let shape = self.sizes(shape);
         self.op("Reshape", &[value, shape])
@@ -91,13 +105,7 @@ impl Builder {
     }
 
     pub fn concat(&mut self, parts: &[ValueId], axis: usize) -> Result<ValueId> {
-        let axis = AttributeProto {
-            name: "axis".into(),
-            r#type: AttributeType::Int as i32,
-            i: axis as i64,
-            ..Default::default()
-        };
-        self.single(operator("Concat", vec![axis]), parts)
+        self.single(operator("Concat", vec![integer("axis", axis as i64)]), parts)
     }
 
     /// Adds any operator. `wanted` says which of its outputs are used.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use tract_onnx::{data_resolver::FopenDataResolver, pb::NodeProto, tensor::load_tensor};
+use tract_onnx::{data_resolver::FopenDataResolver, pb::NodeProto, prelude::DatumType, tensor::load_tensor};
 
 use super::{ValueId, builder::Builder};
 use crate::{
@@ -11,36 +11,33 @@ use crate::{
     limits,
 };
 
-/// A network's inputs: x [N, H·D], and one row each of the others.
+type Named<'a> = HashMap<&'a str, ValueId>;
+
+/// What a network may take: x [N, H·D], images [C, all their values], and one row each of the others.
 #[derive(Clone, Copy)]
 pub(super) struct Arguments {
     pub x: ValueId,
     pub tau: ValueId,
     pub context: ValueId,
     pub tick: ValueId,
+    pub images: ValueId,
+    pub code: ValueId,
 }
 
 impl Builder {
-    /// The velocity, [N, H·D].
-    pub(super) fn call(&mut self, network: &Network, arguments: Arguments) -> Result<ValueId> {
+    /// The network's outputs: an encoder's is one row, and the others are [N, H·D].
+    pub(super) fn call(&mut self, network: &Network, arguments: Arguments) -> Result<Vec<ValueId>> {
         self.import(network, arguments).with_context(|| format!("in {}", network.file))
     }
 
-    fn import(&mut self, network: &Network, arguments: Arguments) -> Result<ValueId> {
-        let flat_shape = self.shape(arguments.x);
-        let particle_shape = [flat_shape[0], network.horizon, flat_shape[1] / network.horizon];
-        let mut named = HashMap::new();
-        for input in &network.inputs {
-            let value = match input.role {
-                Role::X => self.reshape(arguments.x, &particle_shape)?,
-                Role::Tau => arguments.tau,
-                Role::Context => arguments.context,
-                Role::Tick => arguments.tick,
-            };
-            let shape = input.shape(particle_shape[0], &self.shape(value)[1..])?;
-            let fed = if shape.is_empty() { self.reshape(value, &shape) } else { self.expand(value, &shape) };
-            named.insert(&*input.name, fed?);
-        }
+    fn import(&mut self, network: &Network, arguments: Arguments) -> Result<Vec<ValueId>> {
+        let (opset, others) = (network.opset, self.graph.opset);
+        ensure!(
+            opset == others,
+            "it has opset {opset}, and runs with a network of {others}; export both with one"
+        );
+        let rows = if network.output_row.is_some() { self.graph[arguments.x].shape[0] } else { 1 };
+        let mut named = self.feed(network, arguments, rows)?;
         for weight in &network.graph.initializer {
             limits::tensor_len(&weight.dims.iter().map(|&size| size as usize).collect::<Vec<_>>())?;
             let tensor = load_tensor(&FopenDataResolver, weight, None);
@@ -57,26 +54,54 @@ impl Builder {
                 .with_context(|| format!("node `{label}` ({})", node.op_type))?;
             named.extend(node.output.iter().zip(outputs).filter_map(|(name, id)| Some((&**name, id?))));
         }
-        let velocity =
-            *named.get(&*network.output).with_context(|| format!("no node computes `{}`", network.output))?;
-        let value = &self.graph[velocity];
-        ensure!(
-            value.shape == particle_shape && value.datum == self.graph[arguments.x].datum,
-            "its output `{}` is {:?} of shape {:?}, but must be F32 of the particles' shape, {particle_shape:?}; \
-             correct `horizon` or `channels` in the manifest, or export the network again",
-            network.output,
-            value.datum,
-            value.shape
-        );
-        self.reshape(velocity, &flat_shape)
+        network.outputs.iter().map(|name| self.collect(network, name, &named, rows)).collect()
     }
 
-    fn import_node(
-        &mut self,
-        node: &NodeProto,
-        label: &str,
-        named: &HashMap<&str, ValueId>,
-    ) -> Result<Vec<Option<ValueId>>> {
+    fn feed<'a>(&mut self, network: &'a Network, arguments: Arguments, rows: usize) -> Result<Named<'a>> {
+        let mut named = Named::new();
+        for input in &network.inputs {
+            let value = match &input.role {
+                Role::X => {
+                    let channels = self.graph[arguments.x].shape[1] / network.horizon;
+                    self.reshape(arguments.x, &[rows, network.horizon, channels])?
+                }
+                Role::Tau => arguments.tau,
+                Role::Context => arguments.context,
+                Role::Tick => arguments.tick,
+                Role::Code => arguments.code,
+                Role::Image { values, shape } => {
+                    let history = self.graph[arguments.images].shape[0];
+                    let frames = self.slice(arguments.images, 1, values.clone())?;
+                    let frames = self.reshape(frames, &[&[1, history], &shape[..]].concat())?;
+                    if input.is_bytes { self.cast_to_bytes(frames)? } else { frames }
+                }
+            };
+            let shape = input.shape(rows, &self.shape(value)[1..])?;
+            let fed = if shape.is_empty() { self.reshape(value, &shape) } else { self.expand(value, &shape) };
+            named.insert(&*input.name, fed?);
+        }
+        Ok(named)
+    }
+
+    fn collect(&mut self, network: &Network, name: &str, named: &Named, rows: usize) -> Result<ValueId> {
+        let output = *named.get(name).with_context(|| format!("no node computes `{name}`"))?;
+        let (datum, shape) = (self.graph[output].datum, self.shape(output));
+        let found = format!("its output `{name}` is {datum:?} of shape {shape:?}");
+        let Some([steps, channels]) = network.output_row else {
+            let fits = datum == DatumType::F32 && shape.first() == Some(&1) && self.graph[output].count() > 0;
+            ensure!(fits, "{found}, but must be F32 with a first axis of 1");
+            return Ok(output);
+        };
+        let wanted = [rows, steps, channels];
+        ensure!(
+            shape == wanted && datum == DatumType::F32,
+            "{found}, but must be F32 of the particles' shape, {wanted:?}; \
+             correct `horizon` or `channels` in the manifest, or export the network again"
+        );
+        self.reshape(output, &[rows, steps * channels])
+    }
+
+    fn import_node(&mut self, node: &NodeProto, label: &str, named: &Named) -> Result<Vec<Option<ValueId>>> {
         if node.attribute.iter().any(|attribute| attribute.g.is_some()) {
             bail!("control flow is not supported; export the network with fixed shapes and unrolled loops");
         }

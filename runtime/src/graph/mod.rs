@@ -6,7 +6,9 @@
 mod builder;
 mod import;
 mod infer;
+mod model;
 mod onnx;
+mod posterior;
 mod program;
 mod share;
 mod split;

@@ -6,16 +6,16 @@ use tract_onnx::prelude::DatumType;
 
 use super::{BufferId, Graph, Place, Program, Stage, ValueId, program::values};
 
-/// Cuts a tick in two: the stage that can run before `late` is known, and the rest.
+/// Cuts a tick in two: the stage that can run before the `late` values are known, and the rest.
 pub(super) fn split(
     program: &mut Program,
     graph: &Arc<Graph>,
     inputs: &[(ValueId, BufferId)],
-    late: ValueId,
+    late: &[ValueId],
     outputs: &[(ValueId, BufferId)],
 ) -> [Stage; 2] {
     let mut waits = vec![false; graph.values.len()];
-    waits[late.0] = true;
+    late.iter().for_each(|id| waits[id.0] = true);
     for node in &graph.nodes {
         let node_waits = node.given_inputs().any(|id| waits[id.0]);
         node.given_outputs().for_each(|id| waits[id.0] = node_waits);

@@ -1,4 +1,4 @@
-//! The sampler, as graphs: shift, re-noise, solver steps, and the way back to physical units.
+//! The sampler, as graphs: encode, shift, re-noise, solver steps, and the way back to physical units.
 
 use std::sync::Arc;
 
@@ -6,15 +6,21 @@ use anyhow::Result;
 use tract_onnx::prelude::tensor1;
 
 use super::{
-    BufferId, Place, Program, Rewrites, Stage, ValueId, builder::Builder, import::Arguments, split::split,
+    BufferId, Place, Program, Rewrites, Stage, ValueId,
+    builder::Builder,
+    import::Arguments,
+    model::Model,
+    posterior::{Draws, Flow},
+    split::split,
 };
 use crate::{
-    bundle::{Bundle, Channels, Manifest, Network, Transform},
+    bundle::{Bundle, Manifest, Network, Part},
     limits,
 };
 
-/// The buffers that every program starts with. Those shaped like the particles are [N, H·D]: ONNX
-/// Runtime takes fifty times as long to scale a tensor whose last axis has size 1.
+/// The buffers that every program starts with; one that a bundle has no use for holds a single value.
+/// Those shaped like the particles are [N, H·D]: ONNX Runtime takes fifty times as long to scale a tensor
+/// whose last axis has size 1.
 pub mod buffer {
     use super::BufferId;
 
@@ -22,16 +28,30 @@ pub mod buffer {
     pub const SOURCE: BufferId = BufferId(0);
     /// [1, C, O]
     pub const CONTEXT: BufferId = BufferId(1);
+    /// [C, the values of all images]
+    pub const IMAGES: BufferId = BufferId(2);
     /// [1]: observations so far in this episode.
-    pub const TICK: BufferId = BufferId(2);
+    pub const TICK: BufferId = BufferId(3);
     /// [1]: the flow time of a single step.
-    pub const TAU: BufferId = BufferId(3);
-    /// The particles in physical units; a probe's velocity; or the saved particles.
-    pub const RESULT: BufferId = BufferId(4);
-    pub(super) const PARTICLES: BufferId = BufferId(5);
-    pub(super) const NEXT: BufferId = BufferId(6);
+    pub const TAU: BufferId = BufferId(4);
+    /// Gaussian noise for every step of an SDE.
+    pub const BROWNIAN: BufferId = BufferId(5);
+    /// ±1, for every step's divergence term.
+    pub const PROBES: BufferId = BufferId(6);
+    /// The particles, decoded and in physical units.
+    pub const RESULT: BufferId = BufferId(7);
+    /// The particles' endpoint means, then their variances, each shaped like the result.
+    pub const READOUT: BufferId = BufferId(8);
+    /// The particles as the networks have them.
+    pub const SAVED: BufferId = BufferId(9);
+    pub(super) const PARTICLES: BufferId = BufferId(10);
+    pub(super) const NEXT: BufferId = BufferId(11);
+    /// The encoder's output. Only in a probe is it an input.
+    pub const CODE: BufferId = BufferId(12);
 }
-use buffer::{CONTEXT, NEXT, PARTICLES, RESULT, SOURCE, TAU, TICK};
+use buffer::{
+    BROWNIAN, CODE, CONTEXT, IMAGES, NEXT, PARTICLES, PROBES, READOUT, RESULT, SAVED, SOURCE, TAU, TICK,
+};
 
 /// The stages of [`compose`], in order.
 #[derive(Clone, Copy, Debug)]
@@ -47,27 +67,28 @@ pub enum Step {
     Adopt,
     /// Source to particles.
     Load,
-    /// Particles to result, in physical units.
+    /// Particles to result.
     Publish,
-    /// Particles to result, as they are.
     Save,
+    /// The code that `Prior` and `Publish` read.
+    Encode,
 }
 
 /// Every graph that the controller runs.
 pub fn compose(bundle: &Bundle, particles: usize, rewrites: Rewrites) -> Result<Program> {
-    let manifest = &bundle.manifest;
+    let (manifest, model) = (&bundle.manifest, Model::new(bundle)?);
     let mut program = with_buffers(manifest, particles)?;
-    let prior = bundle.network(&manifest.prior.file)?;
-    let update = manifest.update.as_ref().map(|update| bundle.network(&update.file)).transpose()?;
-    let tick = tick_stages(&mut program, manifest, update.as_ref().unwrap_or(&prior), rewrites)?;
+    let (prior, update) = (bundle.prior()?, bundle.network(Part::Update)?);
+    let tick = tick_stages(&mut program, &model, update.as_ref().unwrap_or(&prior), rewrites)?;
     program.stages.extend(tick);
 
     let (mut builder, inputs) = begin(&program, prior.opset, rewrites);
     let [source, x, next] = [SOURCE, PARTICLES, NEXT].map(|buffer| value(&inputs, buffer));
-    let step_size = 1.0 / manifest.prior.steps as f32;
-    let stepped = builder.euler_step(&prior, arguments(&inputs, x), step_size)?;
-    let shifted = builder.shift(x, manifest)?;
-    let physical = builder.physical(x, &manifest.particle)?;
+    let arguments = arguments(&inputs, x);
+    let stepped = builder.euler_step(&prior, arguments, 1.0 / manifest.prior.steps as f32)?;
+    let shifted = builder.shift(x, manifest, 1)?;
+    let physical = model.physical(&mut builder, arguments)?;
+    let code = model.encode(&mut builder, arguments)?.map(|code| (code, CODE));
     let graph = Arc::new(builder.graph);
     let outputs = [
         (stepped, NEXT),
@@ -75,31 +96,51 @@ pub fn compose(bundle: &Bundle, particles: usize, rewrites: Rewrites) -> Result<
         (next, PARTICLES),
         (source, PARTICLES),
         (physical, RESULT),
-        (x, RESULT),
+        (x, SAVED),
     ];
     program.stages.extend(outputs.map(|output| Stage::new(&graph, &inputs, &[output])));
+    program.stages.push(Stage::new(&graph, &inputs, code.as_slice()));
     Ok(program)
 }
 
 /// One stage that calls a network once, on the source, for its check pairs.
-pub fn probe(manifest: &Manifest, network: &Network, particles: usize) -> Result<Program> {
+pub fn probe(manifest: &Manifest, network: &Network, particles: usize, code: &[usize]) -> Result<Program> {
     let mut program = with_buffers(manifest, particles)?;
+    (program.buffers[CODE.0].shape, program.buffers[CODE.0].place) = (code.to_vec(), Place::Input);
     let (mut builder, inputs) = begin(&program, network.opset, Rewrites::All);
-    let velocity = builder.call(network, arguments(&inputs, value(&inputs, SOURCE)))?;
-    program.stages.push(Stage::new(&Arc::new(builder.graph), &inputs, &[(velocity, RESULT)]));
+    let outputs = builder.call(network, arguments(&inputs, value(&inputs, SOURCE)))?;
+    let outputs: Vec<_> =
+        outputs.into_iter().map(|id| (id, program.buffer(&builder.graph[id].shape, Place::Output))).collect();
+    program.stages.push(Stage::new(&Arc::new(builder.graph), &inputs, &outputs));
     Ok(program)
 }
 
 fn with_buffers(manifest: &Manifest, particles: usize) -> Result<Program> {
-    let shape = [particles, limits::tensor_len(&manifest.particle_shape(particles))? / particles];
+    let rows_of = |count: usize, row: usize| {
+        let values = limits::tensor_len(&[count, particles, row])?;
+        Ok::<_, anyhow::Error>(if values == 0 { [1, 1] } else { [count * particles, row] })
+    };
+    let latent = manifest.latent_values();
+    let decoded = manifest.horizon() * manifest.particle.count();
+    let noisy = manifest.posterior.as_ref().filter(|posterior| posterior.is_stochastic());
+    let noisy_steps = noisy.map_or(0, |_| manifest.prior.steps);
+    let signs = noisy.map(|posterior| posterior.directions(latent)).filter(|&count| count < latent);
+    let pixels = manifest.observation.image_values();
+
     let mut program = Program::default();
-    program.buffer(&shape, Place::Input);
+    program.buffer(&rows_of(1, latent)?, Place::Input);
     program.buffer(&[1, manifest.history(), manifest.observation.count()], Place::Input);
+    program.buffer(&if pixels == 0 { [1, 1] } else { [manifest.history(), pixels] }, Place::Input);
     program.buffer(&[1], Place::Input);
     program.buffer(&[1], Place::Input);
-    program.buffer(&shape, Place::Output);
-    program.buffer(&shape, Place::Resident);
-    program.buffer(&shape, Place::Resident);
+    program.buffer(&rows_of(noisy_steps, latent)?, Place::Input);
+    program.buffer(&rows_of(noisy_steps * signs.unwrap_or(0), latent)?, Place::Input);
+    program.buffer(&rows_of(1, decoded)?, Place::Output);
+    program.buffer(&rows_of(if manifest.posterior.is_some() { 2 } else { 0 }, decoded)?, Place::Output);
+    program.buffer(&rows_of(1, latent)?, Place::Output);
+    program.buffer(&rows_of(1, latent)?, Place::Resident);
+    program.buffer(&rows_of(1, latent)?, Place::Resident);
+    program.buffer(&[1], Place::Resident);
     Ok(program)
 }
 
@@ -118,36 +159,51 @@ fn value(inputs: &Inputs, buffer: BufferId) -> ValueId {
 }
 
 fn arguments(inputs: &Inputs, x: ValueId) -> Arguments {
-    Arguments { x, tau: value(inputs, TAU), context: value(inputs, CONTEXT), tick: value(inputs, TICK) }
+    let [tau, context, tick, images, code] = [TAU, CONTEXT, TICK, IMAGES, CODE].map(|id| value(inputs, id));
+    Arguments { x, tau, context, tick, images, code }
 }
 
 /// Algorithm 2; or, for a bundle with no update, the prior from fresh noise.
 fn tick_stages(
     program: &mut Program,
-    manifest: &Manifest,
+    model: &Model,
     network: &Network,
     rewrites: Rewrites,
 ) -> Result<[Stage; 2]> {
-    let (mut builder, mut inputs) = begin(program, network.opset, rewrites);
+    let (manifest, (mut builder, mut inputs)) = (model.manifest, begin(program, network.opset, rewrites));
     let noise = value(&inputs, SOURCE);
     let (source, start, steps) = match &manifest.update {
         Some(update) => {
-            let shifted = builder.shift(value(&inputs, PARTICLES), manifest)?;
-            let parts =
-                [builder.scale(shifted, 1.0 - update.renoise)?, builder.scale(noise, update.renoise)?];
-            (builder.op("Add", &parts)?, update.start(), update.steps)
+            let shifted = builder.shift(value(&inputs, PARTICLES), manifest, manifest.replan_ticks)?;
+            let kept = builder.scale(shifted, 1.0 - update.renoise)?;
+            (builder.add_scaled(kept, noise, update.renoise)?, update.start(), update.steps)
         }
         None => (noise, 1.0, manifest.prior.steps),
     };
-    let mut x = source;
-    for step in 0..steps {
-        let tau = builder.constant(tensor1(&[flow_time(start, step, steps)]));
-        x = builder.euler_step(network, Arguments { tau, ..arguments(&inputs, x) }, start / steps as f32)?;
+    let mut arguments = arguments(&inputs, source);
+    if let Some(code) = model.encode(&mut builder, arguments)? {
+        (arguments.code, program.buffers[CODE.0].shape) = (code, builder.shape(code));
     }
-    let outputs = [(x, PARTICLES), (builder.physical(x, &manifest.particle)?, RESULT)];
+    let mut readout = None;
+    match &manifest.posterior {
+        Some(settings) => {
+            let draws = Draws { brownian: value(&inputs, BROWNIAN), probes: value(&inputs, PROBES) };
+            let mut flow = Flow { builder: &mut builder, model, network, settings, arguments };
+            let (x, endpoint) = flow.sample(&draws)?;
+            (arguments.x, readout) = (x, Some((endpoint, READOUT)));
+        }
+        None => {
+            for step in 0..steps {
+                arguments.tau = builder.constant(tensor1(&[flow_time(start, step, steps)]));
+                arguments.x = builder.euler_step(network, arguments, start / steps as f32)?;
+            }
+        }
+    }
+    let mut outputs = vec![(arguments.x, PARTICLES), (model.physical(&mut builder, arguments)?, RESULT)];
+    outputs.extend(readout);
     let graph = Arc::new(builder.graph);
     if rewrites == Rewrites::All {
-        return Ok(split(program, &graph, &inputs, value(&inputs, CONTEXT), &outputs));
+        return Ok(split(program, &graph, &inputs, &[arguments.context, arguments.images], &outputs));
     }
     // Even unsplit, the old particles must be read before the new ones are written.
     let ahead = Stage::new(&graph, &inputs, &[(source, NEXT)]);
@@ -164,32 +220,19 @@ pub fn flow_time(start: f32, step: usize, steps: usize) -> f32 {
 impl Builder {
     /// x − Δτ·v(x, τ)
     fn euler_step(&mut self, network: &Network, arguments: Arguments, step_size: f32) -> Result<ValueId> {
-        let velocity = self.call(network, arguments)?;
-        let moved = self.scale(velocity, step_size)?;
-        self.op("Sub", &[arguments.x, moved])
+        let velocity = self.call(network, arguments)?[0];
+        self.add_scaled(arguments.x, velocity, -step_size)
     }
 
-    /// Drops the step that has passed, and repeats the last one.
-    fn shift(&mut self, x: ValueId, manifest: &Manifest) -> Result<ValueId> {
-        let (len, step) = (self.graph[x].shape[1], manifest.particle.count());
-        if len == step {
+    /// Drops the steps that have passed, and repeats the last one in their place.
+    fn shift(&mut self, x: ValueId, manifest: &Manifest, ticks: usize) -> Result<ValueId> {
+        let len = self.graph[x].shape[1];
+        let (step, passed) = (len / manifest.horizon(), ticks.min(manifest.horizon() - 1));
+        if passed == 0 {
             return Ok(x);
         }
-        let parts = [self.slice(x, 1, step..len)?, self.slice(x, 1, len - step..len)?];
+        let mut parts = vec![self.slice(x, 1, len - step..len)?; passed + 1];
+        parts[0] = self.slice(x, 1, passed * step..len)?;
         self.concat(&parts, 1)
-    }
-
-    fn physical(&mut self, x: ValueId, channels: &Channels) -> Result<ValueId> {
-        let columns = (0..channels.count()).cycle().take(self.graph[x].shape[1]);
-        let mut per_channel = |get: fn(&Channels, usize) -> f32| {
-            self.constant(tensor1(&columns.clone().map(|channel| get(channels, channel)).collect::<Vec<_>>()))
-        };
-        let (scale, mean) = (per_channel(Channels::scale), per_channel(Channels::mean));
-        let scaled = self.op("Mul", &[x, scale])?;
-        let transformed = self.op("Add", &[scaled, mean])?;
-        match channels.transform {
-            Transform::None => Ok(transformed),
-            Transform::Log => self.op("Exp", &[transformed]),
-        }
     }
 }

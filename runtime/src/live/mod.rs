@@ -2,10 +2,12 @@
 
 mod order;
 mod pacer;
+mod retry;
 mod server;
 mod status_log;
 mod ticker;
 mod watchdog;
+mod worker;
 
 use std::{
     collections::BTreeMap,
@@ -21,11 +23,13 @@ use anyhow::{Result, anyhow};
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use serde::Serialize;
 
-use self::status_log::StatusLog;
 pub use self::{server::Server, ticker::Tally, watchdog::Watchdog};
+use self::{status_log::StatusLog, worker::Worker};
 use crate::{
     allocator,
     clock::Monotonic,
+    config::{Method, Pacing},
+    controller::Runner,
     engine::{Engine, EngineKind},
     journal::{Journal, WhenFull},
     link::{self, End},
@@ -33,7 +37,7 @@ use crate::{
     realtime::{self, Granted},
     recording::{Destination, Listener, Recorded, Recorder},
     setup::{Choice, Setup},
-    timing::{Misses, PercentilesUs},
+    timing::{Durations, Misses, PercentilesUs},
 };
 
 /// How long a stopped run waits for its tick thread, which may have hung.
@@ -62,6 +66,9 @@ pub struct Report {
     pub engine_reason: String,
     pub period_us: u32,
     pub particles: usize,
+    pub method: Method,
+    /// Calls of the flow network for a plan or a forecast.
+    pub nfe: usize,
     /// `None` if the engine took the tick thread with it.
     #[serde(flatten)]
     pub totals: Option<Totals>,
@@ -80,6 +87,8 @@ pub struct Totals {
     pub misses: Misses,
     /// From reading an observation to sending its answer.
     pub latency_us: PercentilesUs,
+    /// The same, for just the ticks that brought a plan.
+    pub plan_us: PercentilesUs,
     /// The tick thread's calls to the system allocator, once it was ready.
     pub allocations: u64,
 }
@@ -134,6 +143,8 @@ pub fn run(setup: &Setup, options: Options) -> Result<Report> {
         engine_reason: choice.reason,
         period_us: setup.config.period_us,
         particles: setup.particles,
+        method: setup.method,
+        nfe: setup.bundle.manifest.calls_per_plan(),
         error: ended.as_ref().err().or(recording.as_ref().err()).map(|error| format!("{error:#}")),
         totals: ended.ok(),
         counters: shared.counters.totals(),
@@ -154,13 +165,27 @@ fn close(journal: Option<Journal>, recorder: Recorder, now_ns: u64) -> Result<Op
         .map_err(|_| anyhow!("the disk is stuck, so the recording is cut short"))?
 }
 
-/// The tick thread. The engine is made here, since its warm-up fills this thread's caches and pools.
+/// On the thread that will run it, since its warm-up fills that thread's caches and pools.
+fn start_engine(setup: &Setup, wrap: Option<WrapEngine>) -> Result<(Box<dyn Runner>, Choice)> {
+    let owned = setup.clone();
+    let build = move || {
+        let (engine, choice) = owned.engine()?;
+        Ok((owned.sampler(wrap.into_iter().fold(engine, |engine, wrap| wrap(engine))), choice))
+    };
+    // A bench in lockstep waits, so there a plan is never late, and is computed when it is due.
+    if setup.config.planning.worker_ticks == 0 || setup.config.pacing == Pacing::Lockstep {
+        return build().map(|(sampler, choice)| (Box::new(sampler) as _, choice));
+    }
+    let context_values = setup.bundle.manifest.history() * setup.terms.sample_values;
+    Worker::spawn(context_values, build).map(|(worker, choice)| (Box::new(worker) as _, choice))
+}
+
+/// The tick thread.
 fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals> {
     let counters = Arc::default();
     let link = link::open(&setup.config.link, End::Runtime, &counters)?;
-    let (engine, choice) = setup.engine()?;
-    let engine = options.wrap_engine.into_iter().fold(engine, |engine, wrap| wrap(engine));
-    let mut pipeline = Pipeline::new(setup, engine, Monotonic::shared(), counters.clone())?;
+    let (runner, choice) = start_engine(setup, options.wrap_engine)?;
+    let mut pipeline = Pipeline::with_runner(setup, runner, Monotonic::shared(), counters.clone())?;
     let listeners = options.listener.into_iter().chain([Box::new(StatusLog::new(counters)) as _]).collect();
     let recorder =
         Recorder::start(&mut pipeline, setup, choice.kind, options.record, listeners, WhenFull::Drop)?;
@@ -178,6 +203,7 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
         server.step()?;
     }
     let allocations = allocator::system_calls() - before;
-    let Tally { ticks, episodes, misses, ref latency } = *server.tally();
-    Ok(Totals { episodes, ticks, misses, latency_us: latency.percentiles_us(), allocations })
+    let Tally { ticks, episodes, misses, ref latency, ref plan_latency } = *server.tally();
+    let [latency_us, plan_us] = [latency, plan_latency].map(Durations::percentiles_us);
+    Ok(Totals { episodes, ticks, misses, latency_us, plan_us, allocations })
 }

@@ -1,7 +1,7 @@
 //! When each tick may run, and by when its answer must leave.
 
 use crate::{
-    config::{Config, NS_PER_MS, Pacing},
+    config::{Config, Pacing},
     pipeline::NEVER_NS,
     terms::Terms,
 };
@@ -29,7 +29,7 @@ impl Pacer {
     pub fn new(config: &Config, terms: &Terms) -> Self {
         let period_ns = terms.period_ns();
         let budget_ns = match config.pacing {
-            Pacing::Lockstep => u64::from(config.safety.give_up_ms) * NS_PER_MS,
+            Pacing::Lockstep => config.safety.give_up_ns(),
             Pacing::Bench | Pacing::Timer => terms.latency_ns().saturating_sub(terms.wire_ns),
         };
         let batching_ns = u64::from(terms.observation_batch - 1) * period_ns;

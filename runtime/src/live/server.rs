@@ -56,7 +56,7 @@ impl Server {
         let (shared, terms) = (pipeline.shared().clone(), setup.terms.clone());
         shared.outlet().connect(link.clone());
         let period_ns = (setup.config.pacing != Pacing::Lockstep).then(|| terms.period_ns());
-        let overdue_ns = u64::from(setup.config.safety.silence_ms) * NS_PER_MS;
+        let overdue_ns = setup.config.safety.silence_ns();
         let empty_ns = shared.clock.now_ns();
         let session = Session {
             link,
@@ -94,7 +94,9 @@ impl Server {
             session.halt(SafeReason::Silence);
         }
         session.ticker.work(listened_ns)?;
-        shared.outlet().flush_if_due();
+        if session.terms.answer_batch > 1 {
+            shared.outlet().flush_if_due();
+        }
         session.order.pass(session.ticker.next_tick());
         if session.armed.is_some() { session.ticker.prepare() } else { Ok(()) }
     }
@@ -200,21 +202,15 @@ impl Session {
             self.heard_ns = came.read_ns;
         }
         for (index, row) in bytes.chunks_exact(row_bytes).enumerate().skip(old_rows as usize) {
-            self.ticker.push(
-                header.tick + index as u32,
-                came.read_ns,
-                self.terms.observation_encoding.read(row),
-            )?;
+            self.ticker.push(header.tick + index as u32, came.read_ns, self.terms.read_sample(row))?;
         }
         Ok(())
     }
 
     fn wake_ns(&self) -> u64 {
         let idle_ns = self.shared.clock.now_ns() + IDLE_NS;
-        [self.ticker.wake_ns(), self.silent_at_ns(), self.shared.outlet().flush_by_ns()]
-            .into_iter()
-            .flatten()
-            .fold(idle_ns, u64::min)
+        let flush_ns = (self.terms.answer_batch > 1).then(|| self.shared.outlet().flush_by_ns()).flatten();
+        [self.ticker.wake_ns(), self.silent_at_ns(), flush_ns].into_iter().flatten().fold(idle_ns, u64::min)
     }
 
     /// When the episode counts as silent, if one is under way.

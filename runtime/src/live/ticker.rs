@@ -1,14 +1,12 @@
-//! Runs the ticks whose samples have come: catches up on those that can still be in time, skips the rest,
-//! and keeps going through failures of the engine for as long as that makes sense.
+//! Runs the ticks whose samples have come: catches up on those that can still be in time, and skips the rest.
 
 use std::collections::VecDeque;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use sbfm_wire::SafeReason;
 
-use super::pacer::Pacer;
+use super::{pacer::Pacer, retry::Retry};
 use crate::{
-    config::{NS_PER_MS, Pacing},
     counters::Count,
     limits::MAX_PENDING_TICKS,
     pipeline::{Deadline, Pipeline},
@@ -17,21 +15,13 @@ use crate::{
     timing::{Durations, Misses},
 };
 
-/// An engine that failed is left alone for this long.
-const RETRY_NS: u64 = 10 * NS_PER_MS;
-
 #[derive(Default)]
 pub struct Tally {
     pub ticks: u64,
     pub episodes: u64,
     pub misses: Misses,
     pub latency: Durations,
-}
-
-struct Failure {
-    /// Time spent trying, without the idle time between episodes.
-    trying_ns: u64,
-    last_ns: u64,
+    pub plan_latency: Durations,
 }
 
 pub struct Ticker {
@@ -41,20 +31,19 @@ pub struct Ticker {
     /// Make the particles NaN after every so many ticks.
     pub poison_every: Option<u64>,
     terms: Terms,
-    lockstep: bool,
+    retry: Retry,
+    replan_ticks: u32,
     /// What a tick has lately taken, and the least that it is taken to.
     cost_ns: u64,
     least_cost_ns: u64,
     /// Well over what drawing the first particles takes.
     prior_ns: u64,
-    give_up_ns: u64,
     /// Ticks that wait, each with when it was read; and their samples, end to end.
     pending: VecDeque<(u32, u64)>,
     samples: VecDeque<f32>,
     sample: Vec<f32>,
     /// Whether ticks before the episode's first sample were ours to answer.
     counts_gap: bool,
-    failure: Option<Failure>,
     /// Since when ticks have gone unanswered, and for how long the last answer may then stand.
     unanswered_from_ns: Option<u64>,
     silence_ns: u64,
@@ -69,18 +58,17 @@ impl Ticker {
             pacer: Pacer::new(&setup.config, &terms),
             tally: Tally::default(),
             poison_every: None,
-            lockstep: setup.config.pacing == Pacing::Lockstep,
+            retry: Retry::new(setup),
+            replan_ticks: setup.config.planning.every.into(),
             cost_ns,
             least_cost_ns: cost_ns,
             prior_ns: 2 * cost_ns * setup.bundle.manifest.prior.steps as u64,
-            give_up_ns: u64::from(setup.config.safety.give_up_ms) * NS_PER_MS,
             pending: VecDeque::with_capacity(MAX_PENDING_TICKS),
-            samples: VecDeque::with_capacity(MAX_PENDING_TICKS * terms.observations),
-            sample: vec![0.0; terms.observations],
+            samples: VecDeque::with_capacity(MAX_PENDING_TICKS * terms.sample_values),
+            sample: vec![0.0; terms.sample_values],
             counts_gap: false,
-            failure: None,
             unanswered_from_ns: None,
-            silence_ns: u64::from(setup.config.safety.silence_ms) * NS_PER_MS,
+            silence_ns: setup.config.safety.silence_ns(),
             terms,
         }
     }
@@ -153,7 +141,7 @@ impl Ticker {
 
     /// Uses the slack before the next sample.
     pub fn prepare(&mut self) -> Result<()> {
-        if self.is_resting() {
+        if self.retry.is_resting(self.now_ns()) {
             return Ok(());
         }
         let result = self.pipeline.prepare(self.pacer.due_after(self.now_ns()));
@@ -178,8 +166,10 @@ impl Ticker {
     /// in time without making that one late; so a model that is slower than the period answers as many
     /// ticks as it can, and not all of them too late.
     fn is_worth_computing(&self, tick: u32, newest: u32) -> bool {
-        let (now_ns, cost_ns) = (self.now_ns(), self.cost_ns + self.cost_ns / 4);
-        let all_done_ns = now_ns.saturating_add((u64::from(newest - tick) + 1).saturating_mul(cost_ns));
+        let computes = self.pipeline.controller().computes_at(tick);
+        let (now_ns, cost_ns) = (self.now_ns(), if computes { self.cost_ns + self.cost_ns / 4 } else { 0 });
+        let all_done_ns = now_ns
+            .saturating_add((u64::from((newest - tick) / self.replan_ticks) + 1).saturating_mul(cost_ns));
         tick == newest
             || (now_ns + cost_ns < self.pacer.due_ns(tick) && all_done_ns <= self.pacer.due_ns(newest))
     }
@@ -192,7 +182,7 @@ impl Ticker {
     fn run_first(&mut self, newest: u32) -> Result<()> {
         let Some((tick, read_ns)) = self.pending.pop_front() else { return Ok(()) };
         self.sample.clear();
-        self.sample.extend(self.samples.drain(..self.terms.observations));
+        self.sample.extend(self.samples.drain(..self.terms.sample_values));
         self.run(tick, read_ns, newest)
     }
 
@@ -200,8 +190,8 @@ impl Ticker {
         if std::mem::replace(&mut self.counts_gap, true) {
             self.count_lost(self.next_tick(), tick);
         }
-        let deadline = (self.is_worth_computing(tick, newest) && !self.is_resting())
-            .then(|| Deadline { read_ns, due_ns: self.pacer.due_ns(tick) });
+        let deadline = (self.is_worth_computing(tick, newest) && !self.retry.is_resting(self.now_ns()))
+            .then(|| Deadline { read_ns, due_ns: self.pacer.due_ns(tick), plan_late: None });
         let start_ns = self.now_ns();
         let result = self.pipeline.tick(tick, &self.sample, deadline);
         let outcome = self.survive(result)?;
@@ -210,20 +200,22 @@ impl Ticker {
             Some(outcome) if outcome.sent => {
                 self.tally.misses.hit();
                 self.tally.latency.record(outcome.react_ns);
+                if outcome.verdict.is_some() {
+                    self.tally.plan_latency.record(outcome.react_ns);
+                }
                 self.unanswered_from_ns = None;
             }
             _ if self.terms.answers(tick) => self.miss(),
             _ => {}
         }
         if outcome.is_some_and(|outcome| outcome.verdict.is_some()) {
-            self.failure = None;
+            self.retry.worked();
             self.learn_cost(self.now_ns() - start_ns);
         }
         if self.poison_every.is_some_and(|every| self.tally.ticks.is_multiple_of(every)) {
-            let result = self.pipeline.poison(self.pacer.due_after(self.now_ns()));
-            self.survive(result)?;
+            self.pipeline.poison();
         }
-        Ok(())
+        self.retry.watch_worker(self.pipeline.controller().is_worker_late(), self.now_ns())
     }
 
     /// An engine that is always a little late never trips the watchdog, but must not leave an old action in force.
@@ -243,28 +235,8 @@ impl Ticker {
         self.tally.misses.miss((until / every - from / every).into());
     }
 
-    fn is_resting(&self) -> bool {
-        !self.lockstep
-            && self.failure.as_ref().is_some_and(|failure| self.now_ns() < failure.last_ns + RETRY_NS)
-    }
-
-    /// Passes an engine's error on only once it has failed for too long.
     fn survive<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
-        let error = match result {
-            Ok(value) => return Ok(Some(value)),
-            Err(error) => error,
-        };
-        let now_ns = self.now_ns();
-        let longest_ns = RETRY_NS + 2 * self.terms.observation_frame_ns();
-        let trying_ns = self
-            .failure
-            .as_ref()
-            .map_or(0, |failure| failure.trying_ns + longest_ns.min(now_ns - failure.last_ns));
-        self.failure = Some(Failure { trying_ns, last_ns: now_ns });
-        if trying_ns < self.give_up_ns {
-            return Ok(None);
-        }
-        Err(anyhow!("{error:#}; it has not worked for {} ms", trying_ns / NS_PER_MS))
+        result.map(Some).or_else(|error| self.retry.failed(&error, self.now_ns()).map(|()| None))
     }
 
     fn now_ns(&self) -> u64 {

@@ -14,14 +14,18 @@ use crate::{
 pub struct Watchdog {
     shared: Arc<Shared>,
     bound_ns: u64,
-    give_up_ms: u32,
+    give_up_ns: u64,
     tripped_for_ns: u64,
 }
 
 impl Watchdog {
     pub fn new(shared: Arc<Shared>, safety: &Safety) -> Self {
-        let bound_ns = u64::from(safety.watchdog_ms) * NS_PER_MS;
-        Self { shared, bound_ns, give_up_ms: safety.give_up_ms, tripped_for_ns: NEVER_NS }
+        Self {
+            shared,
+            bound_ns: safety.watchdog_ns(),
+            give_up_ns: safety.give_up_ns(),
+            tripped_for_ns: NEVER_NS,
+        }
     }
 
     /// How often to call `check`. It trips after half the bound, which leaves a quarter for waking late.
@@ -38,9 +42,9 @@ impl Watchdog {
             self.shared.outlet().go_safe(SafeReason::EngineHung);
             self.shared.counters.bump(Count::WatchdogTrips);
         }
-        let give_up_ms = self.give_up_ms;
+        let give_up_ms = self.give_up_ns / NS_PER_MS;
         ensure!(
-            overdue_ns < u64::from(give_up_ms) * NS_PER_MS,
+            overdue_ns < self.give_up_ns,
             "the engine has hung for {give_up_ms} ms; if the model is just that slow, raise `give_up_ms` under [safety]"
         );
         Ok(())

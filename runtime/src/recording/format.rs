@@ -46,7 +46,7 @@ impl Topic {
         let properties = match self {
             Self::Tick => [
                 typed("number", &["episode", "tick", "digest", "react_us"]),
-                typed("string", &["timing", "status"]),
+                [typed("string", &["timing", "status"]), typed("boolean", &["plan_late"])].concat(),
                 arrays(&["observation", "action", "forecast"]),
             ],
             Self::Event => [
@@ -121,7 +121,7 @@ pub fn encode(record: &Record, terms: &Terms, out: &mut Vec<u8>) -> Result<Topic
     let values = &record.values[..];
     Ok(match record.event {
         Event::Tick(tick) => {
-            let (observation, answer) = values.split_at(terms.observations);
+            let (observation, answer) = values.split_at(terms.sample_values);
             let (action, forecast) = answer.split_at(terms.actions.len().min(answer.len()));
             serde_json::to_writer(out, &TickMessage { tick, observation, action, forecast })?;
             Topic::Tick

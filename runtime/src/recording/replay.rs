@@ -97,7 +97,10 @@ impl Replay {
             config.recording.file_mb = u32::MAX;
         }
         let setup = Setup::new(config, options.model.unwrap_or_else(|| reader.bundle.clone()))?;
-        let observed = |setup: &Setup| setup.bundle.manifest.observation.names.clone();
+        let observed = |setup: &Setup| {
+            let observation = &setup.bundle.manifest.observation;
+            (observation.names.clone(), observation.images.clone())
+        };
         ensure!(
             observed(&setup) == observed(&recorded)
                 && setup.terms.answer_names() == recorded.terms.answer_names(),
@@ -179,7 +182,7 @@ impl Replay {
                 self.pipeline.begin(episode, announced, NEVER_NS)?;
             }
             Event::Tick(tick) => return self.tick(&tick, &record.values),
-            Event::Poison => self.pipeline.poison(NEVER_NS)?,
+            Event::Poison => self.pipeline.poison(),
             Event::Safe { reason } => self.pipeline.shared().outlet().go_safe(reason),
             Event::Reset { cause: cause @ ResetCause::EngineFailed } => self.pipeline.reset(cause),
             // These follow from the rest.
@@ -189,8 +192,9 @@ impl Replay {
     }
 
     fn tick(&mut self, recorded: &Tick, values: &[f32]) -> Result<bool> {
-        let (sample, answer) =
-            values.split_at_checked(self.setup.terms.observations).context("a tick lacks its observation")?;
+        let (sample, answer) = values
+            .split_at_checked(self.setup.terms.sample_values)
+            .context("a tick lacks its observation")?;
         let deadline = match recorded.timing {
             Timing::InTime => Some(NEVER_NS),
             Timing::Late => Some(0),
@@ -199,7 +203,11 @@ impl Replay {
         let outcome = self.pipeline.tick(
             recorded.tick,
             sample,
-            deadline.map(|due_ns| Deadline { read_ns: NEVER_NS, due_ns }),
+            deadline.map(|due_ns| Deadline {
+                read_ns: NEVER_NS,
+                due_ns,
+                plan_late: Some(recorded.plan_late),
+            }),
         )?;
         let particles = outcome.has_particles().then(|| self.pipeline.controller().particles());
         let outlet = self.pipeline.shared().outlet();
@@ -222,11 +230,8 @@ impl Replay {
         if follows && position.carries_particles() {
             let mut ours = Vec::new();
             self.pipeline.save(&mut ours)?;
-            self.comparison.keyframe(
-                position,
-                values.get(..self.particle_shape().iter().product()).unwrap_or_default(),
-                &ours,
-            );
+            let particles = self.setup.particles * self.setup.bundle.manifest.latent_values();
+            self.comparison.keyframe(position, values.get(..particles).unwrap_or_default(), &ours);
         }
         self.pipeline.restore(position, plan_tick, values)
     }

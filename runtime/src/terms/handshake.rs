@@ -8,7 +8,11 @@ use crate::bundle::Image;
 /// The handshake's form of a list of (name, unit), followed by images.
 pub fn channel_list<'a>(channels: impl IntoIterator<Item = (&'a str, &'a str)>, images: &[Image]) -> String {
     let line = |(name, unit): (&str, &str)| format!("{name}\t{unit}\n");
-    channels.into_iter().map(line).chain(images.iter().map(|image| line((&image.name, &image.unit())))).collect()
+    channels
+        .into_iter()
+        .map(line)
+        .chain(images.iter().map(|image| line((&image.name, &image.unit()))))
+        .collect()
 }
 
 impl Terms {

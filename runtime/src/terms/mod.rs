@@ -3,8 +3,8 @@
 mod budget;
 mod handshake;
 
-use anyhow::{Context, Result, bail};
-use sbfm_wire::{Encoding, Leads, MAX_LEADS, Statistics};
+use anyhow::{Context, Result, bail, ensure};
+use sbfm_wire::{Encoding, Leads, MAX_LEADS, Statistic, Statistics};
 
 pub use self::{
     budget::{LinkLoad, serial_ns},
@@ -27,7 +27,9 @@ pub struct Terms {
     pub answer_batch: u16,
     pub statistics: Statistics,
     pub leads: Leads,
-    pub observations: usize,
+    /// The values of a sample: the observed channels, then `image_values` more.
+    pub sample_values: usize,
+    image_values: usize,
     /// Which of the particles' channels are actions.
     pub actions: Vec<usize>,
     pub forecast_channels: Vec<String>,
@@ -40,16 +42,30 @@ pub struct Terms {
 impl Terms {
     pub fn new(config: &Config, bundle: &Bundle) -> Result<Self> {
         let (observed, particle) = (&bundle.manifest.observation, &bundle.manifest.particle);
-        let horizon = bundle.manifest.horizon();
-        let default_lead = usize::from(config.latency_ticks).min(horizon) as u16;
+        let (horizon, life_ticks) = (bundle.manifest.horizon(), config.planning.life_ticks());
+        let farthest = (horizon + 1).saturating_sub(life_ticks as usize);
+        ensure!(
+            farthest > 0,
+            "the bundle's horizon of {horizon} steps is over before the next plan; lower `every` or \
+             `worker_ticks` under [planning]"
+        );
+        let default_lead = usize::from(config.latency_ticks).min(farthest) as u16;
         let leads = Leads::from_slice(config.answers.leads.as_deref().unwrap_or(&[default_lead]));
         let leads = leads.ok().with_context(|| format!("`leads` may list at most {MAX_LEADS}"))?;
-        if let Some(lead) = leads.iter().find(|&&lead| !(1..=horizon).contains(&lead.into())) {
-            bail!("the lead {lead} is outside the bundle's horizon; use leads from 1 to {horizon}");
+        if let Some(lead) = leads.iter().find(|&&lead| !(1..=farthest).contains(&lead.into())) {
+            bail!("the lead {lead} is outside the bundle's horizon; use leads from 1 to {farthest}");
+        }
+        let readout =
+            config.answers.statistics.iter().find(|statistic| !Statistic::OF_PARTICLES.contains(statistic));
+        if let (Some(statistic), None) = (readout, &bundle.manifest.posterior) {
+            bail!("the statistic `{}` needs a pfm method", statistic.name());
         }
         let actions: Vec<_> = particle.actions.iter().filter_map(|name| particle.position(name)).collect();
         let list = |channels: &Channels, picked: &mut dyn Iterator<Item = usize>| {
-            channel_list(picked.map(|channel| (&*channels.names[channel], channels.unit(channel))), &channels.images)
+            channel_list(
+                picked.map(|channel| (&*channels.names[channel], channels.unit(channel))),
+                &channels.images,
+            )
         };
         let mut terms = Self {
             period_us: config.period_us,
@@ -62,7 +78,8 @@ impl Terms {
             answer_batch: config.answers.batch,
             statistics: config.answers.statistics.iter().copied().collect(),
             leads,
-            observations: observed.count(),
+            sample_values: observed.count() + observed.image_values(),
+            image_values: observed.image_values(),
             lists: [
                 list(observed, &mut (0..observed.count())),
                 list(particle, &mut actions.iter().copied()),
@@ -111,8 +128,7 @@ impl Terms {
             .collect();
         for lead in &self.leads {
             for channel in &self.forecast_channels {
-                let statistics =
-                    self.statistics.iter().map(|statistic| format!("{statistic:?}").to_lowercase());
+                let statistics = self.statistics.iter().map(Statistic::name);
                 names.extend(statistics.map(|statistic| format!("{channel} {statistic} at lead {lead}")));
             }
         }
@@ -120,7 +136,24 @@ impl Terms {
     }
 
     pub fn observation_row_bytes(&self) -> usize {
-        self.observations * self.observation_encoding.value_bytes()
+        self.channels() * self.observation_encoding.value_bytes() + self.image_values
+    }
+
+    /// Appends a sample's row.
+    pub fn write_sample(&self, sample: &[f32], row: &mut Vec<u8>) {
+        let (values, pixels) = sample.split_at(self.channels());
+        self.observation_encoding.write(values, row);
+        row.extend(pixels.iter().map(|&pixel| pixel as u8));
+    }
+
+    pub fn read_sample(&self, row: &[u8]) -> impl Iterator<Item = f32> {
+        let (values, pixels) = row.split_at(row.len() - self.image_values);
+        self.observation_encoding.read(values).chain(pixels.iter().map(|&pixel| pixel.into()))
+    }
+
+    /// The observed channels, which are not images.
+    pub fn channels(&self) -> usize {
+        self.sample_values - self.image_values
     }
 
     pub fn answer_row_bytes(&self) -> usize {

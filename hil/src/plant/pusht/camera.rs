@@ -12,7 +12,7 @@ const WHITE: DVec3 = DVec3::splat(255.0);
 const WALL: DVec3 = DVec3::splat(211.0);
 const GOAL: DVec3 = DVec3::new(144.0, 238.0, 144.0);
 const BLOCK_RIM: DVec3 = DVec3::new(119.0, 136.0, 153.0);
-const BLOCK: DVec3 = DVec3::new(142.0, 163.0, 183.0);
+const BLOCK: DVec3 = DVec3::new(143.0, 163.0, 184.0);
 const PUSHER_RIM: DVec3 = DVec3::new(65.0, 105.0, 225.0);
 const PUSHER: DVec3 = DVec3::new(78.0, 126.0, 255.0);
 const PUSHER_RIM_PX: f64 = 4.0;
@@ -37,12 +37,14 @@ impl Camera {
     /// Fills `picture`, [row, column, RGB], with whole numbers from 0 to 255.
     pub fn draw(&self, pusher: DVec2, block: Pose, picture: &mut [f32]) {
         picture.copy_from_slice(&self.empty);
-        let is_near = |point: DVec2, centre, reach: f64| point.distance_squared(centre) < (reach + SCALE).powi(2);
+        let is_near =
+            |point: DVec2, centre, reach: f64| point.distance_squared(centre) < (reach + SCALE).powi(2);
         for (index, colour) in picture.as_chunks_mut().0.iter_mut().enumerate() {
             let point = sample_point(index);
             if is_near(point, block.centre, BLOCK_REACH_PX) || is_near(point, pusher, PUSHER_RADIUS) {
                 *colour = blend(point, |pixel| {
-                    let body = || block_colour(block.to_block(pixel)).or_else(|| pusher_colour(pixel, pusher));
+                    let body =
+                        || block_colour(block.to_block(pixel)).or_else(|| pusher_colour(pixel, pusher));
                     wall_colour(pixel).or_else(body).unwrap_or_else(|| self.floor(pixel))
                 });
             }

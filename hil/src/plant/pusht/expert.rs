@@ -84,7 +84,8 @@ impl Push {
         let levers = [face.from, face.to].map(|end| end.perp_dot(face.normal));
         let (least, most) = (levers[0].min(levers[1]), levers[0].max(levers[1]));
         let ahead = error.shift.dot(face.normal);
-        let lever = (MOMENT * error.turn / ahead.max(1e-9)).clamp(least + CORNER_MARGIN_PX, most - CORNER_MARGIN_PX);
+        let lever =
+            (MOMENT * error.turn / ahead.max(1e-9)).clamp(least + CORNER_MARGIN_PX, most - CORNER_MARGIN_PX);
         let bend = TURN_RADIUS_PX * lever / MOMENT;
         let slope = ahead + bend * TURN_RADIUS_PX * error.turn;
         let slide_px = slope / (1.0 + bend * bend);
@@ -105,7 +106,11 @@ impl Push {
     fn readiness(&self, pusher: DVec2) -> f64 {
         let offset = pusher - self.touches_at;
         let is_in_front = offset.dot(self.normal) < PUSHER_RADIUS / 2.0;
-        if is_in_front { (2.0 - 2.0 * offset.perp_dot(self.normal).abs() / IN_LINE_PX).clamp(0.0, 1.0) } else { 0.0 }
+        if is_in_front {
+            (2.0 - 2.0 * offset.perp_dot(self.normal).abs() / IN_LINE_PX).clamp(0.0, 1.0)
+        } else {
+            0.0
+        }
     }
 }
 
@@ -138,7 +143,8 @@ fn steer(at: DVec2, push: &Push, route: Route) -> DVec2 {
         .map(|part| part.distance(at))
         .map(|(distance, outward)| outward * (PUSHER_RADIUS + LIFT_OFF_PX - distance).max(0.0))
         .sum();
-    let travel = (route.heads_for - at).normalize_or_zero() * route.length_px.min(TRAVEL_REACH_PX) + LIFT_GAIN * lift;
+    let travel =
+        (route.heads_for - at).normalize_or_zero() * route.length_px.min(TRAVEL_REACH_PX) + LIFT_GAIN * lift;
     if route.heads_for != push.standoff() {
         return travel;
     }

@@ -77,11 +77,20 @@ impl Episode {
         let (pusher, block) = (place(50..450), place(100..400));
         let world = World::reset(pusher, block, random.random_range(-PI..PI));
         let jitter_reach_px = settings.jitter_px * random.random::<f64>();
-        Self { random, world, steps: None, best_coverage: 0.0, jitter: DVec2::ZERO, jitter_reach_px, plan: None }
+        Self {
+            random,
+            world,
+            steps: None,
+            best_coverage: 0.0,
+            jitter: DVec2::ZERO,
+            jitter_reach_px,
+            plan: None,
+        }
     }
 
     fn disturbance(&mut self, stumble_chance: f64) -> DVec2 {
-        let reach_px = if self.random.random_bool(stumble_chance) { STUMBLE_PX } else { self.jitter_reach_px };
+        let reach_px =
+            if self.random.random_bool(stumble_chance) { STUMBLE_PX } else { self.jitter_reach_px };
         let kick = DVec2::from_array([(); 2].map(|()| self.random.random_range(-1.0..1.0)));
         self.jitter = JITTER_MEMORY * self.jitter + reach_px * kick;
         self.jitter
@@ -100,6 +109,12 @@ impl PushT {
         let camera = (settings.observe == Sight::Image).then(|| (Camera::new(), [image]));
         Ok(Self { settings, seed, camera, episode: Episode::new(settings, seed, 0) })
     }
+}
+
+/// The values of [`STATE`].
+fn state(world: &World) -> [f64; 5] {
+    let (pusher, origin) = (world.pusher, world.block.origin());
+    [pusher.x, pusher.y, origin.x, origin.y, world.block.angle.rem_euclid(TAU)]
 }
 
 impl Plant for PushT {
@@ -128,7 +143,7 @@ impl Plant for PushT {
     }
 
     /// With no action the pusher stays where it is, so that a fallback never earns a score.
-    fn step(&mut self, action: Option<&[f32]>, observation: &mut [f32]) {
+    fn step(&mut self, action: Option<&[f32]>, sample: &mut [f32]) {
         let episode = &mut self.episode;
         if episode.steps.is_some() {
             let target = action.map_or(episode.world.pusher, |action| Vec2::from_slice(action).as_dvec2());
@@ -137,13 +152,12 @@ impl Plant for PushT {
             episode.best_coverage = episode.best_coverage.max(episode.world.block.coverage());
         }
         episode.plan = None;
-episode.steps = Some(episode.steps.map_or(0, |steps| steps + 1));
-        let (pusher, block) = (episode.world.pusher, episode.world.block);
-        let (at, rest) = observation.split_at_mut(2);
-        pusher.as_vec2().write_to_slice(at);
-        match &self.camera {
-            Some((camera, _)) => camera.draw(pusher, block, rest),
-            None => block.origin().extend(block.angle.rem_euclid(TAU)).as_vec3().write_to_slice(rest),
+        episode.steps = Some(episode.steps.map_or(0, |steps| steps + 1));
+        let (channels, picture) = sample.split_at_mut(self.observed().len());
+        let world = &self.episode.world;
+        channels.iter_mut().zip(state(world)).for_each(|(channel, value)| *channel = value as f32);
+        if let Some((camera, _)) = &self.camera {
+            camera.draw(world.pusher, world.block, picture);
         }
     }
 

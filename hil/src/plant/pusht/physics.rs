@@ -16,7 +16,8 @@ const SLOP_PX: f64 = 0.1;
 const BIAS_RATE: f64 = 0.061_259_606_640_430_59;
 const REMEMBERED_SUBSTEPS: u64 = 3;
 /// Each wall's inward normal n, and n·p on its face.
-const WALLS: [(DVec2, f64); 4] = [(DVec2::X, 7.0), (DVec2::Y, 7.0), (DVec2::NEG_X, -504.0), (DVec2::NEG_Y, -504.0)];
+const WALLS: [(DVec2, f64); 4] =
+    [(DVec2::X, 7.0), (DVec2::Y, 7.0), (DVec2::NEG_X, -504.0), (DVec2::NEG_Y, -504.0)];
 /// The pusher or a wall, against one part of the block.
 const PAIRS: usize = (1 + WALLS.len()) * PARTS.len();
 
@@ -26,7 +27,7 @@ pub struct World {
     pub pusher_velocity: DVec2,
     pub block: Pose,
     /// x, y and angle, as is `correction`, which moves the block out of overlaps.
-    pub block_velocity: DVec3,
+    block_velocity: DVec3,
     correction: DVec3,
     substep: u64,
     touches: [Option<Touch>; PAIRS],
@@ -131,7 +132,8 @@ impl World {
             }
             let side = largest(SIDES.map(|outward| -self.block.turn(outward).dot(normal)));
             for (index, part) in PARTS.iter().enumerate() {
-                let mut ends = [side, (side + 1) % 4].map(|corner| (corner, self.block.turn(part.corners()[corner])));
+                let mut ends =
+                    [side, (side + 1) % 4].map(|corner| (corner, self.block.turn(part.corners()[corner])));
                 let along = dvec2(-normal.y, normal.x);
                 ends.sort_by(|a, b| a.1.dot(along).total_cmp(&b.1.dot(along)));
                 let pair = (1 + wall) * PARTS.len() + index;

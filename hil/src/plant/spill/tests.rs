@@ -1,7 +1,7 @@
 use ndarray::{Array1, s};
 
 use super::*;
-use crate::{evaluate::Evaluation, plant::simulate};
+use crate::{evaluate::Evaluation, rollout::simulate};
 
 fn spills(settings: Settings, count: u32) -> Vec<Array1<f32>> {
     let mut plant = Spill::new(settings, 11).unwrap();

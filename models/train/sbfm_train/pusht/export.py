@@ -73,6 +73,7 @@ def export_bundle(
     decoded = [{"x": case["x"], "code": case["code"]} for case in flows]
     seen = [{name: value.cpu() for name, value in case.items()} for case in seen]
     outputs = ["velocity"] if policy.update else ["velocity", "log_variance"]
+    steps = recipe.prior_steps if policy.update else recipe.posterior_steps
     tables: dict[str, object] = {
         "observation": _observation(sees=vision is not None),
         "particle": {
@@ -82,7 +83,7 @@ def export_bundle(
         },
         "encoder": writer.network("encoder", encoder, seen, ["code"]),
         "decoder": writer.network("decoder", Decoder(), decoded, ["decoded"]),
-        "prior": {**writer.network("prior", Flow(policy.prior), flows, outputs), "steps": recipe.prior_steps},
+        "prior": {**writer.network("prior", Flow(policy.prior), flows, outputs), "steps": steps},
     }
     if policy.update is None:
         tables["posterior"] = {"lambda0": recipe.lambda0}

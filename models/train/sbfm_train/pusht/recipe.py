@@ -17,6 +17,8 @@ class Recipe:
     head_blocks: int
     log_variance_bounds: tuple[float, float]
     prior_steps: int
+    """For an episode's first plan."""
+    posterior_steps: int
     renoise: float
     lambda0: float
     demonstrations: Schedule
@@ -51,7 +53,8 @@ RECIPE = Recipe(
     head_blocks=2,
     # The paper's lower bound is −3, but an expert's plans vary far less than people's.
     log_variance_bounds=(-8.0, 3.0),
-    prior_steps=20,
+    prior_steps=4,
+    posterior_steps=20,
     renoise=0.5,
     lambda0=0.1,
     demonstrations=Schedule(steps=2_000, batch=512, learning_rate=4e-3),

@@ -35,7 +35,7 @@ SCORED_EPISODES = 200
 def make(run: Run) -> None:
     """The three models can share a work folder, and `pusht-image` then reuses the policy of `pusht`."""
     recipe = RECIPE.scaled(run.effort)
-    demos = run.demos and data.demonstrated(run.demos, run.device)
+    demos = data.demonstrated(run.demos, run.device) if run.demos else None
     run.claim(f"{recipe}\ndemos {run.demos and hashlib.sha256(run.demos.read_bytes()).hexdigest()}")
     policy = train_policy(run, recipe, demos)
     if run.model == "pusht-image":
@@ -102,7 +102,7 @@ def train_vision(run: Run, recipe: Recipe) -> tuple[Vision, list[Case]]:
 
     optimise(vision, loss, recipe.vision, run.work / "vision.pt")
     rows = [slice(first, first + 2) for first in (0, 10, 20)]
-    return vision, [{"context": scenes[None, at, :2], "pixels": pixels[None, at]} for at in rows]
+    return vision, [{"context": scenes[None, at, :2], "pixels": pixels[None, at].float()} for at in rows]
 
 
 def _film(run: Run, index: int, episodes: int) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,125 @@
+mod control;
+mod forecasts;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use sbfm_hil::{evaluate::Model, plant, score::Scores};
+use sbfm_runtime::setup::Setup;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{options, output::Output};
+
+#[derive(Clone, Copy, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+enum Method {
+    /// The update network on carried particles
+    Sbfm,
+    /// Plain flow matching: the prior, from fresh noise every time
+    Prior,
+    /// Carried particles, with the prior as the update network
+    WarmStart,
+    /// Posterior Flow Matching with no noise
+    PfmOde,
+    /// Posterior Flow Matching, with noise that follows its variance
+    PfmSde,
+    /// Posterior Flow Matching, with the same noise everywhere
+    PfmIsotropic,
+    /// Fresh draws from the plant's true posterior
+    Exact,
+    /// The last sample, repeated
+    Persistence,
+    /// Samples from other episodes, at random
+    Climatology,
+    /// The plant's expert, which sees the true state
+    Expert,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    config: PathBuf,
+    /// What to score, if not the config's own method
+    #[arg(long)]
+    method: Option<Method>,
+    /// Solver steps for a plan or a forecast, if not the bundle's
+    #[arg(long)]
+    steps: Option<usize>,
+    #[arg(long, default_value_t = 200, value_parser = value_parser!(u32).range(1..))]
+    episodes: u32,
+    /// Another episode length than the plant's own
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    ticks: Option<u32>,
+    #[command(flatten)]
+    settings: options::Loop,
+    #[command(flatten)]
+    record: options::Record,
+}
+
+/// Who is scored.
+enum Subject {
+    Model(Box<Model>),
+    Baseline(Method),
+}
+
+#[derive(Clone, Copy)]
+struct Extent {
+    episodes: u32,
+    ticks: u32,
+}
+
+#[derive(Serialize)]
+struct Scored {
+    particles: usize,
+    ticks: u64,
+    scores: Scores,
+    counters: std::collections::BTreeMap<&'static str, u64>,
+    /// From the observation to the answer, on the ticks that make a plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan_us: Option<sbfm_runtime::timing::PercentilesUs>,
+}
+
+pub fn run(arguments: Arguments) -> Result<Output> {
+    let mut config = arguments.settings.open(&arguments.config)?;
+    // Those that the config has a name for run the bundle, and the others are the bench's own.
+    let of_bundle = arguments.method.and_then(|method| serde_json::from_value(json!(method)).ok());
+    (config.steps, config.method) = (arguments.steps.or(config.steps), of_bundle.or(config.method));
+    let mut plant = plant::open(&config, config.seed)?;
+    let setup = Setup::load(config)?;
+    plant::require_match(&*plant, &setup.terms)?;
+
+    let (subject, engine, nfe, method) = match arguments.method.filter(|_| of_bundle.is_none()) {
+        Some(baseline) => {
+            let recorded = arguments.record.record.is_some();
+            ensure!(!recorded, "this method runs no model, so there is nothing to record");
+            (Subject::Baseline(baseline), None, 0, json!(baseline))
+        }
+        None => {
+            let (model, choice) = Model::start(&setup, arguments.record.destination())?;
+            let nfe = setup.bundle.manifest.calls_per_plan();
+            (Subject::Model(model.into()), Some(choice.kind), nfe, json!(setup.method))
+        }
+    };
+    let (episodes, acts) = (arguments.episodes, !setup.terms.actions.is_empty());
+    let extent = Extent { episodes, ticks: arguments.ticks.unwrap_or(plant.episode_ticks()) };
+    let scored = if acts { control::score } else { forecasts::score }(subject, &mut *plant, &setup, extent)?;
+
+    let described = format!(
+        "{}, {nfe} network call(s) a {}, {} particle(s)",
+        method.as_str().unwrap_or_default(),
+        if acts { "plan" } else { "tick" },
+        scored.particles
+    );
+    let mut output = Output::new(json!({
+        "method": method, "engine": engine, "nfe": nfe, "seed": setup.config.seed, "episodes": episodes,
+    }))?;
+    output.json.extend(Output::new(&scored)?.json);
+    Ok(output
+        .line("method", described)
+        .lines("engine", engine.map(|engine| engine.to_string()))
+        .line("ticks", format!("{} in {episodes} episodes", scored.ticks))
+        .percentiles("plan", "/plan_us")
+        .counts("noticed", "/counters")
+        .scores("scores", "/scores"))
+}

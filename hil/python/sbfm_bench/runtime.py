@@ -1,0 +1,81 @@
+"""Starts `sbfm run` for a bench in this process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, Self
+
+from .errors import BenchError
+
+READY = "waiting for a bench"
+
+
+class Runtime:
+    """The `sbfm` on PATH, in lockstep, on a pseudo-terminal that nobody else can open."""
+
+    link: str
+    """Give this to `Bench`."""
+    report: dict[str, Any]
+    """What `sbfm run --json` printed, once it is closed."""
+
+    def __init__(self, config: str | os.PathLike[str], *options: str, link: str | None = None) -> None:
+        """`config` is a shipped name or a file, and `options` are those of `sbfm run`. With a `link`,
+        such as `udp://127.0.0.1:7450`, it listens there."""
+        binary = shutil.which("sbfm")
+        if binary is None:
+            raise BenchError("`sbfm` is not on PATH; install it with `cargo install --locked --path .`")
+        self._folder = tempfile.TemporaryDirectory(prefix="sbfm-")
+        self.link, self.report = link or str(Path(self._folder.name, "port")), {}
+        lockstep = ["pacing=lockstep", "observations.batch=1", "answers.batch=1", "answers.every=1"]
+        # With no deadlines, a real-time thread would only starve the simulator.
+        settings = [*lockstep, "realtime.priority=0", "realtime.lock_memory=false"]
+        command = [binary, "run", "--json", "--with-parent", f"--link={link or f'pty:{self.link}'}"]
+        self._process = subprocess.Popen(
+            [*command, *(f"--set={setting}" for setting in settings), *options, "--", config],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            env={**os.environ, "SBFM_LOG": "sbfm=info,sbfm_runtime::live::status_log=warn"},
+            # Ctrl-C reaches this process alone, which then ends the run in order.
+            process_group=0,
+        )
+        log = self._process.stderr
+        assert log is not None
+        self._relay = threading.Thread(target=sys.stderr.writelines, args=[log], daemon=True)
+        said = ""
+        for line in log:
+            if line.startswith(READY):
+                self._relay.start()
+                return
+            said += line
+        self._stop()
+        raise BenchError(f"the runtime did not start: {said.strip().removeprefix('error: ')}")
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            self.report = json.loads(self._stop() or "{}")
+            if self._process.returncode != 0:
+                cause = self.report.get("error") or f"its status is {self._process.returncode}"
+                raise BenchError(f"the runtime failed: {cause}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _stop(self) -> str:
+        with self._folder, self._process as process:
+            process.terminate()
+            assert process.stdout is not None
+            printed: str = process.stdout.read()
+            if self._relay.is_alive():
+                self._relay.join()
+        return printed

@@ -1,0 +1,94 @@
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sbfm_bench import Bench, BenchError, Runtime, Status
+from sbfm_bench.gym import IMAGES, PERIOD_US, PUSHER, STATE, TARGET
+
+SCENE = [100.0, 120.0, 300.0, 300.0, 1.0]
+SPILL = (100, {"intensity": "nominal"})
+
+
+def free_udp():
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"udp://127.0.0.1:{probe.getsockname()[1]}"
+
+
+def answers(config, *options, ticks=6):
+    with Runtime(config, *options) as runtime, Bench(runtime.link, PERIOD_US, STATE, TARGET) as bench:
+        bench.begin()
+        return [bench.step(SCENE) for _ in range(ticks)]
+
+
+def test_the_manuals_example_runs(tmp_path):
+    page = (Path(__file__).parents[3] / "docs" / "python-bench.md").read_text(encoding="utf-8")
+    for example in re.findall(r"```python\n(.*?)```", page, re.S):
+        done = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert "True" in done.stdout or "'success': 1.0" in done.stdout
+
+
+def test_a_forecast_comes_with_its_layout_and_a_missing_sample_is_flagged():
+    with Runtime("spill-921600") as runtime, Bench(runtime.link, *SPILL) as bench:
+        for _ in range(2):
+            bench.begin()
+            found = [bench.step([value]) for value in (1.0, np.nan)]
+    assert [answer.status for answer in found] == [Status.VALID, Status.IMPUTED]
+    assert found[0].forecast.shape == (1, 1, 4) and (np.diff(found[0].forecast[0, 0, 1:]) > 0).all()
+    assert runtime.report["ticks"] == 4
+
+
+def test_an_action_is_held_back_until_the_tick_that_it_is_for():
+    now, delayed = (answers("pusht", f"--set=latency_ticks={ticks}") for ticks in (1, 3))
+    assert delayed[0].action is None and delayed[1].action is None
+    assert [list(answer.action) for answer in delayed[2:4]] == [list(answer.action) for answer in now[2:4]]
+
+
+def test_the_endpoint_readouts_arrive():
+    answer = answers("pusht-pfm")[0]
+    mean, variance = answer.forecast[0].T
+    assert (variance > 0).all() and (np.abs(answer.action - mean) < 6 * np.sqrt(variance)).all()
+
+
+def test_a_failed_engine_gives_the_safe_action_in_place_of_an_answer():
+    answer = answers("pusht", "--fault=engine-error=1", ticks=1)[0]
+    assert (answer.status, list(answer.action)) == (Status.SAFE, SCENE[:2])
+
+
+def test_an_image_spans_datagrams_and_gives_what_it_does_over_a_terminal():
+    picture, address, found = np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8), free_udp(), []
+    for link in (None, address):
+        with Runtime("pusht-image", link=link) as runtime:
+            bench = Bench(runtime.link, PERIOD_US, PUSHER, TARGET, images=IMAGES)
+            bench.begin()
+            found.append(list(bench.step(SCENE[:2], picture).action))
+            with pytest.raises(ValueError, match="must be uint8"):
+                bench.step(SCENE[:2], picture / 255)
+            bench.close()
+    assert found[0] == found[1]
+
+
+def test_each_mistake_is_named():
+    with pytest.raises(BenchError, match="did not start: the config nothing is neither"):
+        Runtime("nothing")
+    with pytest.raises(BenchError, match="no runtime answered"):
+        Bench(free_udp(), *SPILL, timeout_s=0.2)
+    with pytest.raises(BenchError, match="cannot open udp://nowhere: write it as"):
+        Bench("udp://nowhere", *SPILL)
+    with Runtime("spill") as runtime:
+        with pytest.raises(BenchError, match="the periods differ"):
+            Bench(runtime.link, 200, SPILL[1])
+        bench = Bench(runtime.link, *SPILL)
+        with pytest.raises(BenchError, match="call `begin`"):
+            bench.step([1.0])
+        bench.begin()
+        with pytest.raises(ValueError, match="has 2 values"):
+            bench.step([1.0, 2.0])
+    with pytest.raises(BenchError, match=r"has gone|stopped"):
+        bench.step([1.0])
+    bench.close()

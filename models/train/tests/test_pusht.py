@@ -1,0 +1,100 @@
+import json
+import tomllib
+
+import numpy as np
+import pytest
+import torch
+from sbfm_train.pusht import data, geometry
+from sbfm_train.pusht.policy import Policy
+from sbfm_train.pusht.recipe import RECIPE, REPLAN_TICKS
+from sbfm_train.runtime import TrainingError, sbfm
+from sbfm_train.sampler import integrate, renoise
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def episodes(tmp_path_factory):
+    file = tmp_path_factory.mktemp("pusht") / "episodes.npz"
+    sbfm("simulate", "pusht", "--episodes", 30, "--ticks", 20, "--out", file)
+    return file
+
+
+@pytest.fixture(scope="module")
+def demos(episodes):
+    """The expert's episodes, laid out as the public demonstrations are."""
+    arrays, file = np.load(episodes), episodes.with_name("demos.npz")
+    played = np.isfinite(arrays["observation"][..., 0])
+    ends = played.sum(axis=1).cumsum()
+    np.savez(file, state=arrays["observation"][played], action=arrays["action"][played], episode_ends=ends)
+    return file
+
+
+@pytest.fixture(scope="module")
+def work(train, demos, tmp_path_factory):
+    """A very short run of each model, in one folder."""
+    work = tmp_path_factory.mktemp("work")
+    for model in ("pusht", "pusht-image", "pusht-pfm"):
+        result = train(model, "--work", work, "--effort", 0.02, "--demos", demos)
+        assert result.returncode == 0, result.stderr
+    return work
+
+
+def test_a_demonstrations_plan_is_its_next_actions_and_stops_at_its_end(episodes, demos):
+    simulated, shown = data.simulated(episodes, CPU), data.demonstrated(demos, CPU)
+    assert torch.equal(shown.first, simulated.first)
+    torch.testing.assert_close(shown.plan[:4], simulated.plan[:4])
+    torch.testing.assert_close(shown.plan[19], simulated.plan[19, :, :1].expand(2, 16))
+    assert torch.equal(shown.window(torch.tensor([20, 21])), shown.scene[torch.tensor([[20, 20], [20, 21]])])
+
+
+def test_the_mirror_image_of_an_episode_has_the_mirrored_error_and_plan(episodes):
+    ticks = data.simulated(episodes, CPU)
+    both, goal = ticks.with_mirror_image(), torch.tensor(geometry.GOAL_CENTRE)
+    errors = geometry.to_block(goal, both.scene).view(2, -1, 2)
+    torch.testing.assert_close(errors[1], errors[0] * torch.tensor([-1, 1]))
+    targets = geometry.to_field(both.plan.mT, both.scene[:, None]).view(2, -1, 2)
+    torch.testing.assert_close(targets[1], geometry.mirrored(targets[0]))
+
+
+@pytest.mark.parametrize("arrays", [{}, {"state": [[0] * 5], "action": [[0, 0]], "episode_ends": [2]}, None])
+def test_demonstrations_of_another_form_are_refused(tmp_path, arrays):
+    file = tmp_path / "demos.npz"
+    file.write_text("state") if arrays is None else np.savez(file, **arrays)
+    with pytest.raises(TrainingError, match=r"must be an \.npz with `state`"):
+        data.demonstrated(file, CPU)
+
+
+@pytest.mark.parametrize("model", ["pusht", "pusht-pfm"])
+def test_a_short_run_does_better_than_standing_still(work, model):
+    assert sbfm("eval", model, "--bundle", work / model, "--episodes", 50)["scores"]["score"] > 0.25
+
+
+def test_the_image_model_shares_its_policy_and_pfm_reports_its_calibration(work):
+    sums = [tomllib.loads((work / name / "model.toml").read_text())["sha256"] for name in ("pusht", "pusht-image")]
+    assert sums[0]["update.onnx"] == sums[1]["update.onnx"] and sums[0]["encoder.onnx"] != sums[1]["encoder.onnx"]
+    assert [row["tau"] for row in json.loads((work / "calibration.json").read_text())] == [0.9, 0.5, 0.1, 0.01]
+
+
+def test_every_plan_matches_the_twin(work, tmp_path):
+    """With no re-noising, each plan follows from the last one and the observations alone."""
+    manifest = work / "pusht" / "model.toml"
+    text = manifest.read_text()
+    manifest.write_text(text.replace("renoise = 0.5", "renoise = 0.0\nstart = 0.5"))
+    run = ("pusht", "--bundle", work / "pusht", "--episodes", 1, "--ticks", 41)
+    sbfm("simulate", *run, "--closed-loop", "--out", tmp_path / "states.npz")
+    sbfm("eval", *run, "--record", tmp_path / "run.mcap")
+    manifest.write_text(text)
+    sbfm("replay", tmp_path / "run.mcap", "--out", tmp_path / "plans.npz")
+
+    policy = Policy(RECIPE, is_posterior=False)
+    saved = torch.load(work / "sbfm-round-2.pt")["trained"]
+    policy.load_state_dict({key[2:]: value for key, value in saved.items() if key.startswith("0.")})
+    ticks, rows = data.simulated(tmp_path / "states.npz", CPU), torch.arange(0, 41, REPLAN_TICKS)
+    plans = geometry.from_pixels(torch.from_numpy(np.load(tmp_path / "plans.npz")["particles"][0])[rows])
+    found = geometry.to_block(plans, ticks.scene[rows, None, None]).mT
+    with torch.no_grad():
+        code, source = policy.trunk(ticks.window(rows[1:])), renoise(found[:-1], 0, 0.0, REPLAN_TICKS)
+        expected = integrate(lambda x, tau: policy.update(x, tau, code)[0], source, 0.5, steps=1)
+    # The bundle's weights are rounded to f16.
+    torch.testing.assert_close(found[1:], expected, atol=3e-3, rtol=0)

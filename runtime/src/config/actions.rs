@@ -1,0 +1,133 @@
+//! `[planning]` and `[actions]`: when plans are made, and what may be done with them.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Config;
+use crate::bundle::Manifest;
+
+/// Which particle is acted on.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Choice {
+    /// The one nearest to the plan in force; with no such plan, the central one.
+    #[default]
+    Nearest,
+    /// The one nearest to the particles' median.
+    Central,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Planning {
+    /// Ticks from one plan to the next.
+    pub every: u16,
+    /// How long a plan takes on a worker thread; with 0 it is made within its own tick.
+    pub worker_ticks: u16,
+    pub seam_ticks: Option<u16>,
+    pub particle: Choice,
+}
+
+impl Default for Planning {
+    fn default() -> Self {
+        Self { every: 1, worker_ticks: 0, seam_ticks: None, particle: Choice::default() }
+    }
+}
+
+impl Planning {
+    /// The age at which a plan is replaced.
+    pub fn life_ticks(&self) -> u32 {
+        u32::from(self.every) + u32::from(self.worker_ticks)
+    }
+
+    /// The first ticks of a plan, which lead over from the one before.
+    pub fn seam_ticks(&self) -> u16 {
+        self.seam_ticks.unwrap_or(self.every.saturating_add(2) / 4)
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        ensure!(self.every > 0, "`every` must be at least 1");
+        ensure!(
+            self.worker_ticks <= self.every,
+            "one plan is made at a time, so raise `every` to `worker_ticks`"
+        );
+        ensure!(self.seam_ticks() <= self.every, "`seam_ticks` must be at most `every`");
+        Ok(())
+    }
+}
+
+/// A value for each action channel, in physical units. No limit has a default, since none is safe.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Actions {
+    pub min: Vec<f32>,
+    pub max: Vec<f32>,
+    /// The largest change from one answer to the next.
+    pub max_step: Vec<f32>,
+    pub safe: Vec<f32>,
+    /// Observed channels whose newest values take the place of `safe`, for a plant that is safe where it is.
+    #[serde(default)]
+    pub safe_follows: Vec<String>,
+    /// How long a plan is played on when no newer one can be trusted.
+    #[serde(default)]
+    pub max_plan_age_ticks: u32,
+    /// A PFM plan that is less sure than this is not acted on.
+    #[serde(default)]
+    pub max_endpoint_variance: Vec<f32>,
+}
+
+impl Actions {
+    fn validate(&self, manifest: &Manifest) -> Result<()> {
+        let (names, variances) = (&manifest.particle.actions, &self.max_endpoint_variance);
+        let needs_all = |key| format!("`{key}` needs a value for each of the bundle's actions, {names:?}");
+        let lists =
+            [("min", &self.min), ("max", &self.max), ("max_step", &self.max_step), ("safe", &self.safe)];
+        let optional = Some(("max_endpoint_variance", variances)).filter(|_| !variances.is_empty());
+        for (key, values) in lists.into_iter().chain(optional) {
+            ensure!(values.len() == names.len(), needs_all(key));
+            ensure!(values.iter().all(|value| value.is_finite()), "`{key}` must be finite");
+        }
+        for (channel, name) in names.iter().enumerate() {
+            let range = self.min[channel]..=self.max[channel];
+            ensure!(range.contains(&self.safe[channel]), "`safe` for {name} must lie from `min` to `max`");
+            ensure!(self.max_step[channel] > 0.0, "`max_step` for {name} must be above 0");
+        }
+        ensure!(variances.iter().all(|&most| most > 0.0), "`max_endpoint_variance` must be above 0");
+        ensure!(
+            optional.is_none() || manifest.posterior.is_some(),
+            "`max_endpoint_variance` needs a pfm method"
+        );
+        ensure!([0, names.len()].contains(&self.safe_follows.len()), needs_all("safe_follows"));
+        let observed = &manifest.observation.names;
+        for name in &self.safe_follows {
+            ensure!(
+                observed.contains(name),
+                "`safe_follows` names `{name}`, which is not among {observed:?}"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Config {
+    /// What only a loop that sends its answers must meet.
+    pub fn require_safe_actions(&self, manifest: &Manifest) -> Result<()> {
+        let (names, horizon) = (&manifest.particle.actions, manifest.horizon());
+        ensure!(
+            names.is_empty() || self.actions.is_some(),
+            "the bundle has the actions {names:?}, so the config needs [actions] with min, max, max_step and safe"
+        );
+        self.actions.clone().unwrap_or_default().validate(manifest).context("in [actions]")?;
+        let last_step = u32::from(self.latency_ticks) + self.planning.life_ticks() - 1;
+        ensure!(
+            names.is_empty() || last_step as usize <= horizon,
+            "a plan of {horizon} steps is over before step {last_step} takes effect; lower `latency_ticks`, or \
+             `every` or `worker_ticks` under [planning]"
+        );
+        ensure!(
+            names.is_empty() || self.answers.batch == 1,
+            "actions would age in a batch; set `[answers] batch` to 1"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! What the controller asks of whoever holds the engine.
+
+use anyhow::Result;
+
+use crate::graph::BufferId;
+
+/// An episode, and the number of its ticks that the context holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Moment {
+    pub episode: u32,
+    pub ticks: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Work {
+    /// The part of an update that needs no observation.
+    Ahead,
+    /// Its input is the context, as is the prior's.
+    Update,
+    /// Some of the prior's steps.
+    Prior {
+        from: usize,
+        until: usize,
+    },
+    /// Its input becomes the particles.
+    Load,
+    Save,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub work: Work,
+    pub moment: Moment,
+    /// The particles are first made NaN if `poisoned`, and shifted by this much.
+    pub shift_ticks: u32,
+    pub poisoned: bool,
+}
+
+/// Takes one job at a time: finish or abandon it before starting the next.
+pub trait Runner {
+    /// Takes a copy of the input, and does not wait.
+    fn start(&mut self, job: Job, input: &[f32]);
+
+    /// Whether `finish` would have to wait for another thread.
+    fn is_busy(&self) -> bool;
+
+    fn finish(&mut self) -> Result<()>;
+
+    /// Leaves the particles in no known state. It may wait for another thread.
+    fn abandon(&mut self);
+
+    /// From `finish` until the next `start`.
+    fn output(&self, buffer: BufferId) -> &[f32];
+}

@@ -1,0 +1,50 @@
+//! What surrounds a flow network: the encoder before it, and after it the way to physical units.
+
+use anyhow::Result;
+use tract_onnx::prelude::tensor1;
+
+use super::{ValueId, builder::Builder, import::Arguments};
+use crate::bundle::{Bundle, Channels, Manifest, Network, Part, Transform};
+
+pub(super) struct Model<'a> {
+    pub manifest: &'a Manifest,
+    encoder: Option<Network>,
+    decoder: Option<Network>,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(bundle: &'a Bundle) -> Result<Self> {
+        let (encoder, decoder) = (bundle.network(Part::Encoder)?, bundle.network(Part::Decoder)?);
+        Ok(Self { manifest: &bundle.manifest, encoder, decoder })
+    }
+
+    pub fn has_decoder(&self) -> bool {
+        self.decoder.is_some()
+    }
+
+    /// The code, if there is an encoder.
+    pub fn encode(&self, builder: &mut Builder, arguments: Arguments) -> Result<Option<ValueId>> {
+        self.encoder.as_ref().map(|encoder| Ok(builder.call(encoder, arguments)?[0])).transpose()
+    }
+
+    /// The arguments' `x`, decoded and in physical units.
+    pub fn physical(&self, builder: &mut Builder, arguments: Arguments) -> Result<ValueId> {
+        let x = match &self.decoder {
+            Some(decoder) => builder.call(decoder, arguments)?[0],
+            None => arguments.x,
+        };
+        let channels = &self.manifest.particle;
+        let columns = (0..channels.count()).cycle().take(builder.graph[x].shape[1]);
+        let mut per_channel = |get: fn(&Channels, usize) -> f32| {
+            let values: Vec<_> = columns.clone().map(|channel| get(channels, channel)).collect();
+            builder.constant(tensor1(&values))
+        };
+        let (scale, mean) = (per_channel(Channels::scale), per_channel(Channels::mean));
+        let scaled = builder.op("Mul", &[x, scale])?;
+        let transformed = builder.op("Add", &[scaled, mean])?;
+        match channels.transform {
+            Transform::None => Ok(transformed),
+            Transform::Log => builder.op("Exp", &[transformed]),
+        }
+    }
+}

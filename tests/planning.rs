@@ -1,0 +1,296 @@
+//! Plans that outlast their tick: which step is played when, from which particle, and how plans join.
+
+use std::{cell::Cell, rc::Rc, sync::Arc};
+
+use sbfm_runtime::{
+    clock::Monotonic,
+    controller::{Job, Runner, Sampler},
+    counters::Count,
+    graph::BufferId,
+    journal::WhenFull,
+    noise::{Noise, Purpose},
+    pipeline::{NEVER_NS, Pipeline},
+    recording::{Destination, Recorder},
+    setup::Setup,
+};
+use sbfm_wire::Status::{self, Imputed, Invalid, Safe, Valid};
+
+use crate::support::{
+    binary::{Folder, number},
+    bundles::{Files, HORIZON, assert_close, linear, net, pipeline, sample},
+};
+
+const STEPS: usize = HORIZON as usize;
+const LIMITS: &str = "[actions]\nmin = [-1e4]\nmax = [1e4]\nmax_step = [1e5]\nsafe = [-1.0]\n";
+
+fn acting(files: Files) -> Files {
+    files.replacing("#particle", "actions = ['level']")
+}
+
+/// Step i of every plan is the newest observation plus i.
+fn counting() -> Files {
+    let mut net = net(1);
+    let newest = net.op_ints("Slice", "context", &[&[-1], &[i64::MAX], &[1]]);
+    let ramp = net.floats(&[HORIZON, 1], &(0..HORIZON).map(|step| step as f32).collect::<Vec<_>>());
+    let plan = net.op("Add", &[&newest, &ramp]);
+    let away = net.op("Sub", &["x", &plan]);
+    let velocity = net.op("Div", &[&away, "tau"]);
+    acting(Files::of(net.finish(&velocity)))
+}
+
+fn answer(pipeline: &mut Pipeline, tick: u32, observed: f32) -> (Status, f32) {
+    pipeline.prepare(NEVER_NS).unwrap();
+    let status = pipeline.step(tick, &[observed]).unwrap().status.unwrap();
+    (status, pipeline.shared().outlet().guard.last_answer().actions[0])
+}
+
+/// Observes 100·tick, so that an action reads as its plan's tick, then its step.
+#[track_caller]
+fn assert_plays(pipeline: &mut Pipeline, script: &[(u32, Status, f32)]) {
+    for &(tick, status, action) in script {
+        let found = answer(pipeline, tick, 100.0 * tick as f32);
+        assert!(found.0 == status && (found.1 - action).abs() < 0.01, "tick {tick}: {found:?}");
+    }
+}
+
+fn valid(first_tick: u32, actions: &[f32]) -> Vec<(u32, Status, f32)> {
+    (first_tick..).zip(actions).map(|(tick, &action)| (tick, Valid, action)).collect()
+}
+
+#[test]
+fn each_answer_is_the_step_for_the_tick_that_it_takes_effect_at() {
+    let settings = format!("latency_ticks = 2\n[planning]\nevery = 3\nseam_ticks = 0\n{LIMITS}");
+    for files in [counting(), counting().without_update()] {
+        let mut pipeline = pipeline(&files.setup(&settings));
+        assert_plays(&mut pipeline, &valid(0, &[1.0, 2.0, 3.0, 301.0, 302.0]));
+        let forecast = pipeline.shared().outlet().guard.last_answer().forecast.clone();
+        assert_close(&forecast, &[302.0; 4], 1e-5);
+        // The sample of tick 6 is lost, so the next one makes the plan.
+        assert_plays(&mut pipeline, &valid(7, &[701.0, 702.0, 703.0, 1001.0]));
+    }
+}
+
+#[test]
+fn a_plan_from_the_worker_starts_so_many_ticks_later_and_at_a_later_step() {
+    let settings = format!("[planning]\nevery = 3\nworker_ticks = 2\nseam_ticks = 0\n{LIMITS}");
+    let mut pipeline = pipeline(&counting().setup(&settings));
+    assert_plays(&mut pipeline, &[(0, Safe, -1.0), (1, Safe, -1.0)]);
+    assert_plays(&mut pipeline, &valid(2, &[2.0, 3.0, 4.0, 302.0, 303.0, 304.0, 602.0]));
+}
+
+#[test]
+fn the_gap_between_two_plans_is_closed_in_equal_parts() {
+    let mut pipeline =
+        pipeline(&counting().setup(&format!("[planning]\nevery = 4\nseam_ticks = 3\n{LIMITS}")));
+    // The new plan is 396 above the old one, and gains a quarter of that on each tick.
+    assert_plays(&mut pipeline, &valid(0, &[0.0, 1.0, 2.0, 3.0, 103.0, 203.0, 303.0, 403.0, 503.0]));
+}
+
+#[test]
+fn carried_particles_are_shifted_by_the_ticks_between_their_plans() {
+    let files = Files::of(linear(1, 0.0, 0.0, 0.0));
+    let mut pipeline = pipeline(&files.setup("particles = 2\n[planning]\nevery = 3"));
+    pipeline.step(0, &[0.0]).unwrap();
+    for (ticks, passed) in [(&[1, 2, 3][..], 3), (&[4, 8], 5)] {
+        let (before, mut noise) = (pipeline.controller().particles().to_vec(), vec![0.0; 2 * STEPS]);
+        for &tick in ticks {
+            pipeline.prepare(NEVER_NS).unwrap();
+            assert_eq!(pipeline.step(tick, &[0.0]).unwrap().has_particles(), Some(&tick) == ticks.last());
+            Noise::new(0).fill(Purpose::Renoise, 0, tick + 1, &mut noise);
+        }
+        let shifted =
+            before.chunks(STEPS).flat_map(|path| (0..STEPS).map(|step| path[(step + passed).min(STEPS - 1)]));
+        let expected: Vec<_> = shifted.zip(noise).map(|(x, noise)| 0.5 * x + 0.5 * noise).collect();
+        assert_close(pipeline.controller().particles(), &expected, 1e-6);
+    }
+}
+
+/// Each fresh particle is all 5 or all −5, at random.
+fn two_modes() -> Files {
+    let mut net = net(1);
+    let first = net.op_ints("Slice", "x", &[&[0], &[1], &[1]]);
+    let side = net.op("Sign", &[&first]);
+    let plan = net.scaled(&side, 5.0);
+    let velocity = net.op("Sub", &["x", &plan]);
+    acting(Files::of(net.finish(&velocity))).without_update().replacing("steps = 4", "steps = 1")
+}
+
+#[test]
+fn the_action_is_one_particles_and_never_between_two_modes() {
+    let switches = |choice: &str| {
+        let settings = format!("particles = 21\n[planning]\nparticle = '{choice}'\n{LIMITS}");
+        let mut pipeline = pipeline(&two_modes().setup(&settings));
+        let side = |tick| {
+            let action = answer(&mut pipeline, tick, 0.0).1;
+            let majority = pipeline.controller().particles().iter().sum::<f32>().signum();
+            assert!((action.abs() - 5.0).abs() < 1e-4, "{action}");
+            assert!(action.signum() == majority || (choice == "nearest" && tick > 0));
+            action.signum()
+        };
+        (0..60).map(side).collect::<Vec<_>>().windows(2).filter(|pair| pair[0] != pair[1]).count()
+    };
+    assert_eq!(switches("nearest"), 0);
+    assert!(switches("central") > 15);
+}
+
+#[test]
+fn a_plan_is_played_on_through_a_reset_until_it_is_too_old() {
+    let settings = format!("[planning]\nevery = 2\nseam_ticks = 0\n{LIMITS}max_plan_age_ticks = 3");
+    let mut pipeline = pipeline(&counting().setup(&settings));
+    assert_plays(&mut pipeline, &valid(0, &[0.0, 1.0]));
+    pipeline.poison();
+    assert_plays(&mut pipeline, &[(2, Invalid, 2.0), (3, Invalid, 3.0), (4, Safe, -1.0), (5, Safe, -1.0)]);
+    assert_plays(&mut pipeline, &valid(6, &[600.0, 601.0, 800.0]));
+}
+
+#[test]
+fn a_safe_action_can_follow_the_plant_and_the_first_answer_starts_from_there() {
+    let limits =
+        "[actions]\nmin = [0.0]\nmax = [50.0]\nmax_step = [1.0]\nsafe = [0.0]\nsafe_follows = ['level']";
+    let mut pipeline =
+        pipeline(&counting().setup(&format!("[planning]\nevery = 3\nworker_ticks = 3\n{limits}")));
+    let found =
+        [(0, 40.0), (1, f32::NAN), (2, 70.0)].map(|(tick, observed)| answer(&mut pipeline, tick, observed));
+    assert_eq!(found, [(Safe, 40.0), (Safe, 40.0), (Safe, 41.0)]);
+    assert_eq!(pipeline.shared().outlet().guard.go_safe(), [50.0]);
+    assert_eq!(answer(&mut pipeline, 3, f32::NAN), (Imputed, 49.0));
+}
+
+/// A worker that is done only when the test says so.
+struct Held(Sampler, Rc<Cell<bool>>);
+
+impl Runner for Held {
+    fn start(&mut self, job: Job, input: &[f32]) {
+        self.0.start(job, input);
+    }
+    fn is_busy(&self) -> bool {
+        self.1.get()
+    }
+    fn finish(&mut self) -> anyhow::Result<()> {
+        self.0.finish()
+    }
+    fn abandon(&mut self) {
+        self.0.abandon();
+    }
+    fn output(&self, buffer: BufferId) -> &[f32] {
+        self.0.output(buffer)
+    }
+}
+
+fn held(setup: &Setup) -> (Pipeline, Rc<Cell<bool>>) {
+    let is_busy = Rc::new(Cell::new(false));
+    let runner = Box::new(Held(setup.sampler(setup.engine().unwrap().0), is_busy.clone()));
+    (Pipeline::with_runner(setup, runner, Monotonic::shared(), Arc::default()).unwrap(), is_busy)
+}
+
+#[test]
+fn a_late_worker_leaves_the_old_plan_playing_and_its_own_is_taken_when_it_comes() {
+    let settings =
+        format!("[planning]\nevery = 3\nworker_ticks = 2\nseam_ticks = 0\n{LIMITS}max_plan_age_ticks = 5");
+    let (mut pipeline, is_busy) = held(&counting().setup(&settings));
+    pipeline.begin(0, true, NEVER_NS).unwrap();
+    assert_plays(&mut pipeline, &[(0, Safe, -1.0), (1, Safe, -1.0), (2, Valid, 2.0)]);
+    is_busy.set(true);
+    assert_plays(&mut pipeline, &[(3, Valid, 3.0), (4, Valid, 4.0), (5, Invalid, 5.0), (6, Safe, -1.0)]);
+    is_busy.set(false);
+    assert_plays(&mut pipeline, &[(7, Valid, 304.0), (8, Invalid, 305.0), (9, Valid, 702.0)]);
+    assert_eq!(pipeline.shared().counters.get(Count::OverduePlans), 2);
+}
+
+#[test]
+fn any_mix_of_late_plans_gaps_and_resets_replays_bit_for_bit() {
+    let folder = Folder::new();
+    for (every, worker_ticks) in [(4, 0), (4, 1), (3, 3), (1, 1)] {
+        let settings = format!(
+            "engine = 'tract'\nparticles = 5\n[planning]\nevery = {every}\nworker_ticks = {worker_ticks}\n\
+             [recording]\nkeyframe_ticks = 7\n{LIMITS}max_plan_age_ticks = 6\nsafe_follows = ['level']"
+        );
+        let setup = acting(Files::tracking()).replacing("#prior", "before_episode = true").setup(&settings);
+        let (mut pipeline, is_busy) = held(&setup);
+        let destination = Some(Destination { path: folder.path("run.mcap"), overwrite: true });
+        let recorder = Recorder::start(
+            &mut pipeline,
+            &setup,
+            setup.config.engine,
+            destination,
+            Vec::new(),
+            WhenFull::Wait,
+        );
+        let mut chances = vec![0.0; 5 * 900];
+        Noise::new(every).fill(Purpose::Check, 0, 0, &mut chances);
+        let mut tick = 0;
+        for (index, &[late, gap, skip, poison, slack]) in chances.as_chunks().0.iter().enumerate() {
+            if index % 300 == 0 {
+                pipeline.begin(index as u32, true, NEVER_NS).unwrap();
+                tick = 0;
+            }
+            is_busy.set(worker_ticks > 0 && late > 0.7);
+            let ran = if skip > 1.5 {
+                pipeline.tick(tick, &[f32::NAN], None)
+            } else {
+                pipeline.step(tick, &[sample(tick)])
+            };
+            ran.unwrap();
+            if poison > 2.2 {
+                pipeline.poison();
+            }
+            if slack > -0.5 {
+                pipeline.prepare(NEVER_NS).unwrap();
+            }
+            tick += 1 + (4.0 * (gap - 1.0)).max(0.0) as u32;
+        }
+        let counters = pipeline.shared().counters.clone();
+        assert!(
+            counters.get(Count::Resets) > 5 && (counters.get(Count::OverduePlans) > 20) == (worker_ticks > 0)
+        );
+        pipeline.shared().shut_down();
+        recorder.unwrap().finish_whole().unwrap();
+        let replayed = folder.json("replay run.mcap");
+        assert!(
+            replayed["bit_exact"] == true && replayed["ticks"] == 900,
+            "{every}, {worker_ticks}: {replayed}"
+        );
+    }
+}
+
+/// Every plan is held up for 2 to 40 ms, and the period is 5 ms.
+#[test]
+fn on_a_worker_a_slow_model_costs_no_tick_and_the_run_replays() {
+    let folder = Folder::new();
+    let slow = "demo pusht --episodes 3 --fault engine-hang=1 --set period_us=5000 --set planning.every=6";
+    let [inline, worker] =
+        ["", "--set planning.worker_ticks=6 --set recording.keyframe_ticks=50 --record run.mcap"]
+            .map(|worker| folder.json(&format!("{slow} {worker}")));
+    let share = |report, pointer| number(report, pointer) / number(report, "/ticks");
+    assert!(
+        share(&inline, "/missed") > 0.3 && share(&worker, "/missed") < share(&inline, "/missed") / 3.0,
+        "{inline}\n{worker}"
+    );
+    assert!(
+        number(&worker, "/counters/overdue_plans") > 0.0 && share(&worker, "/invalid_answers") < 0.5,
+        "{worker}"
+    );
+    assert_eq!(number(&worker, "/allocations"), 0.0);
+    assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
+}
+
+#[test]
+fn a_worker_that_hangs_or_keeps_failing_ends_the_run() {
+    let run = "demo pusht --episodes 50 --set period_us=2000 --set planning.worker_ticks=4 --set safety.give_up_ms=200";
+    for (fault, phrase) in [("dead", "has hung for 200 ms"), ("panic", "has not worked for")] {
+        Folder::new().run(&format!("{run} --fault engine-{fault}=1")).says(1, &[phrase]);
+    }
+}
+
+#[test]
+fn a_plan_that_would_run_out_is_refused_at_load() {
+    let refuses = |planning: &str, phrase| counting().refuses(&format!("{planning}\n{LIMITS}"), phrase);
+    refuses("latency_ticks = 4\n[planning]\nevery = 5\nworker_ticks = 5", "over before step 13");
+    refuses("[planning]\nevery = 13", "over before the next plan");
+    refuses("[planning]\nevery = 0", "`every` must be at least 1");
+    refuses("[planning]\nevery = 2\nworker_ticks = 3", "one plan is made at a time");
+    refuses("[planning]\nevery = 2\nseam_ticks = 3", "`seam_ticks` must be at most");
+    refuses("[planning]\nevery = 4\n[answers]\nleads = [10]", "use leads from 1 to 9");
+    counting().refuses(&format!("{LIMITS}safe_follows = ['depth']"), "not among [\"level\"]");
+    counting().refuses(&format!("{LIMITS}max_endpoint_variance = [1.0]"), "needs a pfm method");
+}
