@@ -169,7 +169,7 @@ fn actions_are_clamped_slewed_played_on_and_then_made_safe() {
 
 #[test]
 fn no_activation_hides_a_nan_and_a_model_of_nans_fails_its_commands() {
-    for activation in ["Tanh", "Sigmoid", "Erf", "Relu", "Exp"] {
+    for activation in ["Tanh", "Sigmoid", "Erf", "Relu", "Exp", "Abs", "Sqrt"] {
         let mut net = net(1);
         let nan = net.scaled("x", f32::NAN);
         let velocity = net.op(activation, &[&nan]);

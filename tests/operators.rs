@@ -13,7 +13,7 @@ use crate::support::{
     onnx::{Attribute::*, Net},
 };
 
-const LAYERS: u8 = 22;
+const LAYERS: u8 = 28;
 
 /// A layer from values of shape [rows, steps, channels] to one of the same shape.
 fn layer(net: &mut Net, kind: u8, a: &str, b: &str, [rows, steps, channels]: [i64; 3]) -> String {
@@ -92,6 +92,31 @@ fn layer(net: &mut Net, kind: u8, a: &str, b: &str, [rows, steps, channels]: [i6
             let each = net.op_ints("Unsqueeze", &each, &[&[2]]);
             let spread = net.op_ints("Expand", &each, &[&[1, steps, channels]]);
             net.op("Add", &[&spread, b])
+        }
+        21 => net.op(if rows % 2 == 0 { "Max" } else { "Min" }, &[a, b]),
+        22 => {
+            let (two, floor) = (net.floats(&[], &[2.0]), net.random(&[channels], 1.0));
+            let (squared, floor) = (net.op("Pow", &[b, &two]), net.op("Abs", &[&floor]));
+            let (larger, half) = (net.op("Max", &[&floor, &squared]), net.floats(&[], &[0.5]));
+            let positive = net.op("Add", &[&larger, &half]);
+            let root = net.op("Sqrt", &[&positive]);
+            net.op("Div", &[a, &root])
+        }
+        23 => {
+            let (sine, cosine) = (net.op("Sin", &[a]), net.op("Cos", &[b]));
+            let [sine, cosine] = [sine, cosine].map(|wave| net.plus(&wave, 1.5));
+            let (log, reciprocal) = (net.op("Log", &[&sine]), net.op("Reciprocal", &[&cosine]));
+            net.op("Div", &[&log, &reciprocal])
+        }
+        24 | 25 => {
+            let axes: [&[i64]; 4] = [&[1], &[-1], &[2, 1], &[0, 2]];
+            let mean = net.op_ints("ReduceMean", a, &[axes[usize::from(kind - 24) * 2 + steps as usize % 2]]);
+            net.op("Sub", &[b, &mean])
+        }
+        26 => {
+            let index = net.ints(&[-1]);
+            let last = net.op_with("Gather", &[a, &index], [Int("axis", channels % 3)]);
+            net.op("Add", &[&last, b])
         }
         _ => {
             let (negated, divisor) = (net.op("Neg", &[a]), net.floats(&[1], &[3.0]));

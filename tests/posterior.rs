@@ -27,6 +27,7 @@ const SAME_LAW: f32 = 0.016;
 fn exact_fields() -> Vec<u8> {
     let mut net = Net::new(&[N, 3, 1], &[1], &[1, HISTORY, 1]);
     let (row, column) = (net.floats(&[1, 3], &MODE), net.floats(&[3, 1], &MODE));
+    let x = net.op("Flatten", &["x"]);
     let minus_tau = net.scaled("tau", -1.0);
     let t = net.plus(&minus_tau, 1.0);
     let kept = net.scaled(&t, SPREAD);
@@ -34,19 +35,19 @@ fn exact_fields() -> Vec<u8> {
     let width = net.op("Add", &[&squares[0], &squares[1]]);
     let over_width = net.op("Reciprocal", &[&width]);
 
-    let along = net.op("MatMul", &[&row, "x"]);
+    let along = net.op("MatMul", &[&x, &column]);
     let steepness = net.op("Mul", &[&t, &over_width]);
     let evidence = net.op("Mul", &[&along, &steepness]);
     let odds = net.plus(&evidence, (SHARE / (1.0 - SHARE)).ln() / 2.0);
     let sign = net.op("Tanh", &[&odds]);
     let reach = net.op("Mul", &["tau", &over_width]);
-    let reach = net.op("Mul", &[&column, &reach]);
+    let reach = net.op("Mul", &[&row, &reach]);
     let pull = net.op("Mul", &[&sign, &reach]);
 
     let shrink = net.scaled(&t, -SPREAD * SPREAD);
     let gain = net.op("Add", &["tau", &shrink]);
     let gain = net.op("Mul", &[&gain, &over_width]);
-    let within = net.op("Mul", &["x", &gain]);
+    let within = net.op("Mul", &[&x, &gain]);
     let velocity = net.op("Sub", &[&within, &pull]);
 
     let squares = [net.op("Mul", &[&reach, &reach]), net.op("Mul", &[&pull, &pull])];
@@ -54,6 +55,8 @@ fn exact_fields() -> Vec<u8> {
     let within = net.scaled(&over_width, SPREAD * SPREAD);
     let variance = net.op("Add", &[&between, &within]);
     let log_variance = net.op("Log", &[&variance]);
+    let [velocity, log_variance] =
+        [velocity, log_variance].map(|flat| net.op_ints("Unsqueeze", &flat, &[&[2]]));
     net.finish_as(&[("velocity", &velocity), ("log_variance", &log_variance)])
 }
 

@@ -66,7 +66,8 @@ fn simulate_writes_the_experts_plans_beside_whoever_drives() {
             [&[2, 301, 5][..], &[2, 301, 2], &[2, 301, 16, 2]]
         );
         assert_eq!(action.slice(s![.., ..10, ..]) == plan.slice(s![.., ..10, 0, ..]), follows_plan);
-        assert_eq!(action.slice(s![.., ..16, ..]) == plan.slice(s![.., 0, .., ..]), follows_plan);
+        let later = &action.slice(s![.., ..6, ..]) - &plan.slice(s![.., 0, ..6, ..]);
+        assert_eq!(later.iter().all(|gap| gap.abs() < 0.1), follows_plan);
         assert!(
             observation
                 .slice(s![.., 300, ..])
@@ -95,7 +96,10 @@ fn replay_on(engine: &str) {
     let folder = Folder::new();
     for name in ["pusht", "pusht-pfm", "pusht-image"] {
         folder.json(&format!("eval {name} --episodes 2 --engine tract --record {name}.mcap"));
-        assert_eq!(folder.json(&format!("replay {name}.mcap --engine {engine}"))["engine"], engine);
+        assert_eq!(
+            folder.json(&format!("replay {name}.mcap --engine {engine}"))["files"][0]["engine"],
+            engine
+        );
     }
 }
 

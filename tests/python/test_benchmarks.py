@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sbfm_bench import Bench, Runtime
+from sbfm_bench.gym import PERIOD_US, STATE, TARGET
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -23,12 +25,25 @@ def test_the_peer_forecasts_and_takes_the_same_quantiles():
     np.testing.assert_allclose(quantiles, expected, rtol=1e-5)
 
 
+def test_the_planning_peer_plans_what_sbfm_does():
+    plan, scene = runpy.run_path(BENCHMARKS / "plan.py"), np.float32([100, 120, 300, 300, 1])
+    planner = plan["NumpyPlanner"](plan["MODELS"] / "pusht", 20)
+    theirs = [planner.plan(scene, None).mean(axis=0) for _ in range(5)][-1]
+    with Runtime("pusht") as runtime, Bench(runtime.link, PERIOD_US, STATE, TARGET) as bench:
+        bench.begin()
+        ours = [bench.step(scene).action for _ in range(18)][-1]
+    np.testing.assert_allclose(theirs[1], ours, atol=15)
+
+
 @pytest.mark.parametrize(
     ("script", "arguments", "rows"),
-    [("tick.py", "--particles 20 --seconds 0.05", 3), ("misses.py", "-- --episodes 2", 2)],
+    [
+        ("tick.py", "--rounds 1 --particles 20 --seconds 0.05", 3),
+        ("misses.py", "--rounds 1 -- --episodes 2", 2),
+        ("plan.py", "--rounds 1 --particles 1 --seconds 0.05", 2),
+        ("pusht.py", "--episodes 2 --only SDE,", 4),
+    ],
 )
 def test_a_benchmark_prints_a_row_for_each_loop(script, arguments, rows):
-    table = subprocess.check_output(
-        [sys.executable, BENCHMARKS / script, "--rounds", "1", *arguments.split()]
-    )
+    table = subprocess.check_output([sys.executable, BENCHMARKS / script, *arguments.split()])
     assert len(table.splitlines()) == 2 + rows

@@ -1,10 +1,10 @@
 //! The promises, checked on the bytes that cross the link and on nothing else.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use sbfm_hil::faults::Kind;
 use sbfm_runtime::{
-    config::{Actions, NS_PER_MS},
+    config::{Actions, Planning},
     counters::Counters,
     link::Unframer,
     terms::Terms,
@@ -27,6 +27,7 @@ struct Seen {
     seed: u64,
     terms: Terms,
     limits: Actions,
+    planning: Planning,
     oldest_ns: u64,
     hang_ns: u64,
     /// When each tick of the episodes in hand last reached the runtime.
@@ -35,7 +36,8 @@ struct Seen {
     /// Whether the last word on the link was an answer, and not the safe output.
     moving: bool,
     actions: Vec<f32>,
-    last_trusted: Option<(u16, u32)>,
+    /// The episode and the ticks of the newest unbroken run of answers that were not trusted.
+    untrusted: Option<(u16, Range<u32>)>,
     /// The newest episode, and its answers: tick, status and mean forecast.
     number: u16,
     episode: Vec<(u32, Status, f32)>,
@@ -54,15 +56,16 @@ impl Invariants {
         let seen = Seen {
             seed: scenario.seed,
             oldest_ns: terms.latency_ns() + unknown_ticks * terms.period_ns(),
-            hang_ns: terms.latency_ns() + u64::from(config.safety.watchdog_ms) * NS_PER_MS,
+            hang_ns: terms.latency_ns() + config.safety.watchdog_ns(),
             delivered_ns: HashMap::new(),
             accepted: false,
             moving: false,
             actions: limits.safe.clone(),
-            last_trusted: None,
+            untrusted: None,
             number: 0,
             episode: Vec::new(),
             broken: Vec::new(),
+            planning: config.planning.clone(),
             terms,
             limits,
         };
@@ -129,21 +132,27 @@ impl Invariants {
 
     /// The last episode must be as if nothing had ever gone wrong.
     pub fn assert_recovered(&self) {
-        let Seen { seed, terms, episode, .. } = &self.seen;
+        let Seen { seed, terms, episode, planning, .. } = &self.seen;
+        let (first, every) = (u32::from(planning.worker_ticks), u32::from(planning.every));
+        // A worker's first plan takes a while, and the episode's end hurries the ticks that wait for its last.
+        let ticks = first..EPISODE_TICKS - 2 * first;
+        let episode: Vec<_> = episode.iter().copied().filter(|(tick, ..)| ticks.contains(tick)).collect();
         let found: Vec<_> = episode.iter().map(|&(tick, status, _)| (tick, status)).collect();
-        let expected: Vec<_> = (0..EPISODE_TICKS)
-            .filter(|&tick| terms.answers(tick))
-            .map(|tick| (tick, Status::Valid))
-            .collect();
+        let expected: Vec<_> =
+            ticks.filter(|&tick| terms.answers(tick)).map(|tick| (tick, Status::Valid)).collect();
         let odd = found.iter().zip(&expected).find(|(found, expected)| found != expected);
         assert!(
             found == expected,
             "seed {seed} did not recover: {} answers, the first odd one {odd:?}",
             found.len()
         );
-        let error = episode.iter().map(|&(tick, _, mean)| (mean - sample(tick)).abs()).sum::<f32>()
+        let error = episode
+            .iter()
+            .map(|&(tick, _, mean)| (mean - sample((tick - first) / every * every)).abs())
+            .sum::<f32>()
             / episode.len() as f32;
-        assert!(error < 0.15, "seed {seed}: the forecast is {error} off");
+        // An update goes three quarters of the way, so rarer ones lag more.
+        assert!(error < 0.15 * (every as f32).sqrt(), "seed {seed}: the forecast is {error} off");
     }
 }
 
@@ -170,9 +179,9 @@ impl Seen {
             .iter()
             .all(|value| if status.is_trusted() { value.abs() < 20.0 } else { value.is_nan() });
         self.require(as_flagged, "a forecast is sane or flagged", tick);
-        if status.is_trusted() {
-            self.last_trusted = Some((episode, tick));
-        }
+        let run = self.untrusted.take().filter(|(number, ticks)| (*number, ticks.end) == (episode, tick));
+        let first_untrusted = run.map_or(tick, |(_, ticks)| ticks.start);
+        self.untrusted = (!status.is_trusted()).then_some((episode, first_untrusted..tick + 1));
         for (channel, &action) in actions.iter().enumerate() {
             let (last, limits) = (self.actions[channel], self.limits.clone());
             self.require(
@@ -182,9 +191,9 @@ impl Seen {
             );
             let step = (f64::from(action) - f64::from(last)).abs();
             self.require(step <= limits.max_step[channel].into(), "an action is slow enough", tick);
-            let fresh = self.last_trusted.is_some_and(|(planned_in, planned)| {
-                planned_in == episode && (planned..=planned + limits.max_plan_age_ticks).contains(&tick)
-            });
+            // The tick before the run may have brought a plan, even if it had no answer.
+            let fresh = status.is_trusted()
+                || (first_untrusted > 0 && tick - first_untrusted < limits.max_plan_age_ticks);
             let retreating = (action - limits.safe[channel]).abs() <= (last - limits.safe[channel]).abs();
             self.require(
                 if status == Status::Safe { retreating } else { fresh },

@@ -1,5 +1,6 @@
 //! The real server, codec and bench on virtual time, through seeded schedules of every fault.
 
+mod engine;
 mod invariants;
 mod scenario;
 mod world;
@@ -21,7 +22,7 @@ use sbfm_runtime::{
 
 use self::{
     scenario::{EPISODE_TICKS, Scenario},
-    world::{SlowEngine, World},
+    world::World,
 };
 use crate::support::binary::Folder;
 
@@ -34,8 +35,9 @@ fn simulate(scenario: &Scenario, counters: &Arc<Counters>, folder: &Folder) -> A
     let setup = &scenario.setup;
     let bench = Bench::new(setup, Box::new(scenario.plant.clone()), scenario.bench.clone()).unwrap();
     let world = Arc::new(World::new(bench, scenario, episodes));
-    let engine = SlowEngine::new(setup.engine().unwrap().0, &world, scenario);
-    let mut pipeline = Pipeline::new(setup, Box::new(engine), world.clone(), counters.clone()).unwrap();
+    let mut pipeline =
+        Pipeline::with_runner(setup, engine::runner(scenario, &world), world.clone(), counters.clone())
+            .unwrap();
     let destination = Destination { path: folder.path("run.mcap"), overwrite: true };
     let recorder = Recorder::start(
         &mut pipeline,
@@ -90,8 +92,13 @@ fn the_guard_holds_the_loop_recovers_and_replay_matches() {
     simulate_all(0..300, 8, &counters);
     // A hang just before a batch arrives, which is rare.
     simulate_all(3607..3608, 22, &counters);
-    let unreachable =
-        ["wrong_version_frames", "stranger_datagrams", "refused_handshakes", "unrecorded_events"];
+    let unreachable = [
+        "wrong_version_frames",
+        "stranger_datagrams",
+        "refused_handshakes",
+        "refused_plans",
+        "unrecorded_events",
+    ];
     for (name, total) in counters.totals() {
         assert_eq!(total == 0, unreachable.contains(&name), "{name} is {total}");
     }
@@ -99,7 +106,9 @@ fn the_guard_holds_the_loop_recovers_and_replay_matches() {
 
 #[test]
 fn a_model_slower_than_the_period_answers_as_many_ticks_as_it_can() {
-    let unbatched = |scenario: &Scenario| scenario.setup.terms.observation_batch == 1;
+    let unbatched = |scenario: &Scenario| {
+        scenario.setup.terms.observation_batch == 1 && scenario.setup.config.planning.every == 1
+    };
     for mut scenario in (0..20).map(|seed| Scenario::new(seed, CALM_EPISODES)).filter(unbatched) {
         scenario.cost_ns = 2 * scenario.setup.terms.period_ns();
         let report = simulate(&scenario, &Arc::default(), &Folder::new()).report();

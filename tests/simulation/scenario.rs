@@ -7,7 +7,7 @@ use sbfm_hil::{
 };
 use sbfm_runtime::setup::Setup;
 
-use crate::support::bundles::{Files, linear, sample};
+use crate::support::bundles::{Files, HORIZON, linear, sample};
 
 pub const EPISODE_TICKS: u32 = 500;
 const LEVEL: [Channel; 1] = [("level", "m")];
@@ -62,6 +62,10 @@ impl Scenario {
         let [acts, early, timer, batched] = [3, 2, 4, 4].map(|odds| dice.pick(0..odds) == 0);
         let (acts, period_us, latency) =
             (!acts, [100, 250, 1000][dice.pick(0..3) as usize], dice.pick(6..12));
+        let (every, worker_ticks) = [(1, 0), (1, 0), (1, 0), (3, 0), (3, 3)][(seed % 5) as usize];
+        let latency = latency.min(HORIZON as u64 + 1 - every - worker_ticks);
+        // With longer plans the prior runs on the first observation.
+        let early = early && every == 1;
         let batch = if batched { 2 } else { 1 };
 
         // The particles settle on the newest sample, with a spread that often crosses the action's limits.
@@ -71,6 +75,7 @@ impl Scenario {
             .replacing("#prior", &format!("before_episode = {early}"));
         let mut config = format!(
             "period_us = {period_us}\nlatency_ticks = {latency}\nparticles = 4\nseed = {seed}\nengine = 'tract'\npacing = '{}'\n\
+             [planning]\nevery = {every}\nworker_ticks = {worker_ticks}\n\
              [observations]\nbatch = {batch}\n[recording]\nkeyframe_ticks = 700\n[answers]\nevery = {}\n",
             if timer { "timer" } else { "bench" },
             dice.pick(1..batch + 1),
@@ -101,7 +106,9 @@ impl Scenario {
                 .then(|| dice.pick(20..900)),
             engine_faults,
             // The timer leaves only half of the latency, which must hold the whole prior if that runs on tick 0.
-            cost_ns: period_us * dice.pick(100..700) / if timer && !early { 2 } else { 1 },
+            // So must a worker's ticks, less a batch.
+            cost_ns: period_us * dice.pick(100..700)
+                / if (timer && !early) || worker_ticks > 0 { 2 } else { 1 },
         }
     }
 }

@@ -4,20 +4,17 @@
 use std::{
     collections::VecDeque,
     sync::{
-        Arc, Mutex,
+        Mutex,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-use anyhow::Result;
 use sbfm_hil::{
     bench::{Bench, Report},
-    faults::{Dice, FaultyEngine, Posture},
+    faults::Posture,
 };
 use sbfm_runtime::{
     clock::Clock,
-    engine::Engine,
-    graph::{BufferId, tick::Step},
     link::{Link, Received, Urgency},
     live::Watchdog,
 };
@@ -110,7 +107,7 @@ impl World {
     }
 
     /// The engine is busy for so long.
-    fn compute(&self, ns: u64) {
+    pub fn compute(&self, ns: u64) {
         let (start_ns, mut watchdog) = (self.now_ns(), self.watchdog.lock().unwrap());
         let watchdog = watchdog.as_mut().unwrap();
         while self.now_ns() < start_ns + ns {
@@ -158,40 +155,5 @@ impl Link for World {
         far_end.to_bench.extend(frame);
         far_end.advance(now_ns);
         true
-    }
-}
-
-/// Takes virtual time, and has faults until the world is calm.
-pub struct SlowEngine {
-    faulty: FaultyEngine,
-    world: Arc<World>,
-    cost_ns: u64,
-}
-
-impl SlowEngine {
-    pub fn new(engine: Box<dyn Engine>, world: &Arc<World>, scenario: &Scenario) -> Self {
-        let (dice, stalled) = (Dice::new(&scenario.engine_faults, !scenario.seed), world.clone());
-        let faulty = FaultyEngine { engine, dice, stall: Box::new(move |ns| stalled.compute(ns)) };
-        Self { faulty, world: world.clone(), cost_ns: scenario.cost_ns }
-    }
-}
-
-impl Engine for SlowEngine {
-    fn input(&mut self, buffer: BufferId) -> &mut [f32] {
-        self.faulty.input(buffer)
-    }
-
-    fn run(&mut self, stage: usize) -> Result<()> {
-        if stage <= Step::Prior as usize {
-            self.world.compute(self.cost_ns / if stage == Step::Prior as usize { 1 } else { 2 });
-            if self.world.is_calm() {
-                self.faulty.dice.calm();
-            }
-        }
-        self.faulty.run(stage)
-    }
-
-    fn output(&self, buffer: BufferId) -> &[f32] {
-        self.faulty.output(buffer)
     }
 }

@@ -40,9 +40,20 @@ def test_mistakes_end_with_status_two_and_one_line(tmp_path):
 
 def test_our_pictures_are_nearly_gym_pushts(tmp_path):
     for config in ("pusht", "pusht-image"):
-        command = ["sbfm", "simulate", config, "--episodes=20", "--ticks=20", "--out", tmp_path / f"{config}.npz"]
+        command = [
+            "sbfm",
+            "simulate",
+            config,
+            "--episodes=20",
+            "--ticks=20",
+            "--out",
+            tmp_path / f"{config}.npz",
+        ]
         subprocess.run(command, check=True)
-    states, ours = np.load(tmp_path / "pusht.npz")["observation"], np.load(tmp_path / "pusht-image.npz")["pixels"]
+    states, ours = (
+        np.load(tmp_path / "pusht.npz")["observation"],
+        np.load(tmp_path / "pusht-image.npz")["pixels"],
+    )
     environment = make_environment(sees=True).unwrapped
     for (x, y, block_x, block_y, angle), picture in zip(states[:, 15].tolist(), ours[:, 15], strict=True):
         # A reset turns the block about its centre of gravity.

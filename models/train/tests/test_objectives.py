@@ -5,12 +5,12 @@ import pytest
 import torch
 from sbfm_train import optimise
 from sbfm_train.optimise import Schedule
+from sbfm_train.sampler import integrate, renoise
 from sbfm_train.spill import stages
 from sbfm_train.spill.energy import energy_loss
 from sbfm_train.spill.episodes import Episodes, Moments
 from sbfm_train.spill.flow_matching import flow_loss
 from sbfm_train.spill.recipe import RECIPE
-from sbfm_train.sampler import integrate, renoise
 
 TINY = replace(
     RECIPE,

@@ -48,7 +48,9 @@ def test_central_differences_along_signs_average_to_the_divergence_term_in_f32()
     x, step = torch.tensor([0.3, -0.2, 0.1], dtype=torch.float64), 5e-3
     exact = torch.func.jacrev(lambda x: mixture(x, 0.5)[2])(x).diagonal()
     signs = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0])] * 3)
-    ahead, behind = (torch.vmap(lambda x: mixture(x, 0.5)[2])(x + side * step * signs).float() for side in (1, -1))
+    ahead, behind = (
+        torch.vmap(lambda x: mixture(x, 0.5)[2])(x + side * step * signs).float() for side in (1, -1)
+    )
     each = signs * (ahead - behind) / (2 * step)
     torch.testing.assert_close(each.mean(dim=0), exact.float(), rtol=2e-3, atol=0)
     assert not torch.allclose(each[0], exact.float(), rtol=0.1)

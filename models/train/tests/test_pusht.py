@@ -71,9 +71,19 @@ def test_a_short_run_does_better_than_standing_still(work, model):
 
 
 def test_the_image_model_shares_its_policy_and_pfm_reports_its_calibration(work):
-    sums = [tomllib.loads((work / name / "model.toml").read_text())["sha256"] for name in ("pusht", "pusht-image")]
-    assert sums[0]["update.onnx"] == sums[1]["update.onnx"] and sums[0]["encoder.onnx"] != sums[1]["encoder.onnx"]
-    assert [row["tau"] for row in json.loads((work / "calibration.json").read_text())] == [0.9, 0.5, 0.1, 0.01]
+    sums = [
+        tomllib.loads((work / name / "model.toml").read_text())["sha256"] for name in ("pusht", "pusht-image")
+    ]
+    assert (
+        sums[0]["update.onnx"] == sums[1]["update.onnx"]
+        and sums[0]["encoder.onnx"] != sums[1]["encoder.onnx"]
+    )
+    assert [row["tau"] for row in json.loads((work / "calibration.json").read_text())] == [
+        0.9,
+        0.5,
+        0.1,
+        0.01,
+    ]
 
 
 def test_every_plan_matches_the_twin(work, tmp_path):

@@ -9,12 +9,12 @@ import onnx.parser
 import pytest
 import tomli_w
 import torch
-from sbfm_train.spill.episodes import Episodes, Moments
-from sbfm_train.spill.network import PathFlow
-from sbfm_train.spill.recipe import RECIPE
-from sbfm_train.spill.flow_matching import field
 from sbfm_train.runtime import sbfm
 from sbfm_train.sampler import integrate, renoise
+from sbfm_train.spill.episodes import Episodes, Moments
+from sbfm_train.spill.flow_matching import field
+from sbfm_train.spill.network import PathFlow
+from sbfm_train.spill.recipe import RECIPE
 
 STILL = """<ir_version: 8, opset_import: ["" : 18]>
 still (float[N, 300, 1] x) => (float[N, 300, 1] velocity) { velocity = Sub(x, x) }"""

@@ -178,6 +178,18 @@ impl Builder {
             "Gemm" if node.op.get_attr_opt("transA")?.unwrap_or(0) == 0 => {
                 self.gemm_as_matmul(node).map(Some)
             }
+            "Pow" if unchanged && self.graph.floats(node.input(1)?) == Some(&[2.0]) => {
+                self.op("Mul", &[first, first]).map(Some)
+            }
+            "Gather" => {
+                let Some(&[index]) = self.graph.integers(node.input(1)?).as_deref() else {
+                    return self.share(node);
+                };
+                let axis = node.axis(0, self.graph[first].shape.len())?;
+                let start = from_front(index, self.graph[first].shape[axis]);
+                let picked = self.slice(first, axis, start..start + 1)?;
+                self.reshape(picked, &shape).map(Some)
+            }
             _ => self.share(node),
         }
     }

@@ -59,6 +59,8 @@ def train_policy(run: Run, recipe: Recipe, demos: Ticks | None) -> Policy:
     if demos:
         loss = partial(prior_loss, policy, demos.with_mirror_image(), recipe.demonstrations.batch)
         optimise(policy, loss, recipe.demonstrations, run.work / f"{name}-demonstrations.pt")
+        folder = run.work / f"{name}-demonstrations"
+        export_bundle(policy, None, _check_states(run), recipe, folder, carries=False)
 
     episodes = ("--episodes", recipe.expert_episodes)
     ticks = _simulate(run, recipe, "expert", "pusht", *episodes, *EXPERT_DISTURBANCE).with_mirror_image()

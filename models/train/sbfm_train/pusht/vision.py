@@ -12,6 +12,7 @@ ORDER = 5
 """The highest moment. The third tells the T's ends apart, and higher ones sharpen its angle."""
 COLOUR_WIDTH = 8
 WIDTH = 96
+COLOUR_UNIT = 64.0
 BLOCK_PIXELS = 260.0
 BLOCK_RADIUS = 0.45
 BLOCK_COLOUR = (130.0, 150.0, 168.0)
@@ -41,8 +42,7 @@ class Vision(nn.Module):
 
     def forward(self, pixels: Tensor, pusher: Tensor) -> Tensor:
         """Pictures [B, 96, 96, 3], from 0 to 255, and the pusher [B, 2] to scenes [B, 6]."""
-        colours = (pixels.float() - self.places.new_tensor(BLOCK_COLOUR)) / 64
-        mask = F.relu(1 - self.unlike(F.relu(self.tints(colours)))).squeeze(3) / BLOCK_PIXELS
+        mask = self._mask(pixels.float().flatten(0, 2).T.contiguous()).view(-1, SIDE, SIDE) / BLOCK_PIXELS
         area = mask.sum(dim=(1, 2)).unsqueeze(1) + 1e-3
         centroid = torch.cat([mask.sum(dim=axis) @ self.places[:, None] for axis in (1, 2)], dim=1) / area
         across, down = (self._powers(self.places - centroid[:, axis : axis + 1]) for axis in (0, 1))
@@ -53,6 +53,15 @@ class Vision(nn.Module):
         heading = self.heading(hidden)
         heading = heading * torch.rsqrt((heading * heading).sum(dim=1, keepdim=True) + 1e-6)
         return torch.cat([pusher, centroid + self.offset(hidden) / 20, heading], dim=1)
+
+    def _mask(self, planes: Tensor) -> Tensor:
+        """Red, green and blue [3, P] to [P]. Matrix products this narrow are slower than sums of planes."""
+        weights = self.tints.weight / COLOUR_UNIT
+        tints = (self.tints.bias - weights @ planes.new_tensor(BLOCK_COLOUR))[:, None]
+        for colour in range(3):
+            tints = tints + weights[:, colour, None] * planes[colour]
+        unlike = sum(weight * tint for weight, tint in zip(self.unlike.weight[0], F.relu(tints), strict=True))
+        return F.relu(1 - self.unlike.bias - unlike)
 
     @staticmethod
     def _powers(offsets: Tensor) -> Tensor:

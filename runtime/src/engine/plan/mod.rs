@@ -5,6 +5,7 @@ mod lower;
 mod matmul;
 mod memory;
 mod operators;
+mod reduce;
 mod small_matmul;
 mod step;
 mod stock;

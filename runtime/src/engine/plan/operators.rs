@@ -6,15 +6,34 @@ use tract_linalg::Func;
 
 use super::{
     lower::{Lowering, Terms, is_one_view},
+    reduce::Reduce,
     small_matmul::PANEL_COLUMNS,
     step::Kernel,
     sum::Term,
-    view::View,
+    view::{View, merged_axes},
 };
 use crate::graph::{Node, ValueId, from_front};
 
 /// More streams than this in one pass would outrun the prefetcher.
 const MAX_TERMS: usize = 16;
+
+/// A loop of its own for each function, so that it is inlined and vectorised.
+macro_rules! apply {
+    ($function:path) => {
+        Kernel::Apply(|values| values.iter_mut().for_each(|value| *value = $function(*value)))
+    };
+}
+
+macro_rules! combine {
+    (|$a:ident, $b:ident| $value:expr) => {
+        Kernel::Combine(|kept, others| {
+            for (kept, &$b) in kept.iter_mut().zip(others) {
+                let $a = *kept;
+                *kept = $value;
+            }
+        })
+    };
+}
 
 fn scaled(terms: Terms, factor: f32) -> Terms {
     terms.into_iter().map(|term| Term { scale: term.scale * factor, ..term }).collect()
@@ -38,8 +57,17 @@ impl Lowering<'_> {
             "Mul" => Some(self.multiply(node)?),
             "Div" => match self.graph.floats(node.input(1)?) {
                 Some(&[divisor]) => Some(scaled(self.broadcast(first, shape, MAX_TERMS)?, 1.0 / divisor)),
-                _ => None,
+                _ => self.combine(node, combine!(|a, b| a / b))?,
             },
+            "Max" => self.combine(node, combine!(|a, b| if b > a || b.is_nan() { b } else { a }))?,
+            "Min" => self.combine(node, combine!(|a, b| if b < a || b.is_nan() { b } else { a }))?,
+            "ReduceSum" | "ReduceMean" => self.reduce(node)?,
+            "Abs" => Some(self.in_place(node, apply!(f32::abs))?),
+            "Cos" => Some(self.in_place(node, apply!(f32::cos))?),
+            "Log" => Some(self.in_place(node, apply!(f32::ln))?),
+            "Reciprocal" => Some(self.in_place(node, apply!(f32::recip))?),
+            "Sin" => Some(self.in_place(node, apply!(f32::sin))?),
+            "Sqrt" => Some(self.in_place(node, apply!(f32::sqrt))?),
             "Expand" => Some(self.broadcast(first, shape, MAX_TERMS)?),
             "Reshape" => match viewed(self.terms(first)?, |view| view.reshaped(shape)) {
                 None => self.dense(first)?.reshaped(shape).map(|view| vec![view.into()]),
@@ -71,12 +99,18 @@ impl Lowering<'_> {
         })
     }
 
-    /// A value's terms in `shape`. It is stored first if it would be recomputed for each repeat.
+    /// A value's terms in `shape`. It is stored first if it would be recomputed, or gathered, for each repeat.
     fn broadcast(&mut self, id: ValueId, shape: &[usize], max_terms: usize) -> Result<Terms> {
         let mut terms = self.terms(id)?;
         let repeats = self.graph[id].count() < shape.iter().product();
         if terms.len() > max_terms || (repeats && !is_one_view(&terms)) {
             terms = vec![self.view(id)?.into()];
+        }
+        let is_scattered = |view: &View| {
+            merged_axes(&view.shape, &[&view.strides]).pop().is_some_and(|axis| axis.strides[0] > 1)
+        };
+        if repeats && terms.iter().flat_map(|term| &term.factors).any(is_scattered) {
+            terms = vec![self.dense(id)?.into()];
         }
         terms.iter_mut().flat_map(|term| &mut term.factors).for_each(|view| *view = view.broadcast(shape));
         Ok(terms)
@@ -208,6 +242,37 @@ impl Lowering<'_> {
             terms.extend(self.view(bias)?.reshaped(&[channels, 1]).map(|bias| bias.broadcast(shape).into()));
         }
         Ok(Some(terms))
+    }
+
+    fn combine(&mut self, node: &Node, kernel: Kernel) -> Result<Option<Terms>> {
+        let [Some(first), Some(second)] = node.inputs[..] else { return Ok(None) };
+        let output = self.destination(node.output()?);
+        let other = self.layout.temporary(&output.shape, size_of::<f32>());
+        for (id, place) in [(second, &other), (first, &output)] {
+            let terms = self.broadcast(id, &output.shape, MAX_TERMS)?;
+            self.sum_into(terms, place);
+        }
+        self.push(kernel, vec![other], &output);
+        Ok(Some(vec![output.into()]))
+    }
+
+    /// Over axes that lie next to each other.
+    fn reduce(&mut self, node: &Node) -> Result<Option<Terms>> {
+        let (graph, input) = (self.graph, node.input(0)?);
+        let shape = &graph[input].shape;
+        let given = node.optional_input(1).and_then(|id| graph.integers(id));
+        let axes = given.or(node.op.get_attr_opt_vec("axes")?).unwrap_or_default();
+        let mut axes: Vec<_> = axes.into_iter().map(|axis| from_front(axis, shape.len())).collect();
+        axes.sort_unstable();
+        let (Some(&first), Some(&last)) = (axes.first(), axes.last()) else { return Ok(None) };
+        if !axes.iter().copied().eq(first..=last) {
+            return Ok(None);
+        }
+        let [len, inner] = [&shape[first..=last], &shape[last + 1..]].map(|sizes| sizes.iter().product());
+        let scale = if node.kind() == "ReduceMean" { 1.0 / len as f32 } else { 1.0 };
+        let (input, output) = (self.dense(input)?, self.destination(node.output()?));
+        self.push(Kernel::Reduce(Reduce { len, inner, scale }), vec![input], &output);
+        Ok(Some(vec![output.into()]))
     }
 
     fn in_place(&mut self, node: &Node, kernel: Kernel) -> Result<Terms> {

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use tract_linalg::element_wise::ElementWise;
 
-use super::{matmul::MatMul, small_matmul::SmallMatMul, stock::Stock, sum::Sum, view::View};
+use super::{matmul::MatMul, reduce::Reduce, small_matmul::SmallMatMul, stock::Stock, sum::Sum, view::View};
 
 pub enum Kernel {
     Sum(Sum),
     MatMul(MatMul),
     SmallMatMul(Arc<SmallMatMul>),
-    /// These three work in place, on a dense output.
+    Reduce(Reduce),
+    /// The next five work in place, on a dense output. This one also reads a dense input.
+    Combine(fn(&mut [f32], &[f32])),
+    Apply(fn(&mut [f32])),
     Clamp(f32, f32),
     Map(Box<dyn ElementWise<f32>>),
     /// As `Map`, for a function whose kernel would turn a NaN into a number.
@@ -32,6 +35,15 @@ impl Step {
             Kernel::Sum(sum) => sum.run(memory),
             Kernel::MatMul(matmul) => matmul.run(&self.inputs[0], output, memory)?,
             Kernel::SmallMatMul(matmul) => matmul.run(&self.inputs[0], output, memory),
+            Kernel::Reduce(reduce) => {
+                let [input, output] = memory.get_disjoint_mut([self.inputs[0].span(), output.span()])?;
+                reduce.run(input, output);
+            }
+            Kernel::Combine(function) => {
+                let [input, output] = memory.get_disjoint_mut([self.inputs[0].span(), output.span()])?;
+                function(output, input);
+            }
+            Kernel::Apply(function) => function(&mut memory[output.span()]),
             &mut Kernel::Clamp(low, high) => {
                 // Comparisons let a NaN through, for the health check to find; `f32::max` would hide it.
                 for value in &mut memory[output.span()] {

@@ -175,6 +175,14 @@ impl Sum {
     fn write_scalars(&self, memory: &mut [f32]) {
         for row in 0..self.rows {
             let constant = self.constant(memory, row);
+            // A transposed copy, which is worth a loop of its own.
+            if let ([term], []) = (&self.singles[..], &self.pairs[..]) {
+                let (scale, [from], to) = (term.scale(memory, row), term.varying, self.output);
+                for column in 0..self.columns {
+                    memory[to.index(row, column)] = constant + scale * memory[from.index(row, column)];
+                }
+                continue;
+            }
             for column in 0..self.columns {
                 let singles =
                     self.singles.iter().fold(constant, |sum, term| sum + term.at(memory, row, column));
