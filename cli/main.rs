@@ -45,6 +45,8 @@ enum Command {
     Simulate(simulate::Arguments),
     /// Score a model or a baseline on a plant, in lockstep
     Eval(eval::Arguments),
+    /// Search for the best gains of a plant's PID, or optimise its expert
+    Tune(tune::Arguments),
     /// Find out whether this machine, model and link hold the period
     Check(check::Arguments),
 }
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
         Command::Forecast(arguments) => forecast::run(arguments),
         Command::Simulate(arguments) => simulate::run(arguments),
         Command::Eval(arguments) => eval::run(arguments),
+        Command::Tune(arguments) => tune::run(arguments),
         Command::Check(arguments) => check::run(arguments),
     };
     match output.and_then(|output: Output| output.print(arguments.json)) {

@@ -61,9 +61,12 @@ impl Loop {
     }
 
     pub fn apply(&self, config: Config) -> Result<Config> {
-        let config = self.settings.iter().try_fold(config, |config, setting| {
-            config.with_setting(setting).with_context(|| format!("--set {setting}"))
-        })?;
+        let context = || format!("--set {}", self.settings.join(" --set "));
+        let config = if self.settings.is_empty() {
+            config
+        } else {
+            config.with_settings(&self.settings).with_context(context)?
+        };
         let config = self.model.apply(config);
         Ok(match &self.bundle {
             Some(bundle) => Config { bundle: bundle.clone(), folder: PathBuf::new(), ..config },

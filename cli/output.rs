@@ -84,8 +84,9 @@ impl Output {
     /// The summary that every real-time run ends with.
     pub fn live_summary(self) -> Self {
         let number = |key: &str| self.json.get(key).and_then(Value::as_f64).unwrap_or_default();
-        let [period_us, ticks, episodes, missed, run, timeouts] =
-            ["period_us", "ticks", "episodes", "missed", "longest_miss_run", "timeouts"].map(number);
+        let [period_us, ticks, episodes, missed, run, timeouts, fallback] =
+            ["period_us", "ticks", "episodes", "missed", "longest_miss_run", "timeouts", "fallback_ticks"]
+                .map(number);
         let engine = self.json.get("engine").and_then(Value::as_str).map(str::to_owned);
         let recorded = self.object("/recording");
         let files =
@@ -95,6 +96,8 @@ impl Output {
             .filter(|lost| lost.as_u64() != Some(0))
             .map(|lost| format!("{lost} events were not recorded"));
         let timeouts = (timeouts > 0.0).then(|| format!("the runtime went quiet {timeouts} time(s)"));
+        let fallback =
+            (fallback > 0.0).then(|| format!("the plant was left to itself on {fallback} tick(s)"));
         let mut output = self.lines("engine", engine);
         if output.json.contains_key("ticks") {
             output = output
@@ -110,6 +113,7 @@ impl Output {
         }
         output
             .lines("timeouts", timeouts)
+            .lines("fallback", fallback)
             .counts("injected", "/faults")
             .counts("noticed", "/counters")
             .scores("scores", "/scores")
@@ -143,4 +147,12 @@ pub fn progress(ticks: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} ticks")
         .expect("the template is valid");
     ProgressBar::new(ticks).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+/// For work that is not counted in ticks: call it with each share of the whole as that is done.
+pub fn share_done() -> impl Fn(f64) {
+    const PARTS: u64 = 1 << 40;
+    let style = ProgressStyle::with_template("{wide_bar} {percent} %").expect("the template is valid");
+    let bar = progress(PARTS).with_style(style);
+    move |share| bar.inc((share * PARTS as f64) as u64)
 }

@@ -2,7 +2,7 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=../configs");
-    for bundle in ["pusht", "pusht-image", "pusht-pfm", "spill"] {
+    for bundle in ["pusht", "pusht-image", "pusht-pfm", "smoke", "spill", "spill-regulate"] {
         println!("cargo::rerun-if-changed=../models/{bundle}");
     }
 }

@@ -48,7 +48,7 @@ fn bad_configs() {
         ("period_us = 100", "period_us = 0", &["`period_us` must be at least 1"]),
         ("period_us = 100", "period_us = 'fast'", &["line 4", "expected u32"]),
         ("format = 1", "format = 2", &["format 2", "upgrade"]),
-        ("\"spill\"", "\"spil\"", &["spil is neither a folder nor", "pusht-pfm, spill)"]),
+        ("\"spill\"", "\"spil\"", &["spil is neither a folder nor", "smoke, spill, spill-regulate)"]),
         ("particles = 20", "particles = 100000", &["from 1 to 16384"]),
         ("particles = 20", "engine = 'trakt'", &["did you mean `tract`?"]),
         ("[10]", "[301]", &["leads from 1 to 300"]),

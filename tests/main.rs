@@ -16,9 +16,11 @@ mod planning;
 mod posterior;
 mod pusht;
 mod quality;
+mod regulation;
 mod replay;
 mod rewrites;
 mod simulation;
+mod smoke;
 mod support;
 
 #[global_allocator]

@@ -156,6 +156,33 @@ fn a_safe_action_can_follow_the_plant_and_the_first_answer_starts_from_there() {
     assert_eq!(answer(&mut pipeline, 3, f32::NAN), (Imputed, 49.0));
 }
 
+#[test]
+fn unseen_a_plant_is_safe_where_it_was_last_sent_and_its_first_sample_is_where_it_starts() {
+    let limits =
+        "[actions]\nmin = [0.0]\nmax = [50.0]\nmax_step = [9.0]\nsafe = [5.0]\nsafe_follows = ['level']";
+    // With no forecast of the observed channel, a missing sample repeats the last one.
+    let files = counting()
+        .replacing("#observation", "padding = 'repeat'")
+        .replacing("[\"level\"]\nhorizon", "['aim']\nhorizon")
+        .replacing("actions = ['level']", "actions = ['aim']");
+    let mut pipeline = pipeline(&files.setup(&format!("latency_ticks = 4\n{limits}")));
+    let found: Vec<_> =
+        (0..8).map(|tick| answer(&mut pipeline, tick, if tick == 1 { 40.0 } else { f32::NAN })).collect();
+    assert_eq!(
+        found.iter().map(|(_, action)| action.round()).collect::<Vec<_>>(),
+        [5.0, 43.0, 43.0, 43.0, 43.0, 43.0, 43.0, 43.0]
+    );
+    assert_eq!((found[0].0, found[7].0), (Safe, Safe));
+}
+
+#[test]
+fn a_plan_that_was_started_blind_is_not_trusted_for_a_sample_that_came_later() {
+    let files = counting().replacing("#observation", "padding = 'repeat'");
+    let mut pipeline = pipeline(&files.setup(&format!("[planning]\nevery = 2\nworker_ticks = 2\n{LIMITS}")));
+    answer(&mut pipeline, 0, f32::NAN);
+    assert_plays(&mut pipeline, &[(1, Safe, -1.0), (2, Safe, -1.0), (3, Safe, -1.0), (4, Valid, 202.0)]);
+}
+
 /// A worker that is done only when the test says so.
 struct Held(Sampler, Rc<Cell<bool>>);
 

@@ -238,6 +238,27 @@ fn the_readouts_are_sent_and_the_guard_refuses_a_plan_that_is_too_unsure() {
 }
 
 #[test]
+fn a_plan_is_not_played_on_into_steps_that_are_too_unsure() {
+    let mut net = Net::new(&[N, 3, 1], &[1], &[1, HISTORY, 1]);
+    let (still, rising) = (net.scaled("x", 0.0), net.floats(&[3, 1], &[0.0, 0.0, 3.0]));
+    let log_variance = net.op("Add", &[&still, &rising]);
+    let network = net.finish_as(&[("velocity", &still), ("log_variance", &log_variance)]);
+    let files = files().with_file("prior.onnx", network).replacing("#particle", "actions = ['level']");
+    let limits =
+        "[actions]\nmin = [-9.0]\nmax = [9.0]\nmax_step = [99.0]\nsafe = [7.0]\nmax_plan_age_ticks = 5";
+    for (limit, last) in [(99.0, Status::Invalid), (1.0, Status::Safe)] {
+        let mut pipeline = pipeline(&files.setup(&format!("{limits}\nmax_endpoint_variance = [{limit:?}]")));
+        // The sensor dies, so the plan of tick 4 is the last that is trusted.
+        let mut status =
+            |tick| pipeline.step(tick, &[if tick == 0 { 0.0 } else { f32::NAN }]).unwrap().status.unwrap();
+        assert_eq!(
+            (0..7).map(&mut status).skip(4).collect::<Vec<_>>(),
+            [Status::Imputed, Status::Invalid, last]
+        );
+    }
+}
+
+#[test]
 fn what_needs_a_variance_or_fresh_noise_says_so() {
     let plain = Files::tracking();
     plain.refuses("method = 'pfm-sde'", "needs a bundle with a [posterior]");

@@ -2,18 +2,16 @@
 
 use ndarray::s;
 
-use crate::support::binary::{Folder, number};
-
-/// The shipped one, unless a folder of freshly trained ones is named.
-fn bundle(name: &str) -> String {
-    std::env::var("SBFM_TEST_BUNDLES").map_or(name.into(), |folder| format!("{folder}/{name}"))
-}
+use crate::support::{
+    binary::{Folder, number},
+    bundles::trained,
+};
 
 #[test]
 fn each_model_pushes_the_block_home() {
     for (name, nfe) in [("pusht", 1), ("pusht-image", 1), ("pusht-pfm", 21)] {
         let report =
-            Folder::new().json(&format!("eval {name} --bundle {} --episodes 100 --seed 81", bundle(name)));
+            Folder::new().json(&format!("eval {name} --bundle {} --episodes 100 --seed 81", trained(name)));
         assert_eq!(report["nfe"], nfe);
         assert!(
             number(&report, "/scores/score") > 0.98 && number(&report, "/scores/success") > 0.9,
@@ -36,7 +34,8 @@ fn the_expert_succeeds_and_delay_slows_the_model() {
 fn the_demo_scores_as_eval_does_and_replays() {
     let folder = Folder::new();
     for name in ["pusht", "pusht-pfm", "pusht-image"] {
-        let options = "--episodes 3 --set pacing=lockstep --set recording.keyframe_ticks=30";
+        let options =
+            "--episodes 3 --set latency_ticks=2 --set pacing=lockstep --set recording.keyframe_ticks=30";
         let demo = folder.json(&format!("demo {name} {options} --record {name}.mcap"));
         assert_eq!(demo["scores"], folder.json(&format!("eval {name} {options}"))["scores"]);
         assert_eq!(number(&demo, "/allocations"), 0.0);
@@ -87,6 +86,8 @@ fn settings_that_do_not_suit_are_named() {
     folder.refuses("eval spill --method expert", &["only acts"]);
     folder.refuses("eval pusht --set plant.jitter_px=-1", &["`jitter_px` must be from 0"]);
     folder.refuses("eval pusht --set planning.evry=2", &["--set planning.evry=2", "did you mean `every`?"]);
+    folder.json("eval pusht --episodes 1 --set planning.worker_ticks=6 --set planning.every=6");
+    folder.refuses("simulate pusht-image --episodes 33 --out f.npz", &["has room for 32 episodes"]);
     folder.refuses("eval pusht --set latency_ticks", &["KEY=VALUE"]);
     folder.refuses("eval pusht --set period_us.x=1", &["no table that holds `x`"]);
     folder.refuses("demo pusht-image --set link.baud=3000000", &["do not fit the link"]);

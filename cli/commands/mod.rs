@@ -6,3 +6,4 @@ pub mod hil;
 pub mod replay;
 pub mod run;
 pub mod simulate;
+pub mod tune;

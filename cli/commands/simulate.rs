@@ -24,8 +24,9 @@ pub struct Arguments {
     /// images and its expert's `plan` if it has any
     #[arg(long, value_name = "F.npz")]
     out: PathBuf,
-    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
-    episodes: u32,
+    /// Unless given: 100, or 10 of a plant with images or fields
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    episodes: Option<u32>,
     /// Another length than the plant's own
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     ticks: Option<u32>,
@@ -39,7 +40,9 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Output> {
     let config = arguments.settings.open(&arguments.plant)?;
     let mut plant = plant::open(&config, config.seed)?;
-    let (episodes, ticks) = (arguments.episodes, arguments.ticks.unwrap_or(plant.episode_ticks()));
+    let usual = if plant.sample_len() > plant.observed().len() { 10 } else { 100 };
+    let (episodes, ticks) =
+        (arguments.episodes.unwrap_or(usual), arguments.ticks.unwrap_or(plant.episode_ticks()));
     let latency_ticks = config.latency_ticks;
     let start = || {
         let setup = Setup::load(config)?;

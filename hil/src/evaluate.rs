@@ -8,6 +8,7 @@ use sbfm_runtime::{
     bundle::Manifest,
     clock::Monotonic,
     counters::Counters,
+    guard::Answer,
     pipeline::{NEVER_NS, Outcome, Pipeline},
     recording::{Destination, Recorder},
     setup::{Choice, Setup},
@@ -54,10 +55,10 @@ impl Model {
         self.pipeline.begin(episode, true, NEVER_NS)
     }
 
-    /// The actions that the guard sends for this sample, if it answers it.
-    pub fn act(&mut self, tick: u32, sample: &[f32]) -> Result<Option<Vec<f32>>> {
+    /// What the guard sends for this sample, if it answers it.
+    pub fn act(&mut self, tick: u32, sample: &[f32]) -> Result<Option<Answer>> {
         let status = self.step(tick, sample)?.status;
-        Ok(status.map(|_| self.pipeline.shared().outlet().guard.last_answer().actions.clone()))
+        Ok(status.map(|_| self.pipeline.shared().outlet().guard.last_answer().clone()))
     }
 
     fn step(&mut self, tick: u32, sample: &[f32]) -> Result<Outcome> {
@@ -93,7 +94,7 @@ impl Forecaster for Model {
 
 /// For each of the particles' channels, the observed channel that it foretells.
 pub fn truth_channels(manifest: &Manifest) -> Vec<Option<usize>> {
-    manifest.particle.names.iter().map(|name| manifest.observation.position(name)).collect()
+    manifest.particle.counterparts(&manifest.observation)
 }
 
 pub struct Evaluation {

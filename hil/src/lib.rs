@@ -7,4 +7,5 @@ pub mod evaluate;
 pub mod faults;
 pub mod plant;
 pub mod rollout;
+mod schedule;
 pub mod score;

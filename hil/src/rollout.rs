@@ -1,18 +1,21 @@
 //! Runs a plant's episodes in lockstep, with no link and no clock.
 
-use std::collections::VecDeque;
-
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ndarray::Array2;
 use sbfm_runtime::limits;
 
-use crate::{evaluate::Model, plant::Plant};
+use crate::{
+    evaluate::Model,
+    plant::{Baseline, Plant},
+    schedule::Schedule,
+};
 
 /// Who chooses the actions.
 pub enum Driver<'a> {
     /// The plant's own regulator.
     Own,
     Expert,
+    Baseline(Baseline),
     Model(&'a mut Model),
 }
 
@@ -25,26 +28,34 @@ pub fn roll_out(
     mut each: impl FnMut(&mut dyn Plant, &[f32], &[f32]) -> Result<()>,
 ) -> Result<()> {
     ensure!(!matches!(driver, Driver::Expert) || plant.expert_steps() > 0, "this plant has no expert");
-    let (mut sample, width) = (vec![0.0; plant.sample_len()], plant.actions().len());
-    let (mut waiting, mut applied) = (VecDeque::<(u64, Vec<f32>)>::new(), None);
+    let (mut sample, width) = (vec![0.0; plant.sample_len()], plant.widths()[1]);
+    let (mut schedule, mut own) = (Schedule::new(plant), Vec::new());
     plant.begin(number);
     if let Driver::Model(model) = driver {
         model.begin_episode(number)?;
     }
     for tick in 0..ticks {
-        applied = waiting.pop_front_if(|(due, _)| *due <= tick.into()).map(|(_, action)| action).or(applied);
-        plant.step(applied.as_deref(), &mut sample);
+        plant.step(schedule.at(tick), &mut sample);
         let action = match driver {
             Driver::Own => None,
             Driver::Expert => {
                 let step = usize::from(latency_ticks).min(plant.expert_steps()) - 1;
                 Some(plant.expert_plan()[step * width..][..width].to_vec())
             }
-            Driver::Model(model) => model.act(tick, &sample)?,
+            Driver::Baseline(baseline) => {
+                Some(plant.baseline(*baseline).context("this plant has no such baseline")?)
+            }
+            Driver::Model(model) => model
+                .act(tick, &sample)?
+                .filter(|answer| schedule.takes(answer.status))
+                .map(|answer| answer.actions),
         };
-        let shown = action.clone().unwrap_or_else(|| plant.own_action().to_vec());
-        each(plant, &sample, &shown)?;
-        waiting.extend(action.map(|action| (u64::from(tick) + u64::from(latency_ticks), action)));
+        own.clear();
+        own.extend_from_slice(plant.own_action());
+        each(plant, &sample, action.as_ref().unwrap_or(&own))?;
+        if let Some(action) = action {
+            schedule.add(tick.saturating_add(latency_ticks.into()), action);
+        }
         if plant.has_ended() {
             break;
         }

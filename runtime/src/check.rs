@@ -193,7 +193,7 @@ impl Feedback {
         let channels = (0..observed.count()).map(|channel| observed.typical(channel));
         Self {
             values: channels.chain(std::iter::repeat_n(GREY, observed.image_values())).collect(),
-            from_channel: observed.names.iter().map(|name| manifest.particle.position(name)).collect(),
+            from_channel: observed.counterparts(&manifest.particle),
         }
     }
 

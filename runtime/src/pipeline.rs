@@ -155,7 +155,7 @@ impl Pipeline {
             fits && (self.controller.position().next_tick..u32::MAX).contains(&tick),
             "tick {tick} does not fit here"
         );
-        let opens = self.controller.position().next_tick == 0;
+        let opens = !self.controller.position().has_had_a_sample();
         let whole = self.controller.observe(tick, sample);
         let plan_late = deadline
             .is_some_and(|deadline| deadline.plan_late.unwrap_or_else(|| self.controller.is_worker_late()));

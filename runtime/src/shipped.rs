@@ -3,11 +3,13 @@
 use include_dir::{Dir, include_dir};
 
 static CONFIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../configs");
-static BUNDLES: [(&str, Dir); 4] = [
+static BUNDLES: [(&str, Dir); 6] = [
     ("pusht", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht")),
     ("pusht-image", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht-image")),
     ("pusht-pfm", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht-pfm")),
+    ("smoke", include_dir!("$CARGO_MANIFEST_DIR/../models/smoke")),
     ("spill", include_dir!("$CARGO_MANIFEST_DIR/../models/spill")),
+    ("spill-regulate", include_dir!("$CARGO_MANIFEST_DIR/../models/spill-regulate")),
 ];
 
 pub fn config(name: &str) -> Option<&'static str> {

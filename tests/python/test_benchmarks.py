@@ -41,6 +41,8 @@ def test_the_planning_peer_plans_what_sbfm_does():
         ("tick.py", "--rounds 1 --particles 20 --seconds 0.05", 3),
         ("misses.py", "--rounds 1 -- --episodes 2", 2),
         ("plan.py", "--rounds 1 --particles 1 --seconds 0.05", 2),
+        ("control.py", "smoke --episodes 2", 12),
+        ("control.py", "regulation --episodes 2", 8),
         ("pusht.py", "--episodes 2 --only SDE,", 4),
     ],
 )

@@ -111,6 +111,11 @@ impl Files {
     }
 }
 
+/// The shipped bundle of this name, unless a folder of freshly trained ones is given.
+pub fn trained(name: &str) -> String {
+    std::env::var("SBFM_TEST_BUNDLES").map_or(name.into(), |folder| format!("{folder}/{name}"))
+}
+
 pub fn net(channels: i64) -> Net {
     Net::new(&[N, HORIZON, channels], &[1], &[1, HISTORY, 1])
 }

@@ -33,8 +33,16 @@ enum Method {
     Persistence,
     /// Samples from other episodes, at random
     Climatology,
-    /// The plant's expert, which sees the true state
+    /// The plant's expert; for the spill, the linear predictive controller
     Expert,
+    /// The spill's own regulator
+    Pid,
+    /// An action of zero
+    Idle,
+    /// A constant upward wind, for the smoke
+    Wind,
+    /// A fixed rule with two phases, for the smoke
+    TwoPhase,
 }
 
 #[derive(Args)]
@@ -86,8 +94,10 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let of_bundle = arguments.method.and_then(|method| serde_json::from_value(json!(method)).ok());
     (config.steps, config.method) = (arguments.steps.or(config.steps), of_bundle.or(config.method));
     let mut plant = plant::open(&config, config.seed)?;
-    let setup = Setup::load(config)?;
-    plant::require_match(&*plant, &setup.terms)?;
+    let load = || {
+        let setup = Setup::load(config.clone())?;
+        plant::require_match(&*plant, &setup.terms).map(|()| setup)
+    };
 
     let (subject, engine, nfe, method) = match arguments.method.filter(|_| of_bundle.is_none()) {
         Some(baseline) => {
@@ -96,14 +106,20 @@ pub fn run(arguments: Arguments) -> Result<Output> {
             (Subject::Baseline(baseline), None, 0, json!(baseline))
         }
         None => {
+            let setup = load()?;
             let (model, choice) = Model::start(&setup, arguments.record.destination())?;
             let nfe = setup.bundle.manifest.calls_per_plan();
             (Subject::Model(model.into()), Some(choice.kind), nfe, json!(setup.method))
         }
     };
-    let (episodes, acts) = (arguments.episodes, !setup.terms.actions.is_empty());
+    let (episodes, acts) = (arguments.episodes, !plant.actions().is_empty());
     let extent = Extent { episodes, ticks: arguments.ticks.unwrap_or(plant.episode_ticks()) };
-    let scored = if acts { control::score } else { forecasts::score }(subject, &mut *plant, &setup, extent)?;
+    let scored = if acts {
+        control::score(subject, &mut *plant, config.latency_ticks, extent)?
+    } else {
+        let setup = load()?;
+        forecasts::score(subject, &mut *plant, &setup, extent)?
+    };
 
     let described = format!(
         "{}, {nfe} network call(s) a {}, {} particle(s)",
@@ -112,7 +128,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         scored.particles
     );
     let mut output = Output::new(json!({
-        "method": method, "engine": engine, "nfe": nfe, "seed": setup.config.seed, "episodes": episodes,
+        "method": method, "engine": engine, "nfe": nfe, "seed": config.seed, "episodes": episodes,
     }))?;
     output.json.extend(Output::new(&scored)?.json);
     Ok(output

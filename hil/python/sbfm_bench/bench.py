@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .errors import BenchError
 from .link import Link
-from .wire import Fields, Frame, Kind, Terms, hello
+from .wire import Fields, Frame, Kind, Terms, hello, values_of
 
 HELLO_REPEAT_S = 0.1
 MISMATCH = 0
@@ -57,9 +57,14 @@ class Bench:
         baud: int = 115_200,
         timeout_s: float = 10.0,
     ) -> None:
-        """Channels are given in order, as names with their units; images as names with their shapes."""
+        """Channels are given in order, as names with their units, such as `{"depth": "m"}` or, on a grid,
+        `{"depth[64,64]": "m"}`; images as names with their shapes."""
         self._shapes = {name: tuple(shape) for name, shape in (images or {}).items()}
-        self._channels, self._actions, self._timeout_s = list(observations), len(actions or {}), timeout_s
+        self._channels, self._actions, self._timeout_s = (
+            list(observations),
+            values_of(actions or ()),
+            timeout_s,
+        )
         self._episode, self._tick = -1, 0
         self._is_running = False
         self._waiting: deque[Values | None] = deque()
@@ -91,7 +96,7 @@ class Bench:
 
         frame = self._await(answers_it, f"tick {tick}")
         action = np.frombuffer(frame.body, "<f4", self._actions, offset=1).copy()
-        shape = (len(self.terms.leads), len(self.terms.forecast_channels), len(self.terms.statistics))
+        shape = (len(self.terms.leads), values_of(self.terms.forecast_channels), len(self.terms.statistics))
         if frame.kind == Kind.SAFE:
             self._waiting = deque([action] * len(self._waiting))
             return Answer(Status.SAFE, action, np.full(shape, np.nan, np.float32))
@@ -121,7 +126,7 @@ class Bench:
             np.asarray(observation, self.terms.observation_dtype),
             list(map(np.asarray, images)),
         )
-        if values.size != len(self._channels):
+        if values.size != values_of(self._channels):
             raise ValueError(f"the observation has {values.size} values, for the channels {self._channels}")
         given = [(picture.dtype.name, picture.shape) for picture in pictures]
         if given != [("uint8", shape) for shape in self._shapes.values()]:

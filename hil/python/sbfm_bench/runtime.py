@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,26 +36,21 @@ class Runtime:
         # With no deadlines, a real-time thread would only starve the simulator.
         settings = [*lockstep, "realtime.priority=0", "realtime.lock_memory=false"]
         command = [binary, "run", "--json", "--with-parent", f"--link={link or f'pty:{self.link}'}"]
-        self._process = subprocess.Popen(
-            [*command, *(f"--set={setting}" for setting in settings), *options, "--", config],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-            env={**os.environ, "SBFM_LOG": "sbfm=info,sbfm_runtime::live::status_log=warn"},
-            # Ctrl-C reaches this process alone, which then ends the run in order.
-            process_group=0,
-        )
-        log = self._process.stderr
-        assert log is not None
-        self._relay = threading.Thread(target=sys.stderr.writelines, args=[log], daemon=True)
+        command += [*(f"--set={setting}" for setting in settings), *options, "--", os.fspath(config)]
+        # The runtime stops with the thread that started it, so that is one which lasts as long as its log.
+        started: Future[subprocess.Popen[str]] = Future()
+        self._is_ready = threading.Event()
+        self._relay = threading.Thread(target=self._serve, args=[command, started], daemon=True)
+        self._relay.start()
+        self._process = started.result()
         said = ""
-        for line in log:
+        assert self._process.stderr is not None
+        for line in self._process.stderr:
             if line.startswith(READY):
-                self._relay.start()
+                self._is_ready.set()
                 return
             said += line
+        self._is_ready.set()
         self._stop()
         raise BenchError(f"the runtime did not start: {said.strip().removeprefix('error: ')}")
 
@@ -71,11 +67,29 @@ class Runtime:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _serve(self, command: list[str], started: "Future[subprocess.Popen[str]]") -> None:
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+                env={**os.environ, "SBFM_LOG": "sbfm=info,sbfm_runtime::live::status_log=warn"},
+                # Ctrl-C reaches this process alone, which then ends the run in order.
+                process_group=0,
+            )
+        except (OSError, TypeError, ValueError) as error:
+            return started.set_exception(error)
+        started.set_result(process)
+        self._is_ready.wait()
+        sys.stderr.writelines(process.stderr or ())
+
     def _stop(self) -> str:
         with self._folder, self._process as process:
             process.terminate()
             assert process.stdout is not None
             printed: str = process.stdout.read()
-            if self._relay.is_alive():
-                self._relay.join()
+            self._relay.join()
         return printed

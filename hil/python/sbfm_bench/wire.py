@@ -1,8 +1,10 @@
 """Frames and the handshake, as `docs/wire.md` gives them."""
 
+import math
+import re
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -63,6 +65,12 @@ def hello(nonce: int, period_us: int, observed: Mapping[str, str], actions: Mapp
         text = "".join(f"{name}\t{unit}\n" for name, unit in channels.items()).encode()
         body += struct.pack("<H", len(text)) + text
     return body
+
+
+def values_of(channels: Iterable[str]) -> int:
+    """A channel whose name ends in a shape, as `depth[64,64]` does, has a value at each of its points."""
+    shapes = (re.search(r"\[(\d+(,\d+)*)\]$", name) for name in channels)
+    return sum(math.prod(map(int, shape[1].split(","))) if shape else 1 for shape in shapes)
 
 
 class Fields:

@@ -2,6 +2,7 @@ import re
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,35 @@ def test_an_image_spans_datagrams_and_gives_what_it_does_over_a_terminal():
                 bench.step(SCENE[:2], picture / 255)
             bench.close()
     assert found[0] == found[1]
+
+
+def test_channels_on_a_grid_have_a_value_at_each_point():
+    speed, frame = "cells/step", np.zeros((64, 64, 6))
+    units = {
+        "density": "1",
+        "u": speed,
+        "v": speed,
+        "target_fraction": "1",
+        "action_u": speed,
+        "action_v": speed,
+    }
+    observed, ring = (
+        {f"{name}[64,64]": unit for name, unit in units.items()},
+        {"ring_u[1792]": speed, "ring_v[1792]": speed},
+    )
+    frame[11:15, 20:24, 0] = 1
+    with Runtime("smoke") as runtime, Bench(runtime.link, 50_000, observed, ring) as bench:
+        bench.begin()
+        answer = bench.step(frame)
+    assert answer.status == Status.VALID and answer.action.shape == (3584,) and answer.action.any()
+
+
+def test_a_runtime_outlives_the_thread_that_started_it():
+    with ThreadPoolExecutor() as pool:
+        runtime = pool.submit(Runtime, "spill").result()
+    with runtime, Bench(runtime.link, *SPILL) as bench:
+        bench.begin()
+        assert all(bench.step([1.0]).status == Status.VALID for _ in range(2000))
 
 
 def test_each_mistake_is_named():

@@ -30,9 +30,11 @@ impl Bench {
             ),
             Message::Refuse(Refusal::NotArmed, _) => self.ask_again(now_ns),
             Message::Answers(rows) => self.take_answers(frame.header, rows, now_ns),
+            // The next episode has begun here before the runtime hears that this one is over.
+            Message::Safe(SafeReason::EpisodeOver, _) if frame.header.episode != self.wire_episode() => {}
             Message::Safe(reason, actions) => {
                 self.safe_outputs += u64::from(reason != SafeReason::EpisodeOver);
-                self.ledger.fall_back(Some(Encoding::F32.read(actions).collect()));
+                self.schedule.fall_back(Some(Encoding::F32.read(actions).collect()));
             }
             Message::Accept(_) => {}
             // Our own kinds of frame: an echo is no sign of a runtime.
@@ -46,13 +48,16 @@ impl Bench {
         for (index, row) in rows.chunks_exact(self.terms.answer_row_bytes()).enumerate() {
             let tick = header.tick.wrapping_add(index as u32 * u32::from(self.terms.answer_every));
             let in_time = self.ledger.answer(header.episode, tick, now_ns);
-            let trusted = Status::from_byte(row[0]).is_some_and(Status::is_trusted);
+            let status = Status::from_byte(row[0]).unwrap_or(Status::Invalid);
+            let trusted = status.is_trusted();
             self.counters.add(Count::InvalidAnswers, (!trusted).into());
             if in_time && header.episode == self.wire_episode() {
                 let (actions, forecast) =
                     row[1..].split_at(self.terms.actions.len() * Encoding::F32.value_bytes());
-                self.ledger
-                    .plan(tick + u32::from(self.terms.latency_ticks), Encoding::F32.read(actions).collect());
+                if self.schedule.takes(status) {
+                    let effective_tick = tick + u32::from(self.terms.latency_ticks);
+                    self.schedule.add(effective_tick, Encoding::F32.read(actions).collect());
+                }
                 if trusted {
                     self.score.forecast(tick, self.terms.answer_encoding.read(forecast).collect());
                 }
@@ -62,7 +67,7 @@ impl Bench {
 
     /// The runtime is gone or has restarted. The plant runs on without it meanwhile.
     pub(super) fn ask_again(&mut self, now_ns: u64) {
-        self.ledger.fall_back(None);
+        self.schedule.fall_back(None);
         self.hello_ns.get_or_insert(now_ns);
     }
 }

@@ -1,4 +1,4 @@
-//! The bench's account of the answers that it is owed, and of the actions that they bring.
+//! The bench's account of the answers that it is owed.
 
 use std::collections::VecDeque;
 
@@ -22,15 +22,12 @@ pub struct Ledger {
     /// In order. The first `judged` have been counted as in time or missed.
     owed: VecDeque<Owed>,
     judged: usize,
-    /// Actions that wait for their tick; and those in force, if the runtime is in control.
-    planned: VecDeque<(u32, Vec<f32>)>,
-    applied: Option<Vec<f32>>,
 }
 
 impl Ledger {
     pub fn new(allowed_ns: u64) -> Self {
-        let (misses, latency, owed, planned) = Default::default();
-        Self { misses, latency, allowed_ns, owed, judged: 0, planned, applied: None }
+        let (misses, latency, owed) = Default::default();
+        Self { misses, latency, allowed_ns, owed, judged: 0 }
     }
 
     pub fn expect(&mut self, episode: u16, tick: u32, sampled_ns: u64) {
@@ -72,23 +69,5 @@ impl Ledger {
     /// When the oldest open tick will be missed, if there is one.
     pub fn open_until_ns(&self) -> Option<u64> {
         self.owed.get(self.judged).map(|owed| owed.sampled_ns + self.allowed_ns + 1)
-    }
-
-    pub fn plan(&mut self, effective_tick: u32, actions: Vec<f32>) {
-        self.planned.push_back((effective_tick, actions));
-    }
-
-    /// Drops the plan. With no `safe` actions, the plant's own regulator takes over.
-    pub fn fall_back(&mut self, safe: Option<Vec<f32>>) {
-        self.planned.clear();
-        self.applied = safe;
-    }
-
-    /// The newest actions that have taken effect by `tick`.
-    pub fn actions(&mut self, tick: u32) -> Option<&[f32]> {
-        while let Some((_, actions)) = self.planned.pop_front_if(|(effective, _)| *effective <= tick) {
-            self.applied = Some(actions);
-        }
-        self.applied.as_deref()
     }
 }

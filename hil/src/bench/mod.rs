@@ -26,6 +26,7 @@ use self::{ledger::Ledger, sampling::Sampling};
 use crate::{
     faults::{Dice, Fault, Kind, Line, Posture},
     plant::{self, Plant},
+    schedule::Schedule,
     score::{Outcomes, Scores, WireScore},
 };
 
@@ -53,6 +54,8 @@ pub struct Report {
     pub safe_outputs: u64,
     /// How often the runtime went quiet and the bench fell back.
     pub timeouts: u64,
+    /// Ticks on which the plant was owed an action, and was left to itself.
+    pub fallback_ticks: u64,
     pub bad_frames: u64,
     /// How often each injected fault struck.
     pub faults: BTreeMap<&'static str, u64>,
@@ -77,6 +80,7 @@ pub struct Bench {
     timeout_ticks: u64,
     sampling: Sampling,
     ledger: Ledger,
+    schedule: Schedule,
     score: WireScore,
     outcomes: Outcomes,
     framer: Framer,
@@ -92,6 +96,7 @@ pub struct Bench {
     ticks: u64,
     safe_outputs: u64,
     timeouts: u64,
+    fallback_ticks: u64,
 }
 
 impl Bench {
@@ -115,6 +120,7 @@ impl Bench {
             line: Line::new(dice, baud, terms.period_ns()),
             lockstep,
             timeout_ticks: (config.safety.silence_ns()).div_ceil(answer_ns),
+            schedule: Schedule::new(&*plant),
             sampling: Sampling::new(plant, &terms),
             ledger: Ledger::new(allowed_ns),
             score: WireScore::new(&terms, &setup.bundle.manifest),
@@ -129,6 +135,7 @@ impl Bench {
             ticks: 0,
             safe_outputs: 0,
             timeouts: 0,
+            fallback_ticks: 0,
             options,
             terms,
         })
@@ -213,6 +220,7 @@ impl Bench {
             invalid_answers: self.counters.get(Count::InvalidAnswers),
             safe_outputs: self.safe_outputs,
             timeouts: self.timeouts,
+            fallback_ticks: self.fallback_ticks,
             bad_frames: self.counters.get(Count::BadFrames),
             faults: self.line.dice.counts(),
             scores: self.score.scores().into_iter().chain(self.outcomes.scores()).collect(),

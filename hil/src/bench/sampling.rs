@@ -46,7 +46,7 @@ impl Sampling {
         let mut sent = self.sample.clone();
         for (kind, values) in [(Kind::NonFinite, &NON_FINITE[..]), (Kind::Wild, &WILD)] {
             if dice.strikes(kind) {
-                sent[dice.pick(0..self.plant.observed().len() as u64) as usize] =
+                sent[dice.pick(0..self.terms.channels() as u64) as usize] =
                     values[dice.pick(0..values.len() as u64) as usize];
             }
         }

@@ -46,7 +46,7 @@ impl Bench {
         self.phase = Phase::Sampling;
         self.sampling.begin(origin_ns);
         self.score.begin_episode();
-        self.ledger.fall_back(None);
+        self.schedule.fall_back(None);
         self.send(now_ns, 0, Message::Begin)
     }
 
@@ -54,7 +54,10 @@ impl Bench {
         let (tick, sampled_ns) =
             (self.sampling.tick, if self.lockstep { now_ns } else { self.sampling.due_ns() });
         self.line.tick(now_ns);
-        self.sampling.step(self.ledger.actions(tick), &mut self.line.dice);
+        let action = self.schedule.at(tick);
+        let is_owed = !self.terms.actions.is_empty() && tick >= self.terms.latency_ticks.into();
+        self.fallback_ticks += u64::from(is_owed && action.is_none());
+        self.sampling.step(action, &mut self.line.dice);
         self.score.sample(tick, &self.sampling.sample[..self.terms.channels()]);
         self.ticks += 1;
         if self.terms.answers(tick) {

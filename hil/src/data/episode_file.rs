@@ -1,7 +1,7 @@
 //! Simulated episodes as arrays of [episodes, ticks, …]. After an episode's end, numbers are NaN and
 //! pixels 0.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sbfm_runtime::{bundle::Image, limits};
 
 use super::NpzWriter;
@@ -17,7 +17,15 @@ struct Held<T> {
 impl<T: Copy> Held<T> {
     fn new(name: &str, extent: [usize; 2], row: &[usize], blank: T) -> Result<Self> {
         let shape = [&extent, row].concat();
-        Ok(Self { name: name.into(), values: vec![blank; limits::tensor_len(&shape)?], shape })
+        let most = limits::MAX_TENSOR_VALUES / row.iter().product::<usize>().max(1) / extent[1];
+        let advice = || {
+            format!("`{name}` has room for {most} episodes of this length; ask for fewer, or for fewer ticks")
+        };
+        Ok(Self {
+            name: name.into(),
+            values: vec![blank; limits::tensor_len(&shape).with_context(advice)?],
+            shape,
+        })
     }
 
     fn row(&mut self, index: usize) -> &mut [T] {
@@ -38,8 +46,8 @@ pub struct EpisodeFile {
 
 impl EpisodeFile {
     pub fn new(mut out: NpzWriter, plant: &dyn Plant, episodes: u32, ticks: u32) -> Result<Self> {
-        let (extent, channels) = ([episodes as usize, ticks as usize], plant.observed().len());
-        let actions = plant.actions().len().max(plant.own_action().len());
+        let (extent, channels) = ([episodes as usize, ticks as usize], plant.widths()[0]);
+        let actions = plant.widths()[1].max(plant.own_action().len());
         let plans = || Held::new("plan", extent, &[plant.expert_steps(), actions], f32::NAN);
         let image = |image: &Image| Held::new(&image.name, extent, &image.shape, 0);
         out.start("observation", &[extent[0], extent[1], channels])?;

@@ -9,8 +9,8 @@ mod table;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use ndarray::Array2;
+use anyhow::{Context, Result, bail, ensure};
+use ndarray::{Array2, s};
 use sbfm_runtime::{bundle::Channels, files, limits};
 
 pub use self::{episode_file::EpisodeFile, npz_writer::NpzWriter, particle_file::ParticleFile};
@@ -18,12 +18,14 @@ pub use self::{episode_file::EpisodeFile, npz_writer::NpzWriter, particle_file::
 /// Episodes of [ticks, channels], with NaN for a sample that is missing or that the bundle does not
 /// believe. The extension gives the format, and anything but `.npy` and `.npz` is a text table.
 pub fn read(path: &Path, observed: &Channels) -> Result<Vec<Array2<f32>>> {
+    ensure!(observed.images.is_empty(), "a bundle that sees images cannot be run on a file");
     let channels = &observed.names;
     let bytes = files::read_at_most(path, limits::MAX_DATA_BYTES)?;
     let parse = || {
         let mut episodes = match path.extension().map(|extension| extension.to_ascii_lowercase()) {
-            Some(extension) if extension == "npy" => numpy::from_npy(&bytes, channels)?,
-            Some(extension) if extension == "npz" => numpy::from_npz(&bytes, channels)?,
+            Some(extension) if extension == "npy" => numpy::from_npy(&bytes, observed)?,
+            Some(extension) if extension == "npz" => numpy::from_npz(&bytes, observed)?,
+            _ if !observed.shape.is_empty() => bail!("a table cannot hold fields; save them as .npy"),
             _ => table::read(&files::decode_text(&bytes), channels)?,
         };
         ensure!(episodes.iter().flatten().any(|value| value.is_finite()), "it holds no samples");
@@ -39,7 +41,7 @@ fn forget_unbelieved(episodes: &mut [Array2<f32>], observed: &Channels) -> Resul
         let (mut given, mut wild) = (0, 0);
         for value in episodes
             .iter_mut()
-            .flat_map(|episode| episode.column_mut(channel))
+            .flat_map(|episode| episode.slice_mut(s![.., channel..;observed.names.len()]))
             .filter(|value| value.is_finite())
         {
             *value = observed.believed(channel, *value);

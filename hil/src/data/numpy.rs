@@ -2,20 +2,23 @@
 
 use anyhow::{Context, Result, bail};
 use ndarray::{Array2, ArrayD, Axis};
-use sbfm_runtime::arrays::{self, Archive};
+use sbfm_runtime::{
+    arrays::{self, Archive},
+    bundle::Channels,
+};
 
 use super::{find_all, find_name};
 
 /// A matrix of one channel with this few columns might be a table and not a list of episodes.
 const TABLE_COLUMNS: usize = 16;
 
-pub fn from_npy(bytes: &[u8], channels: &[String]) -> Result<Vec<Array2<f32>>> {
-    episodes(arrays::read_npy(bytes)?, channels.len())
+pub fn from_npy(bytes: &[u8], observed: &Channels) -> Result<Vec<Array2<f32>>> {
+    episodes(arrays::read_npy(bytes)?, observed)
 }
 
 /// From `observation`, or an array for each channel, or the only array.
-pub fn from_npz(bytes: &[u8], channels: &[String]) -> Result<Vec<Array2<f32>>> {
-    let mut archive = Archive::new(bytes)?;
+pub fn from_npz(bytes: &[u8], observed: &Channels) -> Result<Vec<Array2<f32>>> {
+    let (mut archive, channels) = (Archive::new(bytes)?, &observed.names);
     let names = archive.names();
     let whole = find_name(&names, "observation")?.or((names.len() == 1).then_some(0));
     let array = match (whole, find_all(&names, channels)?) {
@@ -30,7 +33,7 @@ pub fn from_npz(bytes: &[u8], channels: &[String]) -> Result<Vec<Array2<f32>>> {
             bail!("it has the arrays {names:?}; it needs `observation`, or one for each of {channels:?}")
         }
     };
-    episodes(array, channels.len())
+    episodes(array, observed)
 }
 
 fn without_last_unit_axis(array: ArrayD<f32>) -> ArrayD<f32> {
@@ -40,8 +43,11 @@ fn without_last_unit_axis(array: ArrayD<f32>) -> ArrayD<f32> {
     }
 }
 
-fn episodes(array: ArrayD<f32>, channels: usize) -> Result<Vec<Array2<f32>>> {
-    let shape = match *array.shape() {
+fn episodes(array: ArrayD<f32>, observed: &Channels) -> Result<Vec<Array2<f32>>> {
+    let channels = observed.count();
+    let flattened =
+        array.shape().strip_suffix(&observed.axes()[..]).map(|front| [front, &[channels]].concat());
+    let shape = match *flattened.as_deref().unwrap_or(array.shape()) {
         [count, ticks, width] if width == channels => [count, ticks, width],
         [ticks, width] if width == channels => [1, ticks, width],
         [ticks] if channels == 1 => [1, ticks, 1],

@@ -1,6 +1,9 @@
 //! Simulated plants, which know ticks but no clock.
 
 pub mod pusht;
+#[cfg(test)]
+mod reference;
+pub mod smoke;
 pub mod spill;
 
 use anyhow::{Context, Result, bail};
@@ -17,6 +20,27 @@ use crate::evaluate::Forecaster;
 /// A name and a unit.
 pub type Channel = (&'static str, &'static str);
 
+/// Fixed policies to compare with.
+#[derive(Clone, Copy, Debug)]
+pub enum Baseline {
+    Idle,
+    Wind,
+    TwoPhase,
+}
+
+/// How long to search for a plant's own controllers, and whom to tell each share of that as it is done.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    pub effort: f64,
+    pub advance: &'a dyn Fn(f64),
+}
+
+impl Search<'_> {
+    fn rounds(&self, usual: u32) -> u32 {
+        (f64::from(usual) * self.effort).ceil() as u32
+    }
+}
+
 pub trait Plant: Send {
     fn observed(&self) -> &[Channel];
 
@@ -27,6 +51,11 @@ pub trait Plant: Send {
 
     fn actions(&self) -> &[Channel] {
         &[]
+    }
+
+    /// The grids that the observed channels and the actions lie on.
+    fn shapes(&self) -> [&[usize]; 2] {
+        [&[], &[]]
     }
 
     /// The most that an episode has.
@@ -51,7 +80,7 @@ pub trait Plant: Send {
         Vec::new()
     }
 
-    /// What the plant's own regulator asked for on the last tick.
+    /// What the plant's own regulator asked for on the last tick. The bench falls back on a plant that has one.
     fn own_action(&self) -> &[f32] {
         &[]
     }
@@ -61,9 +90,19 @@ pub trait Plant: Send {
         0
     }
 
-    /// [steps, A]: what an expert that sees the true state would do from the next tick on.
+    /// [steps, A]: what its expert would do from the next tick on.
     fn expert_plan(&mut self) -> &[f32] {
         &[]
+    }
+
+    /// Its action for the next tick, if it is one of this plant's.
+    fn baseline(&self, _: Baseline) -> Option<Vec<f32>> {
+        None
+    }
+
+    /// Searches for the `[plant]` settings of its regulator or its expert.
+    fn tune(&self, _: Search) -> Result<toml::Table> {
+        bail!("this plant has nothing to tune")
     }
 
     /// Draws from the true law of the future given the past, for a plant that has one in closed form.
@@ -71,8 +110,14 @@ pub trait Plant: Send {
         None
     }
 
+    /// The values of the observed channels, and of the actions.
+    fn widths(&self) -> [usize; 2] {
+        let [observed, acted] = self.shapes().map(|shape| shape.iter().product::<usize>());
+        [observed * self.observed().len(), acted * self.actions().len()]
+    }
+
     fn sample_len(&self) -> usize {
-        self.observed().len() + self.images().iter().map(Image::values).sum::<usize>()
+        self.widths()[0] + self.images().iter().map(Image::values).sum::<usize>()
     }
 }
 
@@ -86,8 +131,9 @@ pub fn open(config: &Config, seed: u64) -> Result<Box<dyn Plant>> {
     let build = || -> Result<Box<dyn Plant>> {
         Ok(match name {
             "pusht" => Box::new(pusht::PushT::new(files::parse_table(table)?, seed)?),
+            "smoke" => Box::new(smoke::Smoke::new(files::parse_table(table)?, seed)?),
             "spill" => Box::new(spill::Spill::new(files::parse_table(table)?, seed)?),
-            other => bail!("there is no plant named `{other}`; the plants are: pusht, spill"),
+            other => bail!("there is no plant named `{other}`; the plants are: pusht, smoke, spill"),
         })
     };
     build().context("in [plant]")
@@ -105,6 +151,7 @@ pub fn require_match(plant: &dyn Plant, terms: &Terms) -> Result<()> {
 
 /// The observed and the action channels, as the handshake has them.
 pub(crate) fn channel_lists(plant: &dyn Plant) -> [String; 2] {
-    [(plant.observed(), plant.images()), (plant.actions(), &[])]
-        .map(|(channels, images)| channel_list(channels.iter().copied(), images))
+    let [observed, acted] = plant.shapes();
+    [(plant.observed(), observed, plant.images()), (plant.actions(), acted, &[])]
+        .map(|(channels, shape, images)| channel_list(channels.iter().copied(), shape, images))
 }

@@ -1,15 +1,18 @@
 """What the user asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from .runtime import TrainingError, sbfm
 
 SEED_LIMIT = 2**32
-"""Training episodes come from seeds past this, apart from the small ones that people evaluate with."""
 FIRST_SIMULATOR_SEED = 2**40
+"""Keeps training episodes apart from those of the small seeds that people evaluate with."""
+FILES_A_STREAM = 2**16
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,21 @@ class Run:
             )
         stamp.write_text(text, encoding="utf-8")
 
-    def simulate(self, name: str, config: str, *arguments: object, stream: int = 0) -> Path:
-        """Episodes from `sbfm simulate`, made once. Each `stream` has episodes of its own."""
+    def seed_torch(self) -> None:
+        torch.manual_seed(self.seed)
+
+    def cached(self, name: str, make: Callable[[], list[Tensor]]) -> list[Tensor]:
+        file, partial = self.work / name, self.work / f"{name}.partial"
+        if not file.exists():
+            torch.save(make(), partial)
+            partial.replace(file)
+        tensors: list[Tensor] = torch.load(file, map_location=self.device)
+        return tensors
+
+    def simulate(self, name: str, config: str, *arguments: object, stream: tuple[int, int] = (0, 0)) -> Path:
+        """Episodes from `sbfm simulate`, made once. Each `stream` and file of it has episodes of its own."""
         file = self.work / f"{name}.npz"
         if not file.exists():
-            seed = FIRST_SIMULATOR_SEED + stream * SEED_LIMIT + self.seed
+            seed = FIRST_SIMULATOR_SEED + (stream[0] * FILES_A_STREAM + stream[1]) * SEED_LIMIT + self.seed
             sbfm("simulate", config, *arguments, "--seed", seed, "--out", file)
         return file

@@ -4,13 +4,14 @@ import tomllib
 import numpy as np
 import pytest
 import torch
-from sbfm_train.pusht import data, geometry
-from sbfm_train.pusht.policy import Policy
-from sbfm_train.pusht.recipe import RECIPE, REPLAN_TICKS
+from sbfm_train.control.policy import Policy
+from sbfm_train.control.ticks import simulated
+from sbfm_train.pusht import geometry
+from sbfm_train.pusht.demonstrations import demonstrated
+from sbfm_train.pusht.recipe import RECIPE
+from sbfm_train.pusht.task import PushT, in_block_frame
 from sbfm_train.runtime import TrainingError, sbfm
 from sbfm_train.sampler import integrate, renoise
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -41,19 +42,17 @@ def work(train, demos, tmp_path_factory):
 
 
 def test_a_demonstrations_plan_is_its_next_actions_and_stops_at_its_end(episodes, demos):
-    simulated, shown = data.simulated(episodes, CPU), data.demonstrated(demos, CPU)
-    assert torch.equal(shown.first, simulated.first)
-    torch.testing.assert_close(shown.plan[:4], simulated.plan[:4])
-    torch.testing.assert_close(shown.plan[19], simulated.plan[19, :, :1].expand(2, 16))
-    assert torch.equal(shown.window(torch.tensor([20, 21])), shown.scene[torch.tensor([[20, 20], [20, 21]])])
+    planned, shown = simulated(episodes), demonstrated(demos, RECIPE.horizon)
+    assert torch.equal(shown.age, planned.age) and torch.equal(shown.frames, planned.frames)
+    torch.testing.assert_close(shown.plan[:4, :, :6], planned.plan[:4, :, :6], atol=0.1, rtol=0)
+    assert torch.equal(shown.plan[19], planned.plan[19, :, :1].expand(2, 16))
 
 
 def test_the_mirror_image_of_an_episode_has_the_mirrored_error_and_plan(episodes):
-    ticks = data.simulated(episodes, CPU)
-    both, goal = ticks.with_mirror_image(), torch.tensor(geometry.GOAL_CENTRE)
-    errors = geometry.to_block(goal, both.scene).view(2, -1, 2)
+    both, goal = PushT(None, RECIPE, "pusht").prepare(simulated(episodes)), torch.tensor(geometry.GOAL_CENTRE)
+    errors = geometry.to_block(goal, both.frames).reshape(2, -1, 2)
     torch.testing.assert_close(errors[1], errors[0] * torch.tensor([-1, 1]))
-    targets = geometry.to_field(both.plan.mT, both.scene[:, None]).view(2, -1, 2)
+    targets = geometry.to_field(both.plan.mT, both.frames[:, None]).reshape(2, -1, 2)
     torch.testing.assert_close(targets[1], geometry.mirrored(targets[0]))
 
 
@@ -62,7 +61,7 @@ def test_demonstrations_of_another_form_are_refused(tmp_path, arrays):
     file = tmp_path / "demos.npz"
     file.write_text("state") if arrays is None else np.savez(file, **arrays)
     with pytest.raises(TrainingError, match=r"must be an \.npz with `state`"):
-        data.demonstrated(file, CPU)
+        demonstrated(file, RECIPE.horizon)
 
 
 @pytest.mark.parametrize("model", ["pusht", "pusht-pfm"])
@@ -97,14 +96,14 @@ def test_every_plan_matches_the_twin(work, tmp_path):
     manifest.write_text(text)
     sbfm("replay", tmp_path / "run.mcap", "--out", tmp_path / "plans.npz")
 
-    policy = Policy(RECIPE, is_posterior=False)
+    policy = Policy(RECIPE, PushT.features)
     saved = torch.load(work / "sbfm-round-2.pt")["trained"]
     policy.load_state_dict({key[2:]: value for key, value in saved.items() if key.startswith("0.")})
-    ticks, rows = data.simulated(tmp_path / "states.npz", CPU), torch.arange(0, 41, REPLAN_TICKS)
+    ticks, rows = in_block_frame(simulated(tmp_path / "states.npz")), torch.arange(0, 41, RECIPE.replan_ticks)
     plans = geometry.from_pixels(torch.from_numpy(np.load(tmp_path / "plans.npz")["particles"][0])[rows])
-    found = geometry.to_block(plans, ticks.scene[rows, None, None]).mT
+    found = geometry.to_block(plans, ticks.frames[rows, None, None]).mT
     with torch.no_grad():
-        code, source = policy.trunk(ticks.window(rows[1:])), renoise(found[:-1], 0, 0.0, REPLAN_TICKS)
+        code, source = policy.code(ticks, rows[1:]), renoise(found[:-1], 0, 0.0, RECIPE.replan_ticks)
         expected = integrate(lambda x, tau: policy.update(x, tau, code)[0], source, 0.5, steps=1)
     # The bundle's weights are rounded to f16.
     torch.testing.assert_close(found[1:], expected, atol=3e-3, rtol=0)

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, ops::RangeInclusive};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
 use super::Image;
@@ -32,6 +32,8 @@ pub enum Padding {
 pub struct Channels {
     #[serde(rename = "channels")]
     pub names: Vec<String>,
+    /// The grid that every channel has a value on, if any. A point's channels lie next to each other.
+    pub shape: Vec<usize>,
     units: Vec<String>,
     pub transform: Transform,
     mean: Vec<f32>,
@@ -53,8 +55,36 @@ pub struct Channels {
 }
 
 impl Channels {
+    /// The values of one tick or step. The methods that take a `channel` count it among these.
     pub fn count(&self) -> usize {
-        self.names.len()
+        self.shape.iter().product::<usize>() * self.names.len()
+    }
+
+    /// The axes of one tick or step, as networks have them.
+    pub fn axes(&self) -> Vec<usize> {
+        [&self.shape[..], &[self.names.len()]].concat()
+    }
+
+    /// With its point, if there is a grid.
+    pub fn name(&self, channel: usize) -> String {
+        let (point, name) = (channel / self.names.len(), &self.names[channel % self.names.len()]);
+        if self.shape.is_empty() { name.clone() } else { format!("{name} at {point}") }
+    }
+
+    /// For each of our values, the one of the same name and place in `other`.
+    pub fn counterparts(&self, other: &Self) -> Vec<Option<usize>> {
+        let found = self.names.iter().map(|name| other.position(name).filter(|_| self.shape == other.shape));
+        let found: Vec<_> = found.collect();
+        let at =
+            |channel: usize| Some(channel / found.len() * other.names.len() + found[channel % found.len()]?);
+        (0..self.count()).map(at).collect()
+    }
+
+    /// Where the actions are among a step's values, point by point.
+    pub fn action_values(&self) -> Vec<usize> {
+        let positions: Vec<_> = self.actions.iter().filter_map(|name| self.position(name)).collect();
+        let points = (0..self.count()).step_by(self.names.len());
+        points.flat_map(|first| positions.iter().map(move |position| first + position)).collect()
     }
 
     /// The values of all of a tick's images.
@@ -67,7 +97,7 @@ impl Channels {
     }
 
     pub fn unit(&self, channel: usize) -> &str {
-        self.units.get(channel).map_or("", String::as_str)
+        self.units.get(channel % self.names.len()).map_or("", String::as_str)
     }
 
     pub fn mean(&self, channel: usize) -> f32 {
@@ -94,18 +124,44 @@ impl Channels {
 
     /// A physical value in the networks' units, or `None` if it is not believed.
     pub fn normalise(&self, channel: usize, value: f32) -> Option<f32> {
-        let transformed = match self.transform {
-            Transform::None => value,
-            Transform::Log => value.ln(),
-        };
+        let mut normalised = [0.0];
+        self.normalise_from(channel, &[value], &mut normalised).then_some(normalised[0])
+    }
+
+    /// The same for a run of values, of which the first is `channel`'s. Returns whether all are believed.
+    pub fn normalise_from(&self, channel: usize, values: &[f32], out: &mut [f32]) -> bool {
+        out.copy_from_slice(values);
+        if self.transform == Transform::Log {
+            out.iter_mut().for_each(|value| *value = value.ln());
+        }
         let clip = self.clip.unwrap_or(f32::INFINITY);
-        let normalised = ((transformed - self.mean(channel)) / self.scale(channel)).clamp(-clip, clip);
-        (self.range(channel).contains(&value) && normalised.is_finite()).then_some(normalised)
+        for (value, (mean, scale)) in
+            out.iter_mut().zip(self.mean[channel..].iter().zip(&self.scale[channel..]))
+        {
+            *value = ((*value - mean) / scale).clamp(-clip, clip);
+        }
+        // No early exit, so that these loops are vectorised.
+        let ranges = values.iter().zip(self.min[channel..].iter().zip(&self.max[channel..]));
+        ranges.fold(true, |all, (value, (min, max))| all & (value >= min) & (value <= max))
+            & out.iter().fold(true, |all, value| all & value.is_finite())
     }
 
     /// The value, or NaN if it is not believed.
     pub fn believed(&self, channel: usize, value: f32) -> f32 {
         self.normalise(channel, value).map_or(f32::NAN, |_| value)
+    }
+
+    /// Gives every value its numbers, so that the tick need not work out which are whose.
+    pub(super) fn spread_over_grid(&mut self) {
+        let (points, channels) = (self.shape.iter().product(), 0..self.names.len());
+        let spread =
+            |get: &dyn Fn(usize) -> f32| channels.clone().map(get).collect::<Vec<_>>().repeat(points);
+        [self.mean, self.scale, self.min, self.max] = [
+            spread(&|channel| self.mean(channel)),
+            spread(&|channel| self.scale(channel)),
+            spread(&|channel| *self.range(channel).start()),
+            spread(&|channel| *self.range(channel).end()),
+        ];
     }
 
     pub(super) fn validate_as_observation(&self) -> Result<()> {
@@ -135,13 +191,25 @@ impl Channels {
     }
 
     fn validate(&self, ticks: usize) -> Result<()> {
-        let count = self.count();
+        let count = self.names.len();
         ensure!(count > 0, "`channels` must name at least one channel");
-        limits::tensor_len(&[ticks, count])?;
+        let (values, most) = (limits::tensor_len(&self.axes())?, limits::MAX_STEP_VALUES);
+        ensure!(
+            (1..=most).contains(&values),
+            "`shape` and `channels` make {values} values, not from 1 to {most}"
+        );
+        limits::tensor_len(&[ticks, values])?;
         let mut seen = HashSet::new();
         let names = self.names.iter().chain(self.images.iter().map(|image| &image.name));
         for name in names.clone() {
             ensure!(!name.is_empty() && seen.insert(name), "the channel name `{name}` is empty or repeated");
+        }
+        let shaped = self.names.iter().find(|name| {
+            name.ends_with(']')
+                && name.trim_end_matches(|it: char| it.is_ascii_digit() || "],".contains(it)).ends_with('[')
+        });
+        if let Some(name) = shaped {
+            bail!("the channel name `{name}` reads as a grid; give that as `shape`, or use round brackets");
         }
         // The handshake separates names and units with tabs and line ends.
         for text in names.chain(&self.units) {

@@ -18,11 +18,6 @@ impl Image {
         self.shape.iter().product()
     }
 
-    /// What stands for a unit in the handshake, such as `u8[96,96,3]`.
-    pub fn unit(&self) -> String {
-        format!("u8{:?}", self.shape).replace(' ', "")
-    }
-
     pub(super) fn validate(&self) -> Result<()> {
         let values = limits::tensor_len(&self.shape)?;
         ensure!(values > 0 && !self.shape.is_empty(), "the image `{}` needs a `shape` with no 0", self.name);

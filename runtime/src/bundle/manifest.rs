@@ -109,14 +109,17 @@ impl Default for TensorNames {
 impl Manifest {
     pub fn parse(text: &str) -> Result<Self> {
         files::require_format(text, FORMAT)?;
-        let manifest = Self { replan_ticks: 1, ..files::parse_toml(text)? };
-        manifest.validate()?;
+        let mut manifest = Self { replan_ticks: 1, ..files::parse_toml(text)? };
+        manifest.observation.validate_as_observation().context("in [observation]")?;
+        manifest.particle.validate_as_particle().context("in [particle]")?;
+        manifest.validate_method()?;
+        manifest.observation.spread_over_grid();
+        manifest.particle.spread_over_grid();
         Ok(manifest)
     }
 
-    pub(crate) fn validate(&self) -> Result<()> {
-        self.observation.validate_as_observation().context("in [observation]")?;
-        self.particle.validate_as_particle().context("in [particle]")?;
+    /// All that a config can change.
+    pub(crate) fn validate_method(&self) -> Result<()> {
         check_steps(self.prior.steps).context("in [prior]")?;
         self.update.iter().try_for_each(Update::validate).context("in [update]")?;
         self.posterior.iter().try_for_each(Posterior::validate).context("in [posterior]")?;
@@ -124,7 +127,7 @@ impl Manifest {
             self.posterior.is_none() || self.update.is_none(),
             "[posterior] and [update] exclude each other, since PFM's score only holds from fresh noise"
         );
-        let latent = limits::tensor_len(&[self.horizon(), self.latent_channels()]).context("in [decoder]")?;
+        let latent = limits::tensor_len(&self.latent_axes()).context("in [decoder]")?;
         ensure!(latent > 0, "`latent_channels` must be at least 1");
         Ok(())
     }
@@ -144,13 +147,16 @@ impl Manifest {
         [particles, self.horizon(), self.particle.count()]
     }
 
-    pub fn latent_channels(&self) -> usize {
-        self.decoder.as_ref().and_then(|decoder| decoder.latent_channels).unwrap_or(self.particle.count())
+    /// The axes of one particle, as the flow has it.
+    pub fn latent_axes(&self) -> Vec<usize> {
+        let channels = self.decoder.as_ref().and_then(|decoder| decoder.latent_channels);
+        [vec![self.horizon()], channels.map_or_else(|| self.particle.axes(), |channels| vec![channels])]
+            .concat()
     }
 
     /// The values of one particle, as the flow has it.
     pub fn latent_values(&self) -> usize {
-        self.horizon() * self.latent_channels()
+        self.latent_axes().iter().product()
     }
 
     /// A part's network and its check pairs, if the bundle has that part.

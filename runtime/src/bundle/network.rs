@@ -65,10 +65,10 @@ pub struct Network {
     pub opset: i64,
     pub inputs: Vec<Input>,
     pub outputs: Vec<String>,
-    /// The steps and channels of each output for one particle; `None` for an encoder.
-    pub output_row: Option<[usize; 2]>,
-    /// The steps in its `x`.
-    pub horizon: usize,
+    /// The axes after the first: of each output, unless it is an encoder; of `x`; and of `context`.
+    pub output_row: Option<Vec<usize>>,
+    pub x_row: Vec<usize>,
+    pub context_row: Vec<usize>,
 }
 
 impl Network {
@@ -93,12 +93,13 @@ impl Network {
         let inputs = graph.input.iter().filter(|input| !is_weight(input));
         let roles = roles(part, manifest);
         let inputs = inputs.map(|input| Input::parse(input, &roles)).collect::<Result<_>>()?;
-        let (mut wanted, channels) = match part {
+        let (mut wanted, output_row) = match part {
             Part::Encoder => (vec![("code", &names.code)], None),
-            Part::Prior | Part::Update => {
-                (vec![("velocity", &names.velocity)], Some(manifest.latent_channels()))
-            }
-            Part::Decoder => (vec![("decoded", &names.decoded)], Some(manifest.particle.count())),
+            Part::Prior | Part::Update => (vec![("velocity", &names.velocity)], Some(manifest.latent_axes())),
+            Part::Decoder => (
+                vec![("decoded", &names.decoded)],
+                Some([vec![manifest.horizon()], manifest.particle.axes()].concat()),
+            ),
         };
         wanted.extend(
             (part == Part::Prior && manifest.posterior.is_some())
@@ -117,8 +118,9 @@ impl Network {
             opset,
             inputs,
             outputs: wanted.into_iter().map(|(_, name)| name.clone()).collect(),
-            output_row: channels.map(|channels| [manifest.horizon(), channels]),
-            horizon: manifest.horizon(),
+            output_row,
+            x_row: manifest.latent_axes(),
+            context_row: [vec![manifest.history()], manifest.observation.axes()].concat(),
         })
     }
 

@@ -98,6 +98,8 @@ impl Actions {
             "`max_endpoint_variance` needs a pfm method"
         );
         ensure!([0, names.len()].contains(&self.safe_follows.len()), needs_all("safe_follows"));
+        let has_grid = !manifest.observation.shape.is_empty() || !manifest.particle.shape.is_empty();
+        ensure!(self.safe_follows.is_empty() || !has_grid, "`safe_follows` needs channels with no `shape`");
         let observed = &manifest.observation.names;
         for name in &self.safe_follows {
             ensure!(
@@ -110,6 +112,17 @@ impl Actions {
 }
 
 impl Config {
+    /// The limits with a number for every value of an answer: each point of a grid has its channel's.
+    pub fn action_limits(&self, manifest: &Manifest) -> Actions {
+        let (mut limits, points) =
+            (self.actions.clone().unwrap_or_default(), manifest.particle.shape.iter().product());
+        let Actions { min, max, max_step, safe, max_endpoint_variance, .. } = &mut limits;
+        for numbers in [min, max, max_step, safe, max_endpoint_variance] {
+            *numbers = numbers.repeat(points);
+        }
+        limits
+    }
+
     /// What only a loop that sends its answers must meet.
     pub fn require_safe_actions(&self, manifest: &Manifest) -> Result<()> {
         let (names, horizon) = (&manifest.particle.actions, manifest.horizon());

@@ -74,7 +74,7 @@ impl Config {
             ),
         }
         manifest.replan_ticks = self.planning.every.into();
-        manifest.validate()?;
+        manifest.validate_method()?;
         Ok(bundle)
     }
 }

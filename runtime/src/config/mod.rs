@@ -104,18 +104,20 @@ impl Config {
         Ok(config)
     }
 
-    /// With one setting replaced, given as `KEY=VALUE` or `TABLE.KEY=VALUE`. What is no TOML value is text.
-    pub fn with_setting(self, setting: &str) -> Result<Self> {
-        let (path, text) = setting.split_once('=').context("write it as KEY=VALUE")?;
-        let value = text.trim().parse().unwrap_or_else(|_| toml::Value::from(text));
+    /// With settings replaced, each given as `KEY=VALUE` or `TABLE.KEY=VALUE`. What is no TOML value is text.
+    pub fn with_settings(self, settings: &[String]) -> Result<Self> {
         let mut root = toml::Value::try_from(&self)?;
-        let mut place = &mut root;
-        for key in path.split('.').map(str::trim) {
-            let table =
-                place.as_table_mut().with_context(|| format!("there is no table that holds `{key}`"))?;
-            place = table.entry(key).or_insert(toml::Table::new().into());
+        for setting in settings {
+            let (path, text) =
+                setting.split_once('=').with_context(|| format!("write `{setting}` as KEY=VALUE"))?;
+            let mut place = &mut root;
+            for key in path.split('.').map(str::trim) {
+                let table =
+                    place.as_table_mut().with_context(|| format!("there is no table that holds `{key}`"))?;
+                place = table.entry(key).or_insert(toml::Table::new().into());
+            }
+            *place = text.trim().parse().unwrap_or_else(|_| text.into());
         }
-        *place = value;
         let config = Self { folder: self.folder, ..files::parse_table(root.try_into()?)? };
         config.validate()?;
         Ok(config)

@@ -19,18 +19,21 @@ pub struct Context {
     pub expected_from: Option<u32>,
     particle_channels: usize,
     history: usize,
+    /// The last sample, normalised.
+    newest: Vec<f32>,
 }
 
 impl Context {
     pub fn new(manifest: &Manifest) -> Self {
         let channels = manifest.observation.clone();
         Self {
-            forecast_channel: channels.names.iter().map(|name| manifest.particle.position(name)).collect(),
+            forecast_channel: channels.counterparts(&manifest.particle),
             window: vec![0.0; manifest.history() * (channels.count() + channels.image_values())],
             expected: vec![0.0; manifest.horizon() * manifest.particle.count()],
             expected_from: None,
             particle_channels: manifest.particle.count(),
             history: manifest.history(),
+            newest: vec![0.0; channels.count()],
             channels,
         }
     }
@@ -84,16 +87,18 @@ impl Context {
     fn push_channels(&mut self, first: u32, tick: u32, sample: &[f32]) -> bool {
         let (width, len) = (sample.len(), self.history * sample.len());
         let added = (tick - first + 1) as usize * width;
+        // The rotation leaves the previous tick just before the new ones, wrapping around.
         self.window[..len].rotate_left(added);
-        let mut whole = true;
-        for (index, at) in (len - added..len).enumerate() {
+        let whole = self.channels.normalise_from(0, sample, &mut self.newest);
+        for (index, at) in (len - added..if whole { len - width } else { len }).enumerate() {
             let (row_tick, channel) = (first + (index / width) as u32, index % width);
             let observed =
                 (row_tick == tick).then(|| self.channels.normalise(channel, sample[channel])).flatten();
-            whole &= row_tick != tick || observed.is_some();
-            // The rotation left the previous tick just before this one, wrapping around.
             let held = self.window[(at + len - width) % len];
             self.window[at] = observed.or_else(|| self.forecast(row_tick, channel)).unwrap_or(held);
+        }
+        if whole {
+            self.window[len - width..len].copy_from_slice(&self.newest);
         }
         whole
     }

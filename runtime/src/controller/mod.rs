@@ -56,6 +56,10 @@ pub struct Position {
 }
 
 impl Position {
+    pub fn has_had_a_sample(&self) -> bool {
+        self.whole_until > 0
+    }
+
     pub fn carries_particles(&self) -> bool {
         self.belief == Belief::Carried
     }
@@ -78,6 +82,8 @@ pub struct Controller {
     health: Health,
     at: Position,
     is_planning: bool,
+    /// The plan under way was started with no recent sample.
+    plans_blind: bool,
     reset: Option<ResetCause>,
     prior_steps: usize,
     before_episode: bool,
@@ -101,6 +107,7 @@ impl Controller {
             health: Health::new(manifest, setup.particles),
             at: Position::default(),
             is_planning: false,
+            plans_blind: false,
             reset: None,
             prior_steps: manifest.prior.steps,
             // An update shifts by `every`, and the first observation comes one tick after such a draw.
@@ -133,7 +140,7 @@ impl Controller {
     pub fn observe(&mut self, tick: u32, sample: &[f32]) -> bool {
         self.hand_over();
         let whole = self.context.push(self.at.next_tick, tick, sample);
-        if whole && self.needs_a_sample && self.at.whole_until == 0 {
+        if whole && self.needs_a_sample && !self.at.has_had_a_sample() {
             self.context.repeat_newest();
         }
         self.at.next_tick = tick + 1;
@@ -313,6 +320,9 @@ impl Controller {
         };
         let poisoned = std::mem::take(&mut self.at.poisoned);
         self.runner.start(Job { shift_ticks, poisoned, ..self.job(work) }, &self.context.window);
+        // With a dead sensor the model only feeds on its own forecasts.
+        self.plans_blind = self.at.next_tick - self.at.whole_until > self.max_gap_ticks
+            || (self.needs_a_sample && !self.at.has_had_a_sample());
         let idle_ticks = if self.is_drawing() { 0 } else { self.every - 1 };
         self.at.replan_from = self.at.next_tick.saturating_add(idle_ticks);
         (self.at.particles_from, self.is_planning) = (self.at.next_tick, true);
@@ -330,10 +340,7 @@ impl Controller {
             return Ok(Verdict::Rejected);
         }
         self.context.expect(&self.summary, self.at.particles_from);
-        // With a dead sensor the model only feeds on its own forecasts.
-        let is_blind = self.at.particles_from.saturating_sub(self.at.whole_until) > self.max_gap_ticks
-            || (self.needs_a_sample && self.at.whole_until == 0);
-        Ok(if is_blind { Verdict::Rejected } else { Verdict::Trusted })
+        Ok(if self.plans_blind { Verdict::Rejected } else { Verdict::Trusted })
     }
 
     fn is_drawing(&self) -> bool {

@@ -33,7 +33,7 @@ impl EngineKind {
     pub fn build(self, program: &Program) -> Result<Box<dyn Engine>> {
         let build = || -> Result<Box<dyn Engine>> {
             Ok(match self {
-                Self::Auto | Self::Tract => Box::new(plan::Plan::new(program)?),
+                Self::Auto | Self::Tract => Box::new(plan::Plan::new(program, plan::Kernels::Fast)?),
                 Self::OrtCpu => Box::new(ort::Cpu::new(program)?),
                 Self::Cuda => Box::new(ort::Cuda::new(program)?),
             })

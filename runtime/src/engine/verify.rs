@@ -3,7 +3,10 @@
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::ArrayD;
 
-use super::{Engine, EngineKind};
+use super::{
+    Engine, EngineKind,
+    plan::{Kernels, Plan},
+};
 use crate::{
     arrays::Archive,
     bundle::{Bundle, Network, Part, Role},
@@ -92,7 +95,7 @@ pub fn against_plain(
 ) -> Result<()> {
     let few = if fixed_particles { particles } else { particles.min(REFERENCE_PARTICLES) };
     let plain = tick::compose(bundle, few, Rewrites::Plain)?;
-    let mut reference = EngineKind::Tract.build(&plain)?;
+    let mut reference = Plan::new(&plain, Kernels::Stock)?;
     let scripts: [&[Step]; 3] = [
         &[Step::Load, Step::Encode, Step::Prior, Step::Adopt, Step::Shift, Step::Adopt, Step::Save],
         &[Step::Ahead, Step::React, Step::Save],

@@ -61,12 +61,11 @@ impl Builder {
         let mut named = Named::new();
         for input in &network.inputs {
             let value = match &input.role {
-                Role::X => {
-                    let channels = self.graph[arguments.x].shape[1] / network.horizon;
-                    self.reshape(arguments.x, &[rows, network.horizon, channels])?
-                }
+                Role::X => self.reshape(arguments.x, &[&[rows], &network.x_row[..]].concat())?,
                 Role::Tau => arguments.tau,
-                Role::Context => arguments.context,
+                Role::Context => {
+                    self.reshape(arguments.context, &[&[1], &network.context_row[..]].concat())?
+                }
                 Role::Tick => arguments.tick,
                 Role::Code => arguments.code,
                 Role::Image { values, shape } => {
@@ -87,18 +86,18 @@ impl Builder {
         let output = *named.get(name).with_context(|| format!("no node computes `{name}`"))?;
         let (datum, shape) = (self.graph[output].datum, self.shape(output));
         let found = format!("its output `{name}` is {datum:?} of shape {shape:?}");
-        let Some([steps, channels]) = network.output_row else {
+        let Some(row) = &network.output_row else {
             let fits = datum == DatumType::F32 && shape.first() == Some(&1) && self.graph[output].count() > 0;
             ensure!(fits, "{found}, but must be F32 with a first axis of 1");
             return Ok(output);
         };
-        let wanted = [rows, steps, channels];
+        let wanted = [&[rows], &row[..]].concat();
         ensure!(
             shape == wanted && datum == DatumType::F32,
             "{found}, but must be F32 of the particles' shape, {wanted:?}; \
              correct `horizon` or `channels` in the manifest, or export the network again"
         );
-        self.reshape(output, &[rows, steps * channels])
+        self.reshape(output, &[rows, row.iter().product()])
     }
 
     fn import_node(&mut self, node: &NodeProto, label: &str, named: &Named) -> Result<Vec<Option<ValueId>>> {

@@ -32,7 +32,7 @@ pub struct Guard {
 
 impl Guard {
     pub fn new(setup: &Setup) -> Self {
-        let (manifest, limits) = (&setup.bundle.manifest, setup.config.actions.clone().unwrap_or_default());
+        let (manifest, limits) = (&setup.bundle.manifest, setup.config.action_limits(&setup.bundle.manifest));
         let observed = manifest.observation.clone();
         Self {
             answer: Answer {
@@ -65,11 +65,11 @@ impl Guard {
     pub fn observe(&mut self, sample: &[f32], opens: bool) {
         let Actions { safe, min, max, .. } = &mut self.limits;
         for (action, &channel) in self.followed.iter().enumerate() {
-            if self.observed.normalise(channel, sample[channel]).is_some() {
-                safe[action] = sample[channel].clamp(min[action], max[action]);
-                if opens {
-                    self.answer.actions[action] = safe[action];
-                }
+            // Unseen, the plant is most likely where it was last sent.
+            let seen = self.observed.normalise(channel, sample[channel]).map(|_| sample[channel]);
+            safe[action] = seen.unwrap_or(self.answer.actions[action]).clamp(min[action], max[action]);
+            if opens {
+                self.answer.actions[action] = safe[action];
             }
         }
     }
@@ -77,10 +77,13 @@ impl Guard {
     /// Takes the controller's trusted particles at `tick`. Returns whether they were sure and finite enough.
     pub fn adopt(&mut self, controller: &Controller, tick: u32) -> bool {
         let offset = self.plan.choose(controller, tick) * self.particle_values;
-        let adopted = self.is_sure(controller, offset, tick) && self.forecasts.adopt(controller, offset);
+        let sure_steps = self.sure_steps(controller, offset, tick);
+        let adopted = sure_steps.is_none_or(|steps| steps >= self.played_steps)
+            && self.forecasts.adopt(controller, offset);
         if adopted {
             let particle = &controller.particles()[offset..][..self.particle_values];
             self.plan.adopt(particle, controller.plan_tick(), tick);
+            sure_steps.into_iter().for_each(|steps| self.plan.end_after(tick, steps));
         }
         adopted
     }
@@ -138,15 +141,14 @@ impl Guard {
         [&self.answer.actions, &self.limits.safe, &self.plan.actions, &self.forecasts.rows]
     }
 
-    /// Whether the endpoint variance is within its limit on every step that will be played.
-    fn is_sure(&self, controller: &Controller, offset: usize, tick: u32) -> bool {
-        let limits = &self.limits.max_endpoint_variance;
-        limits.is_empty() || {
-            let particle = &controller.endpoints().1[offset..][..self.particle_values];
-            let variances = self.plan.actions_of(particle, self.plan.step(controller.plan_tick(), tick));
-            let mut played = variances.zip(limits.iter().cycle()).take(self.played_steps * limits.len());
-            played.all(|(variance, &most)| variance <= most)
-        }
+    /// The steps from `tick` on before the first whose endpoint variance is past its limit, if one is.
+    fn sure_steps(&self, controller: &Controller, offset: usize, tick: u32) -> Option<usize> {
+        let limits = Some(&self.limits.max_endpoint_variance).filter(|limits| !limits.is_empty())?;
+        let particle = &controller.endpoints().1[offset..][..self.particle_values];
+        let variances = self.plan.actions_of(particle, self.plan.step(controller.plan_tick(), tick));
+        let unsure =
+            variances.zip(limits.iter().cycle()).position(|(variance, most)| !(..=*most).contains(&variance));
+        Some(unsure? / limits.len())
     }
 }
 

@@ -9,9 +9,10 @@ pub struct Plan {
     pub actions: Vec<f32>,
     /// The tick whose observation it answers.
     pub tick: Option<u32>,
-    /// Where each action is among a particle's channels.
-    channels: Vec<usize>,
-    particle_channels: usize,
+    /// A
+    width: usize,
+    /// [H, A]: where each action is among a particle's values.
+    sources: Vec<usize>,
     particle_values: usize,
     /// Makes the actions' distances comparable: 1 over the square of each one's range.
     weights: Vec<f32>,
@@ -25,14 +26,15 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(setup: &Setup) -> Self {
-        let (config, manifest, channels) =
-            (&setup.config, &setup.bundle.manifest, setup.terms.actions.clone());
-        let limits = config.actions.clone().unwrap_or_default();
+        let (config, manifest, channels) = (&setup.config, &setup.bundle.manifest, &setup.terms.actions);
+        let limits = config.action_limits(manifest);
+        let steps = (0..manifest.horizon()).map(|step| step * manifest.particle.count());
         let ranges = limits.max.iter().zip(&limits.min).map(|(max, min)| max - min);
         Self {
             actions: vec![0.0; manifest.horizon() * channels.len()],
             tick: None,
-            particle_channels: manifest.particle.count(),
+            width: channels.len(),
+            sources: steps.flat_map(|first| channels.iter().map(move |channel| first + channel)).collect(),
             particle_values: manifest.horizon() * manifest.particle.count(),
             weights: ranges.map(|range| if range > 0.0 { range.powi(-2) } else { 0.0 }).collect(),
             latency_ticks: config.latency_ticks.into(),
@@ -40,7 +42,6 @@ impl Plan {
             seam_ticks: config.planning.seam_ticks().into(),
             choice: config.planning.particle,
             continued: Vec::with_capacity(channels.len()),
-            channels,
         }
     }
 
@@ -51,22 +52,28 @@ impl Plan {
 
     /// The actions for the answer to `tick`, if the plan reaches that far and is not too old.
     pub fn at(&self, tick: u32) -> Option<&[f32]> {
-        self.remaining(tick, 0).get(..self.channels.len())
+        self.remaining(tick, 0).get(..self.width)
     }
 
     /// [steps, A] from the answer to `tick` on, if the plan is at most `grace_ticks` too old.
     fn remaining(&self, tick: u32, grace_ticks: u32) -> &[f32] {
         let oldest = tick.saturating_sub(self.max_age_ticks.saturating_add(grace_ticks));
         let planned = self.tick.filter(|planned| (oldest..=tick).contains(planned));
-        let rest =
-            planned.and_then(|planned| self.actions.get(self.step(planned, tick) * self.channels.len()..));
-        rest.unwrap_or_default()
+        let rest = planned.and_then(|planned| self.actions.get(self.step(planned, tick) * self.width..));
+        let (rest, width) = (rest.unwrap_or_default(), self.width.max(1));
+        &rest[..width * rest.iter().step_by(width).take_while(|action| !action.is_nan()).count()]
+    }
+
+    /// Leaves only so many steps from the answer to `tick` on.
+    pub fn end_after(&mut self, tick: u32, steps: usize) {
+        let end = self.tick.map_or(0, |planned| self.step(planned, tick) + steps);
+        self.actions.iter_mut().skip(end * self.width).for_each(|action| *action = f32::NAN);
     }
 
     /// The particle to act on from `tick` on.
     pub fn choose(&self, controller: &Controller, tick: u32) -> usize {
         let particles = controller.particles().chunks_exact(self.particle_values);
-        if self.channels.is_empty() || particles.len() == 1 {
+        if self.width == 0 || particles.len() == 1 {
             return 0;
         }
         let first = self.step(controller.plan_tick(), tick);
@@ -80,13 +87,13 @@ impl Plan {
 
     /// Takes a particle's actions. Their distance from the old plan at `tick` is closed in equal parts.
     pub fn adopt(&mut self, particle: &[f32], planned: u32, tick: u32) {
-        let (width, mut continued) = (self.channels.len(), std::mem::take(&mut self.continued));
+        let (width, mut continued) = (self.width, std::mem::take(&mut self.continued));
         continued.clear();
         continued.extend(self.remaining(tick, 1).iter().take(width));
         let mut actions = std::mem::take(&mut self.actions);
         actions.iter_mut().zip(self.actions_of(particle, 0)).for_each(|(kept, action)| *kept = action);
         let seam = actions.get_mut(self.step(planned, tick) * width..).unwrap_or_default();
-        for (channel, old) in continued.iter().enumerate() {
+        for (channel, old) in continued.iter().enumerate().filter(|_| self.seam_ticks > 0) {
             let gap = seam.get(channel).map_or(0.0, |new| old - new);
             let parts = (1..=self.seam_ticks).rev().map(|left| left as f32 / (self.seam_ticks + 1) as f32);
             seam.iter_mut()
@@ -100,8 +107,7 @@ impl Plan {
 
     /// [steps, A] from step `first` on, out of values shaped like a particle.
     pub fn actions_of(&self, particle: &[f32], first: usize) -> impl Iterator<Item = f32> {
-        let steps = particle.chunks_exact(self.particle_channels).skip(first);
-        steps.flat_map(|step| self.channels.iter().map(move |&channel| step[channel]))
+        self.sources.get(first * self.width..).unwrap_or_default().iter().map(|&source| particle[source])
     }
 
     fn distance(&self, particle: &[f32], first: usize, to: impl Iterator<Item = f32>) -> f32 {

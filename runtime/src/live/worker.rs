@@ -2,6 +2,10 @@
 
 use std::{
     panic::{self, AssertUnwindSafe},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     thread,
 };
 
@@ -25,6 +29,10 @@ struct Parcel {
 pub struct Worker {
     jobs: Sender<(Job, Parcel)>,
     returns: Receiver<Parcel>,
+    /// Counts a job once its parcel has been sent back. The channel says so a moment earlier, and a real-time thread
+    /// that then spun on it could keep the worker from finishing.
+    returned: Arc<AtomicU64>,
+    started: u64,
     /// `None` while it is away.
     parcel: Option<Parcel>,
 }
@@ -37,24 +45,26 @@ impl Worker {
         build: impl FnOnce() -> Result<(Sampler, T)> + Send + 'static,
     ) -> Result<(Self, T)> {
         let ((jobs, waiting), (done, returns), (ready, built)) = (bounded(1), bounded(1), bounded(1));
+        let returned = Arc::new(AtomicU64::new(0));
+        let count = returned.clone();
         thread::Builder::new().name("sbfm-plan".into()).spawn(move || match build() {
             Ok((sampler, extra)) => {
                 let outputs = OUTPUTS.map(|buffer| sampler.output(buffer).to_vec());
                 // Not zeros, which the system may leave unmapped until the tick writes to them.
                 let parcel = Parcel { input: vec![f32::NAN; input_values], outputs, outcome: Ok(()) };
                 drop((done.send(parcel), ready.send(Ok(extra))));
-                serve(sampler, &waiting, &done);
+                serve(sampler, &waiting, &done, &count);
             }
             Err(error) => drop(ready.send(Err(error))),
         })?;
         // Waiting here also gives the channel its list of waiters, which it allocates on first use.
         let parcel = returns.recv().ok();
         let extra = built.recv().map_err(|_| anyhow!("the worker panicked"))??;
-        Ok((Self { jobs, returns, parcel }, extra))
+        Ok((Self { jobs, returns, returned, started: 0, parcel }, extra))
     }
 }
 
-fn serve(mut sampler: Sampler, jobs: &Receiver<(Job, Parcel)>, done: &Sender<Parcel>) {
+fn serve(mut sampler: Sampler, jobs: &Receiver<(Job, Parcel)>, done: &Sender<Parcel>, returned: &AtomicU64) {
     for (job, mut parcel) in jobs {
         sampler.start(job, &parcel.input);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| sampler.finish()));
@@ -63,6 +73,7 @@ fn serve(mut sampler: Sampler, jobs: &Receiver<(Job, Parcel)>, done: &Sender<Par
             copy.copy_from_slice(sampler.output(buffer));
         }
         drop(done.send(parcel));
+        returned.fetch_add(1, Ordering::Release);
     }
 }
 
@@ -72,12 +83,13 @@ impl Runner for Worker {
         if let Some(mut parcel) = self.parcel.take() {
             parcel.input.clear();
             parcel.input.extend_from_slice(input);
+            self.started += 1;
             drop(self.jobs.send((job, parcel)));
         }
     }
 
     fn is_busy(&self) -> bool {
-        self.parcel.is_none() && self.returns.is_empty()
+        self.parcel.is_none() && self.returned.load(Ordering::Acquire) < self.started
     }
 
     fn finish(&mut self) -> Result<()> {

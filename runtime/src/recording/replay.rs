@@ -99,7 +99,7 @@ impl Replay {
         let setup = Setup::new(config, options.model.unwrap_or_else(|| reader.bundle.clone()))?;
         let observed = |setup: &Setup| {
             let observation = &setup.bundle.manifest.observation;
-            (observation.names.clone(), observation.images.clone())
+            (observation.names.clone(), observation.shape.clone(), observation.images.clone())
         };
         ensure!(
             observed(&setup) == observed(&recorded)

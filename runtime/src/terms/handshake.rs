@@ -5,13 +5,17 @@ use sbfm_wire::{Accept, Hello};
 use super::Terms;
 use crate::bundle::Image;
 
-/// The handshake's form of a list of (name, unit), followed by images.
-pub fn channel_list<'a>(channels: impl IntoIterator<Item = (&'a str, &'a str)>, images: &[Image]) -> String {
-    let line = |(name, unit): (&str, &str)| format!("{name}\t{unit}\n");
+/// The handshake's form of a list of (name, unit) on a grid of `shape`, followed by images.
+pub fn channel_list<'a>(
+    channels: impl IntoIterator<Item = (&'a str, &'a str)>,
+    shape: &[usize],
+    images: &[Image],
+) -> String {
+    let written = |shape: &[usize]| format!("{shape:?}").replace(' ', "");
+    let grid = if shape.is_empty() { String::new() } else { written(shape) };
+    let channels = channels.into_iter().map(|(name, unit)| format!("{name}{grid}\t{unit}\n"));
     channels
-        .into_iter()
-        .map(line)
-        .chain(images.iter().map(|image| line((&image.name, &image.unit()))))
+        .chain(images.iter().map(|image| format!("{}\tu8{}\n", image.name, written(&image.shape))))
         .collect()
 }
 

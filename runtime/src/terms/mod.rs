@@ -58,14 +58,14 @@ impl Terms {
         let readout =
             config.answers.statistics.iter().find(|statistic| !Statistic::OF_PARTICLES.contains(statistic));
         if let (Some(statistic), None) = (readout, &bundle.manifest.posterior) {
-            bail!("the statistic `{}` needs a pfm method", statistic.name());
+            bail!(
+                "the statistic `{}` needs a pfm method; take it out of `statistics` under [answers]",
+                statistic.name()
+            );
         }
-        let actions: Vec<_> = particle.actions.iter().filter_map(|name| particle.position(name)).collect();
-        let list = |channels: &Channels, picked: &mut dyn Iterator<Item = usize>| {
-            channel_list(
-                picked.map(|channel| (&*channels.names[channel], channels.unit(channel))),
-                &channels.images,
-            )
+        let list = |channels: &Channels, names: &[String]| {
+            let unit = |name: &str| channels.position(name).map_or("", |channel| channels.unit(channel));
+            channel_list(names.iter().map(|name| (&**name, unit(name))), &channels.shape, &channels.images)
         };
         let mut terms = Self {
             period_us: config.period_us,
@@ -81,12 +81,12 @@ impl Terms {
             sample_values: observed.count() + observed.image_values(),
             image_values: observed.image_values(),
             lists: [
-                list(observed, &mut (0..observed.count())),
-                list(particle, &mut actions.iter().copied()),
-                list(particle, &mut (0..particle.count())),
+                list(observed, &observed.names),
+                list(particle, &particle.actions),
+                list(particle, &particle.names),
             ],
-            actions,
-            forecast_channels: particle.names.clone(),
+            actions: particle.action_values(),
+            forecast_channels: (0..particle.count()).map(|channel| particle.name(channel)).collect(),
             link_load: None,
             wire_ns: 0,
         };

@@ -1,12 +1,10 @@
 //! The literal values are gym-pusht 0.1.8's.
 
-use std::{fs::File, path::Path};
-
-use ndarray::{ArrayD, ArrayViewD, Axis};
-use ndarray_npy::NpzReader;
-
 use super::{shape::Pose, *};
-use crate::rollout::simulate;
+use crate::{
+    plant::reference::{assert_near, cases, row},
+    rollout::simulate,
+};
 
 fn reset(request: &[f64]) -> World {
     World::reset(dvec2(request[0], request[1]), dvec2(request[2], request[3]), request[4])
@@ -16,12 +14,6 @@ fn reset(request: &[f64]) -> World {
 fn pose(world: &World) -> [f64; 5] {
     let [pusher_x, pusher_y, x, y, _] = state(world);
     [pusher_x, pusher_y, x, y, world.block.angle]
-}
-
-#[track_caller]
-fn assert_near(found: &[f64], expected: &[f64], tolerance: f64, what: &str) {
-    let near = found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() <= tolerance);
-    assert!(near && found.len() == expected.len(), "{what}: {found:?}, not {expected:?}");
 }
 
 #[test]
@@ -67,33 +59,13 @@ fn left_alone_nothing_moves_and_an_episode_depends_on_its_seed_and_number() {
     assert!(still == episode(1, 2) && still != episode(1, 3) && still != episode(2, 2));
 }
 
-struct Reference(NpzReader<File>);
-
-impl Reference {
-    fn open() -> Self {
-        let folder =
-            std::env::var("SBFM_REFERENCE_DIR").expect("SBFM_REFERENCE_DIR names the reference folder");
-        Self(NpzReader::new(File::open(Path::new(&folder).join("pusht.npz")).unwrap()).unwrap())
-    }
-
-    /// Arrays with a case on each row.
-    fn cases<const N: usize>(&mut self, group: &str, names: [&str; N]) -> [ArrayD<f64>; N] {
-        let arrays = names.map(|name| self.0.by_name(&format!("{group}_{name}")).unwrap());
-        assert!(arrays.iter().all(|array: &ArrayD<f64>| !array.is_empty()), "there are no `{group}` cases");
-        arrays
-    }
-}
-
-fn row(array: &ArrayD<f64>, indices: &[usize]) -> Vec<f64> {
-    let view =
-        indices.iter().fold(array.view(), |view: ArrayViewD<f64>, &at| view.index_axis_move(Axis(0), at));
-    view.iter().copied().collect()
-}
-
 /// Once a wall is touched the result depends on the order of contacts, so it is followed for four steps only.
 fn follow(group: &str) {
-    let [requests, actions, poses, contacts, coverages, velocities] =
-        Reference::open().cases(group, ["request", "action", "pose", "contact", "coverage", "velocity"]);
+    let [requests, actions, poses, contacts, coverages, velocities] = cases(
+        "pusht.npz",
+        &format!("{group}_"),
+        ["request", "action", "pose", "contact", "coverage", "velocity"],
+    );
     for case in 0..requests.shape()[0] {
         let (mut world, steps) = (reset(&row(&requests, &[case])), actions.shape()[1]);
         let walled = (0..steps).find(|&step| contacts[[case, step, 1]] != 0.0).unwrap_or(steps);
@@ -128,8 +100,7 @@ fn conformance_pusht_up_to_and_just_past_a_wall() {
 #[test]
 #[ignore = "needs SBFM_REFERENCE_DIR"]
 fn conformance_pusht_resets() {
-    let [requests, observations, keypoints] =
-        Reference::open().cases("reset", ["request", "obs", "keypoints"]);
+    let [requests, observations, keypoints] = cases("pusht.npz", "reset_", ["request", "obs", "keypoints"]);
     for case in 0..requests.shape()[0] {
         let (world, what) = (reset(&row(&requests, &[case])), format!("reset {case}"));
         assert_near(&state(&world), &row(&observations, &[case]), 1e-9, &what);
@@ -142,7 +113,7 @@ fn conformance_pusht_resets() {
 #[test]
 #[ignore = "needs SBFM_REFERENCE_DIR"]
 fn conformance_pusht_coverage() {
-    let [poses, values] = Reference::open().cases("cover", ["pose", "value"]);
+    let [poses, values] = cases("pusht.npz", "cover_", ["pose", "value"]);
     for case in 0..poses.shape()[0] {
         let block = Pose::from_origin(DVec2::from_slice(&row(&poses, &[case])), poses[[case, 2]]);
         assert_near(&[block.coverage()], &row(&values, &[case]), 1e-9, &format!("pose {case}"));

@@ -1,7 +1,7 @@
 //! The spill's equations, stepped for any number of copies at once: one on the bench, and one for each
 //! particle in the exact posterior.
 //!
-//! ln(intensity) = setpoint + pipe(disturbance) + pipe(delayed correction) + monitor noise
+//! ln(intensity) = setpoint + pipe(disturbance) + gain·pipe(delayed correction) + monitor noise
 
 use std::f64::consts::TAU;
 
@@ -20,7 +20,12 @@ pub fn phasors(settings: &Settings) -> Vec<Phasor> {
     let phasor = |source: &super::Source| {
         let decay = (-SAMPLE_MS / source.coherence_ms).exp();
         let (sin, cos) = (TAU * f64::from(source.harmonic) * settings.mains_hz * SAMPLE_MS / 1e3).sin_cos();
-        Phasor { cos: decay * cos, sin: decay * sin, kick: (1.0 - decay * decay).sqrt(), rms: source.rms }
+        Phasor {
+            cos: decay * cos,
+            sin: decay * sin,
+            kick: (1.0 - decay * decay).sqrt(),
+            rms: settings.disturbance_scale * source.rms,
+        }
     };
     settings.sources.iter().map(phasor).collect()
 }
@@ -98,6 +103,12 @@ impl Regulator {
         self.ticks = single.ticks;
     }
 
+    /// The first copy's output that reaches the corrector on the next tick.
+    pub fn arriving(&mut self) -> &mut f32 {
+        let at = self.ring_row(self.ticks);
+        &mut self.state[at]
+    }
+
     /// Moves on a tick, and returns the correction that the beam then sees.
     #[inline(always)]
     pub fn correction(&mut self, pipe_gain: f32) -> &[f32] {
@@ -118,7 +129,7 @@ impl Regulator {
         for (((output, integral), last_error), excess) in
             outputs.iter_mut().zip(integrals).zip(last_errors).zip(excess)
         {
-            let error = -excess;
+            let error = settings.pid_aim - excess;
             *integral = (*integral + settings.ki * error).clamp(-limit, limit);
             *output = (settings.kp * error + *integral + kd * (error - *last_error)).clamp(-limit, limit);
             *last_error = error;
@@ -159,7 +170,7 @@ impl Loops {
         let (settings, monitor) = (&self.settings, &noise[noise.len() - intensities.len()..]);
         let parts = self.disturbance.seen().iter().zip(self.regulator.correction(self.disturbance.pipe_gain));
         for ((excess, (seen, correction)), noise) in intensities.iter_mut().zip(parts).zip(monitor) {
-            *excess = seen + correction + settings.monitor_noise * noise;
+            *excess = seen + settings.corrector_gain * correction + settings.monitor_noise * noise;
         }
         self.regulator.respond(settings, intensities);
         intensities.iter_mut().for_each(|excess| *excess = (settings.setpoint + *excess).exp());

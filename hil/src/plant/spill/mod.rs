@@ -1,18 +1,24 @@
 //! Our model of a regulated Mu2e spill. Spills are independent of each other.
 
 mod dynamics;
+mod kalman;
 mod posterior;
+mod predictor;
 mod settings;
+mod tuning;
 
 use anyhow::Result;
+use rand::RngExt;
+use rand_xoshiro::Xoshiro256PlusPlus;
 use sbfm_runtime::noise::{Noise, Purpose};
 
 pub use self::settings::{Settings, Source};
 use self::{
     dynamics::{Loops, Regulator},
+    predictor::{PLAN_STEPS, Predictor},
     settings::SAMPLE_MS,
 };
-use super::{Channel, Plant};
+use super::{Baseline, Channel, Plant, Search};
 use crate::evaluate::Forecaster;
 
 /// The disturbance runs for this long before a spill, so that the pipe has settled.
@@ -23,6 +29,33 @@ pub struct Spill {
     loops: Loops,
     seed: u64,
     draws: Draws,
+    /// Only if it is driven.
+    predictor: Option<Predictor>,
+    moments: Moments,
+    losses: Xoshiro256PlusPlus,
+}
+
+/// Of the spill's intensities so far.
+#[derive(Default)]
+struct Moments {
+    count: f64,
+    sum: f64,
+    squares: f64,
+}
+
+impl Moments {
+    fn add(&mut self, value: f64) {
+        *self =
+            Self { count: self.count + 1.0, sum: self.sum + value, squares: self.squares + value * value };
+    }
+
+    fn mean(&self) -> f64 {
+        self.sum / self.count
+    }
+
+    fn duty_factor(&self) -> f64 {
+        self.mean() * self.sum / self.squares
+    }
 }
 
 /// The episode's noise, a tick at a time, made in blocks.
@@ -48,15 +81,27 @@ impl Draws {
 impl Spill {
     pub fn new(settings: Settings, seed: u64) -> Result<Self> {
         settings.validate()?;
-        let loops = Loops::new(settings, 1);
+        let (predictor, loops) = (settings.driven.then(Predictor::new), Loops::new(settings, 1));
         let block = vec![0.0; loops.disturbance.state.len() * NOISE_BLOCK_TICKS];
-        Ok(Self { loops, seed, draws: Draws { noise: Noise::new(seed), block, episode: 0, taken: 0 } })
+        let draws = Draws { noise: Noise::new(seed), block, episode: 0, taken: 0 };
+        Ok(Self {
+            loops,
+            seed,
+            draws,
+            predictor,
+            moments: Moments::default(),
+            losses: Noise::new(seed).generator(Purpose::Plant, 0),
+        })
     }
 }
 
 impl Plant for Spill {
     fn observed(&self) -> &[Channel] {
-        &[("intensity", "nominal")]
+        &[("intensity", "nominal"), ("correction", "ln")][..1 + self.actions().len()]
+    }
+
+    fn actions(&self) -> &[Channel] {
+        if self.loops.settings.driven { &[("corrector", "ln")] } else { &[] }
     }
 
     fn episode_ticks(&self) -> u32 {
@@ -76,6 +121,9 @@ impl Plant for Spill {
 
     fn begin(&mut self, episode: u32) {
         (self.draws.episode, self.draws.taken) = (episode, 0);
+        (self.moments, self.losses) =
+            (Moments::default(), self.draws.noise.generator(Purpose::Plant, episode));
+        self.predictor.iter_mut().for_each(Predictor::begin);
         self.loops.regulator = Regulator::new(&self.loops.settings, 1);
         let disturbance = &mut self.loops.disturbance;
         if let Some((seen, parts)) = disturbance.state.split_last_mut() {
@@ -85,8 +133,41 @@ impl Plant for Spill {
         (0..LEAD_IN_TICKS).for_each(|_| disturbance.step(self.draws.next()));
     }
 
-    fn step(&mut self, _: Option<&[f32]>, observation: &mut [f32]) {
-        self.loops.step(self.draws.next(), observation);
+    /// An action has had its delay on the way here. The PID runs on beside it, ready to take over.
+    fn step(&mut self, action: Option<&[f32]>, sample: &mut [f32]) {
+        let action = action.filter(|_| !self.losses.random_bool(self.loops.settings.fallback_chance));
+        let (limit, arriving) = (self.loops.settings.correction_limit, self.loops.regulator.arriving());
+        if let Some(&[wanted]) = action {
+            *arriving = wanted.clamp(-limit, limit);
+        }
+        let correction = *arriving;
+        self.loops.step(self.draws.next(), &mut sample[..1]);
+        if let Some(predictor) = &mut self.predictor {
+            sample[1] = correction;
+            predictor.observe(sample[0], correction);
+        }
+        self.moments.add(sample[0].into());
+    }
+
+    fn outcome(&self) -> Vec<(&'static str, f64)> {
+        let scores = [("duty_factor", self.moments.duty_factor()), ("mean_rate", self.moments.mean())];
+        if self.loops.settings.driven { scores.into() } else { Vec::new() }
+    }
+
+    fn expert_steps(&self) -> usize {
+        if self.loops.settings.driven { PLAN_STEPS } else { 0 }
+    }
+
+    fn expert_plan(&mut self) -> &[f32] {
+        self.predictor.as_mut().map_or(&[], |predictor| predictor.plan(&self.loops.settings))
+    }
+
+    fn baseline(&self, baseline: Baseline) -> Option<Vec<f32>> {
+        matches!(baseline, Baseline::Idle).then(|| vec![0.0])
+    }
+
+    fn tune(&self, search: Search) -> Result<toml::Table> {
+        tuning::tune(&self.loops.settings, self.seed, search)
     }
 
     fn own_action(&self) -> &[f32] {

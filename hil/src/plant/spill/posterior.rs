@@ -5,67 +5,16 @@
 //! from that posterior and rolls the true closed loop forward, limits and all.
 
 use anyhow::{Context, Result};
-use faer::{Col, Mat, Scale, Side};
+use faer::{Mat, Side};
 use fearless_simd::{Level, dispatch};
 use sbfm_runtime::noise::{Noise, Purpose};
 
 use super::{
-    LEAD_IN_TICKS, Settings,
-    dynamics::{Loops, Regulator, phasors},
+    Settings,
+    dynamics::{Loops, Regulator},
+    kalman::Kalman,
 };
 use crate::evaluate::Forecaster;
-
-/// Keeps the covariance positive when a setting makes some of the state certain.
-const JITTER: f64 = 1e-12;
-
-/// Over the rows of the disturbance's state.
-struct Kalman {
-    transition: Mat<f64>,
-    process_noise: Mat<f64>,
-    mean: Col<f64>,
-    covariance: Mat<f64>,
-}
-
-impl Kalman {
-    fn before_spill(settings: &Settings) -> Self {
-        let (phasors, gain) = (phasors(settings), settings.pipe_gain());
-        let seen = 2 * phasors.len();
-        let (mut transition, mut kicks) = (Mat::zeros(seen + 1, seen + 1), Mat::zeros(seen + 1, seen + 1));
-        transition[(seen, seen)] = 1.0 - gain;
-        for (source, phasor) in phasors.iter().enumerate() {
-            let (real, imaginary) = (2 * source, 2 * source + 1);
-            for (row, weight) in [(real, 1.0), (seen, gain * phasor.rms)] {
-                (transition[(row, real)], transition[(row, imaginary)]) =
-                    (weight * phasor.cos, -weight * phasor.sin);
-                kicks[(row, real)] = weight * phasor.kick;
-            }
-            (transition[(imaginary, real)], transition[(imaginary, imaginary)]) = (phasor.sin, phasor.cos);
-            kicks[(imaginary, imaginary)] = phasor.kick;
-        }
-        let process_noise =
-            &kicks * kicks.transpose() + Scale(JITTER) * Mat::<f64>::identity(seen + 1, seen + 1);
-        let covariance =
-            Mat::from_fn(seen + 1, seen + 1, |row, column| f64::from(row == column && row < seen));
-        let mut kalman = Self { transition, process_noise, mean: Col::zeros(seen + 1), covariance };
-        (0..LEAD_IN_TICKS).for_each(|_| kalman.predict());
-        kalman
-    }
-
-    fn predict(&mut self) {
-        self.mean = &self.transition * &self.mean;
-        self.covariance =
-            &self.transition * &self.covariance * self.transition.transpose() + &self.process_noise;
-    }
-
-    /// `measured` is the last row, plus noise.
-    fn update(&mut self, measured: f64, noise_variance: f64) {
-        let seen = self.mean.nrows() - 1;
-        let shared = self.covariance.col(seen).to_owned();
-        let gain = Scale(1.0 / (shared[seen] + noise_variance + JITTER)) * &shared;
-        self.mean += Scale(measured - self.mean[seen]) * &gain;
-        self.covariance -= &gain * shared.transpose();
-    }
-}
 
 pub struct Posterior {
     kalman: Kalman,
@@ -124,7 +73,7 @@ impl Forecaster for Posterior {
     fn forecast(&mut self, tick: u32, sample: &[f32]) -> Result<Option<&[f32]>> {
         let (settings, copies) = (&self.loops.settings, self.particles());
         let excess = sample[0].ln() - settings.setpoint;
-        let correction = self.regulator.correction(settings.pipe_gain() as f32)[0];
+        let correction = settings.corrector_gain * self.regulator.correction(settings.pipe_gain() as f32)[0];
         self.regulator.respond(settings, &[excess]);
         self.kalman.predict();
         self.kalman.update((excess - correction).into(), f64::from(settings.monitor_noise).powi(2));

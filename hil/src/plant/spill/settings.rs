@@ -40,6 +40,19 @@ pub struct Settings {
     pub kd: f32,
     /// On the PID's output and on its integral.
     pub correction_limit: f32,
+    /// The log-intensity above the setpoint that the PID aims at.
+    pub pid_aim: f32,
+    /// The log-intensity that a unit of correction makes.
+    pub corrector_gain: f32,
+    /// Multiplies every source.
+    pub disturbance_scale: f64,
+    /// The runtime's action drives the corrector, and the PID only takes the ticks that have none.
+    pub driven: bool,
+    /// The chance on each tick that an action is lost on its way.
+    pub fallback_chance: f64,
+    /// The predictive controller's output is the offset, less the gain times the disturbance that it expects.
+    pub predictive_gain: f32,
+    pub predictive_offset: f32,
 }
 
 impl Default for Settings {
@@ -71,6 +84,13 @@ impl Default for Settings {
             ki: 0.001,
             kd: 0.9,
             correction_limit: 0.6,
+            pid_aim: 0.0,
+            corrector_gain: 1.0,
+            disturbance_scale: 1.0,
+            driven: false,
+            fallback_chance: 0.0,
+            predictive_gain: 1.0,
+            predictive_offset: 0.0,
         }
     }
 }
@@ -102,6 +122,12 @@ impl Settings {
             ("ki", self.ki.into(), -1e3, 1e3),
             ("kd", self.kd.into(), -1e3, 1e3),
             ("correction_limit", self.correction_limit.into(), 0.0, 20.0),
+            ("pid_aim", self.pid_aim.into(), -20.0, 20.0),
+            ("corrector_gain", self.corrector_gain.into(), -2.0, 2.0),
+            ("disturbance_scale", self.disturbance_scale, 0.0, 3.0),
+            ("fallback_chance", self.fallback_chance, 0.0, 1.0),
+            ("predictive_gain", self.predictive_gain.into(), -1e3, 1e3),
+            ("predictive_offset", self.predictive_offset.into(), -20.0, 20.0),
         ];
         let of_sources = self.sources.iter().flat_map(|source| {
             let hz = f64::from(source.harmonic) * self.mains_hz;

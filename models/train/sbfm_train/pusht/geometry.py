@@ -24,6 +24,11 @@ def from_pixels(points: Tensor) -> Tensor:
     return (points - MIDDLE_PX) / UNIT_PX
 
 
+def from_state(state: Tensor) -> Tensor:
+    """The plant's five channels, as the runtime normalises them."""
+    return torch.cat([from_pixels(state[..., :4]), state[..., 4:]], dim=-1)
+
+
 def scene_of(state: Tensor) -> Tensor:
     """From the five observed channels, with lengths in our units."""
     cos, sin = state[..., 4:].cos(), state[..., 4:].sin()

@@ -1,11 +1,13 @@
 //! Decides where each slot lies in the arena. Temporaries share space, so that a tick touches little memory.
 
 use std::{
+    cell::RefCell,
     collections::{HashMap, hash_map::Entry},
+    rc::Rc,
     sync::Arc,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tract_onnx::prelude::Tensor;
 
 use super::{
@@ -15,6 +17,7 @@ use super::{
     step::{Kernel, Step},
     view::View,
 };
+use crate::limits;
 
 enum Slot {
     Own { start: usize },
@@ -34,7 +37,7 @@ pub struct Layout {
     slots: Vec<Slot>,
     arena_len: usize,
     constants: Vec<(usize, Vec<f32>)>,
-    weights: HashMap<(Arc<Tensor>, usize), Arc<Weights>>,
+    weights: HashMap<(Arc<Tensor>, usize), Rc<RefCell<MatMul>>>,
     small_weights: HashMap<Arc<Tensor>, Arc<SmallMatMul>>,
 }
 
@@ -59,7 +62,8 @@ impl Layout {
         View::dense(self.slots.len() - 1, shape)
     }
 
-    /// The kernel for `rows` times the weights. Solver steps and stages share one packed copy of them.
+    /// The kernel for `rows` times the weights. Solver steps and stages share one packed copy of them,
+    /// and one buffer to pack the rows in.
     pub fn matmul(&mut self, weights: &Arc<Tensor>, rows: usize) -> Result<Kernel> {
         if rows * weights.len() <= small_matmul::MAX_PRODUCTS {
             let values = weights.try_as_plain_ram()?.as_slice()?;
@@ -70,13 +74,15 @@ impl Layout {
         }
         let packed = match self.weights.entry((weights.clone(), rows)) {
             Entry::Occupied(packed) => packed.into_mut(),
-            Entry::Vacant(place) => place.insert(Arc::new(Weights::pack(weights, rows)?)),
+            Entry::Vacant(place) => {
+                place.insert(Rc::new(MatMul::new(Weights::pack(weights, rows)?, rows)?.into()))
+            }
         };
-        Ok(Kernel::MatMul(MatMul::new(packed.clone(), rows)?))
+        Ok(Kernel::MatMul(packed.clone()))
     }
 
     /// Takes the memory, and makes every view's offset count from the start of it.
-    pub fn finish(mut self, stages: &mut [Vec<Step>]) -> Arena {
+    pub fn finish(mut self, stages: &mut [Vec<Step>]) -> Result<Arena> {
         let mut last_use = vec![0; self.slots.len()];
         for (time, step) in stages.iter_mut().flatten().enumerate() {
             step.views_mut().for_each(|view| last_use[view.slot] = time);
@@ -93,11 +99,16 @@ impl Layout {
             }
             step.locate();
         }
+        let (needed_gb, most_gb) = ((self.arena_len * size_of::<f32>()) >> 30, limits::MAX_PLAN_GB);
+        ensure!(
+            needed_gb < most_gb,
+            "it needs {needed_gb} GB, past the limit of {most_gb}; use fewer particles, steps or probes"
+        );
         let mut arena = Arena::zeroed(self.arena_len);
         self.constants
             .iter()
             .for_each(|(start, values)| arena[*start..][..values.len()].copy_from_slice(values));
-        arena
+        Ok(arena)
     }
 
     /// The smallest shared space that is large enough and free at `time`, or else a new one.

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use tract_onnx::prelude::DatumType;
 
 use super::{
+    Kernels,
     layout::Layout,
     step::{Kernel, Step},
     stock::Stock,
@@ -23,15 +24,16 @@ pub type Terms = Vec<Term>;
 pub struct Lowering<'a> {
     pub graph: &'a Graph,
     pub layout: &'a mut Layout,
+    kernels: Kernels,
     stage: &'a Stage,
     steps: Vec<Step>,
     known: HashMap<ValueId, Terms>,
 }
 
 /// Slot numbers start with those of the program's buffers.
-pub fn lower(stage: &Stage, layout: &mut Layout) -> Result<Vec<Step>> {
+pub fn lower(stage: &Stage, layout: &mut Layout, kernels: Kernels) -> Result<Vec<Step>> {
     let graph = &*stage.graph;
-    let mut lowering = Lowering { graph, layout, stage, steps: Vec::new(), known: HashMap::new() };
+    let mut lowering = Lowering { graph, layout, kernels, stage, steps: Vec::new(), known: HashMap::new() };
     for &(id, buffer) in &stage.inputs {
         lowering.known.insert(id, vec![View::dense(buffer.0, &graph[id].shape).into()]);
     }
@@ -73,13 +75,16 @@ impl Lowering<'_> {
         let plain = |id: ValueId| graph[id].datum == DatumType::F32 && graph[id].count() > 0;
         let computed = node.given_inputs().filter(|&id| graph[id].constant.is_none());
         if node.outputs.len() == 1
+            && (self.kernels == Kernels::Fast || node.is_layout())
             && computed.chain(node.given_outputs()).all(plain)
             && let Some(terms) = self.operator(node)?
         {
             self.known.insert(node.output()?, terms);
             return Ok(());
         }
-        log::debug!("{} runs on tract's stock plan", node.describe());
+        if self.kernels == Kernels::Fast {
+            log::debug!("{} runs on tract's stock plan", node.describe());
+        }
         let mut ids: Vec<_> = node.given_inputs().filter(|&id| graph[id].constant.is_none()).collect();
         ids.sort_unstable();
         ids.dedup();

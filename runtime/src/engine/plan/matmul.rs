@@ -1,8 +1,6 @@
 //! Rows times constant weights, on tract's kernels, with everything packed or sized at load.
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result};
 use tract_linalg::{
     MmmDispatch,
@@ -35,14 +33,14 @@ impl Weights {
 }
 
 pub struct MatMul {
-    weights: Arc<Weights>,
+    weights: Weights,
     row_format: PackedFormat,
     rows: EagerPackedInput,
     scratch: Box<dyn ScratchSpace>,
 }
 
 impl MatMul {
-    pub fn new(weights: Arc<Weights>, rows: usize) -> Result<Self> {
+    pub fn new(weights: Weights, rows: usize) -> Result<Self> {
         let row_format = weights.kernel.packings()[weights.packing].1.downcast_ref::<PackedFormat>();
         let row_format = row_format.context("tract's kernel wants an unknown packing")?.clone();
         let rows = row_format.new_packed_buffer(weights.packed.k(), rows)?;
@@ -58,7 +56,7 @@ impl MatMul {
         let rows = TensorView::from_pod_bytes(DatumType::F32, bytes, &input.shape, &strides)?;
         self.row_format.repack_tensor_view(&mut self.rows, &rows, 1, 0)?;
 
-        let Weights { kernel, packing, packed } = &*self.weights;
+        let Weights { kernel, packing, packed } = &self.weights;
         let (rows, columns) = (self.rows.mn, packed.mn());
         let bytes = bytemuck::cast_slice_mut(&mut memory[output.offset..][..rows * columns]);
         let (shape, strides) = ([rows, columns], [columns as isize, 1]);

@@ -20,6 +20,13 @@ use self::{layout::Layout, memory::Arena, step::Step};
 use super::Engine;
 use crate::graph::{BufferId, Program};
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kernels {
+    Fast,
+    /// tract's own operators for all arithmetic: the reference that the fast ones are checked against.
+    Stock,
+}
+
 pub struct Plan {
     memory: Arena,
     buffers: Vec<Range<usize>>,
@@ -27,13 +34,16 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(program: &Program) -> Result<Self> {
+    pub fn new(program: &Program, kernels: Kernels) -> Result<Self> {
         let mut layout = Layout::default();
         let starts = program.buffers.iter().map(|buffer| (layout.own(&buffer.shape).1, buffer.count()));
         let buffers = starts.map(|(start, len)| start..start + len).collect();
-        let mut stages: Vec<_> =
-            program.stages.iter().map(|stage| lower::lower(stage, &mut layout)).collect::<Result<_>>()?;
-        Ok(Self { memory: layout.finish(&mut stages), buffers, stages })
+        let mut stages: Vec<_> = program
+            .stages
+            .iter()
+            .map(|stage| lower::lower(stage, &mut layout, kernels))
+            .collect::<Result<_>>()?;
+        Ok(Self { memory: layout.finish(&mut stages)?, buffers, stages })
     }
 }
 

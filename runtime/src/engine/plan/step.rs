@@ -1,6 +1,6 @@
 //! One kernel call of the plan.
 
-use std::sync::Arc;
+use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use anyhow::Result;
 use tract_linalg::element_wise::ElementWise;
@@ -9,7 +9,7 @@ use super::{matmul::MatMul, reduce::Reduce, small_matmul::SmallMatMul, stock::St
 
 pub enum Kernel {
     Sum(Sum),
-    MatMul(MatMul),
+    MatMul(Rc<RefCell<MatMul>>),
     SmallMatMul(Arc<SmallMatMul>),
     Reduce(Reduce),
     /// The next five work in place, on a dense output. This one also reads a dense input.
@@ -33,7 +33,7 @@ impl Step {
         let output = &self.outputs[0];
         match &mut self.kernel {
             Kernel::Sum(sum) => sum.run(memory),
-            Kernel::MatMul(matmul) => matmul.run(&self.inputs[0], output, memory)?,
+            Kernel::MatMul(matmul) => matmul.borrow_mut().run(&self.inputs[0], output, memory)?,
             Kernel::SmallMatMul(matmul) => matmul.run(&self.inputs[0], output, memory),
             Kernel::Reduce(reduce) => {
                 let [input, output] = memory.get_disjoint_mut([self.inputs[0].span(), output.span()])?;

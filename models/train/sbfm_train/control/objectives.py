@@ -1,20 +1,19 @@
 """The losses: flow matching or PFM's likelihood for the prior, and the energy score for the update."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from ..energy import pairwise_score
 from ..posterior import negative_log_likelihood
 from ..sampler import integrate, renoise
-from .data import Ticks
 from .policy import Head, Policy
-from .recipe import HORIZON, REPLAN_TICKS, Recipe
+from .recipe import Recipe
+from .ticks import Ticks
 
 FLOW_TIME_MARGIN = 0.001
 POOL_PARTICLES = 2
-RESTART_STEPS = 4
-FADING_STEPS = 5.0
-"""The first steps of a plan are the ones played, and the later ones are far less certain."""
 GUESS_WEIGHT = 2.0
 """The flow's own loss is noisy. Holding the head's guess to the plan teaches the trunk far sooner."""
 FLOW_WEIGHT = 0.2
@@ -22,7 +21,7 @@ FLOW_WEIGHT = 0.2
 
 
 def velocity_error(head: Head, code: Tensor, plan: Tensor, tau: Tensor) -> tuple[Tensor, ...]:
-    """The residual at x(τ) on a fresh path from `plan` [B, 2, H] and, for PFM, its log-variance."""
+    """The residual at x(τ) on a fresh path from `plan` [B, D, H] and, for PFM, its log-variance."""
     target = torch.randn_like(plan[:, None]) - plan[:, None]
     velocity, *log_variance = head(plan[:, None] + tau[:, None, None, None] * target, tau, code)
     return target - velocity, *log_variance
@@ -30,18 +29,22 @@ def velocity_error(head: Head, code: Tensor, plan: Tensor, tau: Tensor) -> tuple
 
 def prior_loss(policy: Policy, data: Ticks, batch: int) -> Tensor:
     rows = data.draw(batch)
-    return _flow_loss(policy.prior, policy.trunk(data.window(rows)), data.plan[rows])
+    return _flow_loss(policy, policy.code(data, rows), data.plan[rows])
 
 
-def _flow_loss(head: Head, code: Tensor, plan: Tensor) -> Tensor:
+def _flow_loss(policy: Policy, code: Tensor, plan: Tensor) -> Tensor:
     tau = code.new_empty(len(code)).uniform_(FLOW_TIME_MARGIN, 1 - FLOW_TIME_MARGIN)
-    residual, *log_variance = velocity_error(head, code, plan, tau)
+    residual, *log_variance = velocity_error(policy.prior, code, plan, tau)
     flow = negative_log_likelihood(residual, *log_variance) if log_variance else residual.square()
-    return flow.mean() + GUESS_WEIGHT * _distance((head.guess(code).view_as(plan) - plan)[:, None])
+    return flow.mean() + GUESS_WEIGHT * _distance(
+        policy.recipe, (policy.prior.guess(code).view_as(plan) - plan)[:, None]
+    )
 
 
-def _distance(gap: Tensor) -> Tensor:
-    weight = torch.exp(-torch.arange(HORIZON, device=gap.device) / FADING_STEPS)
+def _distance(recipe: Recipe, gap: Tensor) -> Tensor:
+    weight = torch.exp(
+        -(torch.arange(recipe.horizon, device=gap.device) - recipe.first_played).abs() / recipe.fading_steps
+    )
     squares = gap.square().sum(dim=2)
     each_step = ((squares + 1e-8).sqrt() * weight).sum(dim=-1) / weight.sum()
     whole_plan = ((squares * weight.square()).sum(dim=-1) / weight.square().sum() + 1e-8).sqrt()
@@ -58,37 +61,43 @@ class Pool(nn.Module):
     def __init__(self, data: Ticks, recipe: Recipe) -> None:
         super().__init__()
         self._data, self._recipe = data, recipe
-        self._episode, self._starts = data.episode(), data.first.nonzero().squeeze(1)
+        self._episode, self._starts = data.episode(), (data.age == 0).nonzero().squeeze(1)
         self.register_buffer("row", torch.full((recipe.pool_episodes,), -1))
-        self.register_buffer("particles", torch.zeros(recipe.pool_episodes, POOL_PARTICLES, 2, HORIZON))
-        self.to(data.scene.device)
+        self.register_buffer(
+            "particles", torch.zeros(recipe.pool_episodes, POOL_PARTICLES, recipe.channels, recipe.horizon)
+        )
+        self.to(data.age.device)
 
     def loss(self, policy: Policy, update: Head, batch: int) -> Tensor:
         """Replans a random batch through the deployed update."""
         if (self.row < 0).sum() >= batch:
             self._restart(policy)
         picked, level = torch.multinomial((self.row >= 0).float(), batch), self._recipe.renoise
-        rows, x = self.row[picked] + REPLAN_TICKS, self.particles[picked]
-        code, plan = policy.trunk(self._data.window(rows)), self._data.plan[rows]
-        x = renoise(x, torch.randn_like(x), level, REPLAN_TICKS)
+        rows, x = self.row[picked] + self._recipe.replan_ticks, self.particles[picked]
+        code, plan = policy.code(self._data, rows), self._data.plan[rows]
+        x = renoise(x, torch.randn_like(x), level, self._recipe.replan_ticks)
         x = integrate(lambda x, tau: update(x, tau, code)[0], x, level, steps=1)
         self._store(picked, rows, x.detach())
-        flow = _flow_loss(policy.prior, code[: batch // 2], plan[: batch // 2])
-        return pairwise_score(x, plan[:, None], _distance) + FLOW_WEIGHT * flow
+        flow = _flow_loss(policy, code[: batch // 2], plan[: batch // 2])
+        return pairwise_score(x, plan[:, None], partial(_distance, self._recipe)) + FLOW_WEIGHT * flow
 
     @torch.no_grad()
     def _restart(self, policy: Policy) -> None:
         picked = (self.row < 0).nonzero().squeeze(1)
         starts = self._starts[torch.randint_like(picked, len(self._starts))]
-        rows = (starts + torch.randint_like(picked, REPLAN_TICKS)).clamp(max=len(self._data) - 1)
+        rows = (starts + torch.randint_like(picked, self._recipe.replan_ticks)).clamp(
+            max=len(self._episode) - 1
+        )
         # The first fill is spread over all ticks, or the whole pool would age in step.
         rows = self._data.draw(len(picked)) if len(picked) == len(self.row) else rows
-        code, noise = policy.trunk(self._data.window(rows)), torch.randn_like(self.particles[picked])
+        code, noise = policy.code(self._data, rows), torch.randn_like(self.particles[picked])
         self._store(
-            picked, rows, integrate(lambda x, tau: policy.prior(x, tau, code)[0], noise, 1.0, RESTART_STEPS)
+            picked,
+            rows,
+            integrate(lambda x, tau: policy.prior(x, tau, code)[0], noise, 1.0, self._recipe.prior_steps),
         )
 
     def _store(self, picked: Tensor, rows: Tensor, particles: Tensor) -> None:
-        later = (rows + REPLAN_TICKS) % len(self._data)
+        later = (rows + self._recipe.replan_ticks) % len(self._episode)
         self.row[picked] = torch.where(self._episode[later] == self._episode[rows], rows, -1)
         self.particles[picked] = particles

@@ -1,53 +1,55 @@
-"""The policy: a trunk that reads the scene once a plan, and small heads that run for each particle and step.
+"""The policy: a trunk that reads the context once a plan, and small heads for each particle and step.
 
-Plans are [B, P, 2, H]: the pusher's targets, in the frame that the block has when the plan is made.
+Plans are [B, P, D, H].
 """
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from ..layers import gated_blocks, zeroed
 from ..posterior import LogVariance
-from . import geometry
-from .recipe import HORIZON, Recipe
+from .recipe import Recipe
+from .ticks import Ticks
 
-PLAN_VALUES = 2 * HORIZON
+Features = Callable[[Tensor, Tensor], Tensor]
+Bounds = tuple[float, float]
+
 SPREAD = 0.2
 """About how far plans lie from the head's first guess."""
 TIME_WIDTH = 16
 
 
 class Trunk(nn.Module):
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, features: Features) -> None:
         super().__init__()
-        self.read = nn.Linear(geometry.FEATURES, recipe.code_width)
+        self.features, self.read = features, nn.Linear(recipe.features, recipe.code_width)
         self.blocks = gated_blocks(recipe.code_width, recipe.code_width * 4 // 5, recipe.code_blocks)
 
-    def forward(self, scenes: Tensor) -> Tensor:
-        """The last two scenes [B, 2, 6] to the code [B, width]."""
-        code: Tensor = self.blocks(self.read(geometry.features(scenes[:, 0], scenes[:, 1])))
+    def forward(self, context: Tensor, tick: Tensor) -> Tensor:
+        """[B, C, O] and the observations so far [B] to the code [B, width]."""
+        code: Tensor = self.blocks(self.read(self.features(context, tick)))
         return code
 
 
 class Head(nn.Module):
     """v(x, τ, code): the exact velocity for a Gaussian around a guess, and a learnt correction to it."""
 
-    def __init__(self, recipe: Recipe, with_variance: bool = False) -> None:
+    def __init__(self, recipe: Recipe, variance_bounds: Bounds | None = None) -> None:
         super().__init__()
-        width = recipe.head_width
-        self.guess = zeroed(nn.Linear(recipe.code_width, PLAN_VALUES))
+        width, values = recipe.head_width, recipe.channels * recipe.horizon
+        self.guess = zeroed(nn.Linear(recipe.code_width, values))
         self.read_code = nn.Linear(recipe.code_width, width)
-        self.read_plan = nn.Linear(PLAN_VALUES, width, bias=False)
+        self.read_plan = nn.Linear(values, width, bias=False)
         self.time = nn.Sequential(nn.Linear(2, TIME_WIDTH), nn.Tanh(), nn.Linear(TIME_WIDTH, width))
         self.blocks = gated_blocks(width, width * 4 // 5, recipe.head_blocks)
-        self.correction = zeroed(nn.Linear(width, PLAN_VALUES))
-        self.gain = zeroed(nn.Linear(width, PLAN_VALUES))
-        self.log_variance = (
-            LogVariance(width, PLAN_VALUES, recipe.log_variance_bounds) if with_variance else None
-        )
+        self.correction = zeroed(nn.Linear(width, values))
+        self.gain = zeroed(nn.Linear(width, values))
+        self.log_variance = variance_bounds and LogVariance(width, values, variance_bounds)
 
     def forward(self, x: Tensor, tau: Tensor, code: Tensor) -> tuple[Tensor, ...]:
-        """x [B, P, 2, H], τ [B] and the code to the velocity and, for PFM, its log-variance."""
+        """x [B, P, D, H], τ [B] and the code to the velocity and, for PFM, its log-variance."""
         tau, code = tau[:, None, None], code[:, None]
         guess = self.guess(code)
         deviation = torch.sqrt(((1 - tau) * SPREAD) ** 2 + tau**2)
@@ -63,7 +65,11 @@ class Head(nn.Module):
 class Policy(nn.Module):
     """An SBFM policy has a prior and an update. A PFM one has only a prior, with a variance."""
 
-    def __init__(self, recipe: Recipe, is_posterior: bool) -> None:
+    def __init__(self, recipe: Recipe, features: Features, variance_bounds: Bounds | None = None) -> None:
         super().__init__()
-        self.trunk, self.prior = Trunk(recipe), Head(recipe, is_posterior)
-        self.update = None if is_posterior else Head(recipe)
+        self.recipe, self.trunk, self.prior = recipe, Trunk(recipe, features), Head(recipe, variance_bounds)
+        self.update = None if variance_bounds else Head(recipe)
+
+    def code(self, ticks: Ticks, rows: Tensor) -> Tensor:
+        code: Tensor = self.trunk(*ticks.seen(rows, self.recipe))
+        return code

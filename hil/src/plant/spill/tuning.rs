@@ -1,0 +1,79 @@
+//! Searches for the gains with the best duty factor, among those that keep the mean rate at 1.
+
+use anyhow::Result;
+use sbfm_runtime::noise::{Noise, Purpose};
+
+use super::{Settings, Spill};
+use crate::{
+    plant::{Plant, Search},
+    rollout::{Driver, Episode, roll_out},
+};
+
+/// Each of these two is for one knob.
+const GENERATIONS: u32 = 5;
+const CANDIDATES: usize = 8;
+const SPILLS: u32 = 1500;
+/// On the square of the mean rate's error. A harder price would leave the search too narrow a ridge to follow.
+const RATE_PRICE: f64 = 5.0;
+
+/// A key, its setting, and how widely to search at first.
+type Knob = (&'static str, fn(&mut Settings) -> &mut f32, f32);
+
+const PID: [Knob; 4] = [
+    ("kp", |it| &mut it.kp, 0.3),
+    ("ki", |it| &mut it.ki, 0.003),
+    ("kd", |it| &mut it.kd, 0.8),
+    ("pid_aim", |it| &mut it.pid_aim, 0.1),
+];
+const PREDICTIVE: [Knob; 2] = [
+    ("predictive_gain", |it| &mut it.predictive_gain, 0.3),
+    ("predictive_offset", |it| &mut it.predictive_offset, 0.2),
+];
+
+pub fn tune(settings: &Settings, seed: u64, search: Search) -> Result<toml::Table> {
+    let mut table = toml::Table::new();
+    for (knobs, mut driver) in [(&PID[..], Driver::Own), (&PREDICTIVE, Driver::Expert)] {
+        let mut plant =
+            Spill::new(Settings { driven: matches!(driver, Driver::Expert), ..settings.clone() }, seed)?;
+        let (generations, kept) =
+            (search.rounds(GENERATIONS * knobs.len() as u32), CANDIDATES * knobs.len() / 4);
+        let mut centre: Vec<_> =
+            knobs.iter().map(|(_, setting, _)| *setting(&mut plant.loops.settings)).collect();
+        let mut spread: Vec<_> = knobs.iter().map(|&(.., spread)| spread).collect();
+        // The cross-entropy method. Every candidate meets the same spills.
+        for generation in 0..generations {
+            let mut candidates = vec![0.0; CANDIDATES * knobs.len() * knobs.len()];
+            Noise::new(seed).fill(Purpose::Baseline, generation, 0, &mut candidates);
+            let mut ranked = Vec::new();
+            for values in candidates.chunks_mut(knobs.len()) {
+                for (index, (_, setting, _)) in knobs.iter().enumerate() {
+                    values[index] = centre[index] + spread[index] * values[index];
+                    *setting(&mut plant.loops.settings) = values[index];
+                }
+                ranked.push((merit(&mut plant, &mut driver)?, &*values));
+            }
+            ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+            for (index, (centre, spread)) in centre.iter_mut().zip(&mut spread).enumerate() {
+                let best = || ranked[..kept].iter().map(|(_, values)| values[index]);
+                // Around the old centre, so that the search does not stall while it is still moving.
+                *spread = (best().map(|value| (value - *centre).powi(2)).sum::<f32>() / kept as f32).sqrt();
+                *centre = best().sum::<f32>() / kept as f32;
+            }
+            (search.advance)(0.5 / f64::from(generations));
+        }
+        let rounded = centre.iter().map(|&value| (f64::from(value) * 1e4).round() / 1e4);
+        table.extend(knobs.iter().zip(rounded).map(|(&(key, ..), value)| (key.to_owned(), value.into())));
+    }
+    Ok(table)
+}
+
+fn merit(plant: &mut Spill, driver: &mut Driver) -> Result<f64> {
+    let (ticks, latency_ticks) = (plant.episode_ticks(), plant.loops.settings.delay_ticks as u16);
+    let (mut duty_factor, mut rate) = (0.0, 0.0);
+    for number in 0..SPILLS {
+        roll_out(plant, driver, Episode { number, ticks, latency_ticks }, |_, _, _| Ok(()))?;
+        duty_factor += plant.moments.duty_factor() / f64::from(SPILLS);
+        rate += plant.moments.mean() / f64::from(SPILLS);
+    }
+    Ok(duty_factor - RATE_PRICE * (rate - 1.0).powi(2))
+}

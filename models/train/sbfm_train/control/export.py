@@ -1,0 +1,83 @@
+"""Writes a policy's networks, around a task's own encoder and decoder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..bundle import BundleWriter, Case
+from .policy import Head, Policy
+
+CHECK_TAUS = (1.0, 0.5, 0.05)
+CHECK_PARTICLES = 2
+
+
+@dataclass(frozen=True)
+class Ends:
+    """What lies between a policy and its plant."""
+
+    observation: Mapping[str, object]
+    particle: Mapping[str, object]
+    encoder: nn.Module
+    """Its code starts with the trunk's."""
+    seen: Sequence[Case]
+    """Three inputs of the encoder, for the check pairs."""
+    decoder: nn.Module | None = None
+    """It takes `x` and `code`."""
+
+
+class Flow(nn.Module):
+    """A head in the bundle's shapes: x [N, H, D], tau [1] and the encoder's code."""
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, x: Tensor, tau: Tensor, code: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.head(x.mT[None], tau, code[:, : self.head.guess.in_features])
+        return tuple(output[0].mT for output in outputs)
+
+
+def export_bundle(
+    policy: Policy,
+    ends: Ends,
+    folder: Path,
+    carries: bool,
+    overrides: Mapping[str, Mapping[str, object]] = {},
+) -> None:
+    """`overrides` are more keys of the manifest, by table."""
+    writer, recipe = BundleWriter(folder, half_weights=True), policy.recipe
+    random, device = torch.Generator().manual_seed(0), next(policy.parameters()).device
+    with torch.no_grad():
+        codes = [ends.encoder(*(value.to(device) for value in case.values())).cpu() for case in ends.seen]
+    shape = (CHECK_PARTICLES, recipe.horizon, recipe.channels)
+    flows = [
+        {"x": torch.randn(shape, generator=random), "tau": torch.tensor([tau]), "code": code}
+        for tau, code in zip(CHECK_TAUS, codes, strict=True)
+    ]
+    outputs = ["velocity"] if policy.update else ["velocity", "log_variance"]
+    padding = "repeat" if recipe.pads_by_repeating else "zeros"
+    tables: dict[str, dict[str, object]] = {
+        "observation": {**ends.observation, "history": recipe.history, "padding": padding},
+        "particle": {**ends.particle, "actions": ends.particle["channels"], "horizon": recipe.horizon},
+        "encoder": {**writer.network("encoder", ends.encoder, ends.seen, ["code"])},
+        "prior": {**writer.network("prior", Flow(policy.prior), flows, outputs), "steps": recipe.prior_steps},
+    }
+    if ends.decoder is not None:
+        cases = [{"x": case["x"], "code": case["code"]} for case in flows[-1:]]
+        files = writer.network("decoder", ends.decoder, cases, ["decoded"])
+        tables["decoder"] = {**files, "latent_channels": recipe.channels}
+    if policy.update is not None and carries:
+        files = writer.network("update", Flow(policy.update), flows, outputs)
+        tables["update"] = {**files, "steps": 1, "renoise": recipe.renoise}
+    for table, keys in overrides.items():
+        tables.setdefault(table, {}).update(keys)
+    writer.manifest(tables)
+
+
+def channels(*rows: tuple[str, str, float, float, float, float]) -> dict[str, object]:
+    """A manifest's lists, from a row for each channel: name, unit, mean, scale, min and max."""
+    keys = ("channels", "units", "mean", "scale", "min", "max")
+    return {key: list(column) for key, column in zip(keys, zip(*rows, strict=True), strict=True)}

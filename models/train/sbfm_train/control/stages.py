@@ -1,0 +1,65 @@
+"""From the expert, through the model's own rollouts, to a scored bundle."""
+
+from functools import partial
+
+from torch import nn
+
+from ..optimise import optimise
+from ..run import Run
+from ..runtime import sbfm
+from .objectives import Pool, prior_loss
+from .policy import Policy
+from .task import Task
+from .ticks import joined
+
+EXPERT_STREAM, FIRST_ROUND_STREAM, FIRST_FREE_STREAM = 0, 1, 100
+SCORED_EPISODES = 200
+
+
+def imitate(task: Task, policy: Policy, name: str) -> None:
+    """Trains `policy` from where it is. Its checkpoints and rollouts start with `name`."""
+    run, recipe = task.run, task.recipe
+    ticks = task.collect("expert", recipe.expert_episodes, recipe.expert_settings, stream=EXPERT_STREAM)
+    loss = partial(prior_loss, policy, ticks, recipe.expert.batch)
+    optimise(policy, loss, recipe.expert, run.work / f"{name}-expert.pt")
+    if policy.update is not None:
+        policy.update.load_state_dict(policy.prior.state_dict())
+
+    for index, schedule in enumerate(recipe.rounds):
+        stage = f"{name}-round-{index + 1}"
+        # The first rollouts are the prior's own, since the update has learnt nothing yet.
+        carries = index > 0 and policy.update is not None
+        task.export(policy, run.work / stage, carries)
+        driver = (
+            "--closed-loop",
+            "--bundle",
+            run.work / stage,
+            f"--set=steps={1 if carries else recipe.prior_steps}",
+        )
+        own = task.collect(
+            stage, recipe.round_episodes, recipe.rollout_settings, *driver, stream=FIRST_ROUND_STREAM + index
+        )
+        ticks, trained = joined([ticks, own]), nn.ModuleList([policy])
+        if policy.update is None:
+            loss = partial(prior_loss, policy, ticks, schedule.batch)
+        else:
+            trained.append(pool := Pool(ticks, recipe))
+            loss = partial(pool.loss, policy, policy.update, schedule.batch)
+        optimise(trained, loss, schedule, run.work / f"{stage}.pt")
+
+
+def report(run: Run) -> None:
+    scores = sbfm("eval", run.model, "--bundle", run.out, "--episodes", SCORED_EPISODES)["scores"]
+    print(f"wrote {run.out}; on {SCORED_EPISODES} unseen episodes:")
+    for name in (name for name in scores if not name.endswith("_stderr")):
+        print(f"  {name:15} {scores[name]:.4f} ± {scores[f'{name}_stderr']:.4f}")
+
+
+def make(task: Task) -> None:
+    """All of it, for a task with no stages of its own."""
+    task.run.claim(task.recipe)
+    task.run.seed_torch()
+    policy = Policy(task.recipe, task.features).to(task.run.device)
+    imitate(task, policy, "sbfm")
+    task.export(policy, task.run.out)
+    report(task.run)

@@ -1,0 +1,91 @@
+"""Spill regulation: the corrector's next ten settings, from the intensity and the corrections so far."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..control import stages
+from ..control.export import Ends, channels, export_bundle
+from ..control.policy import Policy, Trunk
+from ..control.recipe import Recipe
+from ..control.task import Task
+from ..control.ticks import Ticks
+from ..optimise import Schedule
+from ..run import Run
+from .network import AGE_SCALES_TICKS
+
+HISTORY = 256
+LIMIT = 0.6
+LEAST_INTENSITY = 1e-3
+MEAN, SCALE = (1.0, 0.0), (1.0, LIMIT)
+"""Of the intensity and the correction. Padding with zeros then reads as a nominal beam with no correction."""
+
+RECIPE = Recipe(
+    history=HISTORY,
+    pads_by_repeating=False,
+    features=2 * HISTORY + len(AGE_SCALES_TICKS),
+    horizon=10,
+    channels=1,
+    replan_ticks=1,
+    first_played=9,
+    fading_steps=1.5,
+    code_width=48,
+    code_blocks=2,
+    head_width=32,
+    head_blocks=1,
+    prior_steps=4,
+    renoise=0.5,
+    expert=Schedule(steps=12_000, batch=512, learning_rate=3e-3),
+    rounds=(Schedule(steps=12_000, batch=512, learning_rate=1.5e-3),),
+    expert_episodes=8_000,
+    round_episodes=2_000,
+    episodes_a_file=8_000,
+    episode_ticks=430,
+    expert_settings=("fallback_chance=0.1",),
+    rollout_settings=("fallback_chance=0.01",),
+    pool_episodes=4096,
+)
+
+
+class Encoder(nn.Module):
+    def __init__(self, trunk: Trunk) -> None:
+        super().__init__()
+        self.trunk = trunk
+
+    def forward(self, context: Tensor, tick: Tensor) -> Tensor:
+        code: Tensor = self.trunk(context, tick)
+        return code
+
+
+class Regulation(Task):
+    @staticmethod
+    def features(context: Tensor, tick: Tensor) -> Tensor:
+        excess = (context[..., 0] + MEAN[0]).clamp(min=LEAST_INTENSITY).log()
+        # Neighbouring samples are nearly equal, and their differences are far easier to learn from.
+        steps = [
+            torch.cat([2 * values.diff(dim=1), values[:, -1:]], dim=1) for values in (excess, context[..., 1])
+        ]
+        return torch.cat([*steps, torch.exp(-tick[:, None] / tick.new_tensor(AGE_SCALES_TICKS))], dim=1)
+
+    def prepare(self, raw: Ticks) -> Ticks:
+        return Ticks((raw.frames - torch.tensor(MEAN)) / torch.tensor(SCALE), raw.plan / LIMIT, raw.age)
+
+    def export(self, policy: Policy, folder: Path, carries: bool = True) -> None:
+        ticks = self.collect("checks", 1, (), stream=stages.FIRST_FREE_STREAM)
+        seen = [ticks.seen(ticks.age.new_tensor([row]), self.recipe) for row in (0, 40, 400)]
+        observed = [
+            ("intensity", "nominal", MEAN[0], SCALE[0], 0.0, 1e3),
+            ("correction", "ln", MEAN[1], SCALE[1], -20.0, 20.0),
+        ]
+        ends = Ends(
+            observation=channels(*observed),
+            particle=channels(("corrector", "ln", 0.0, LIMIT, -3.0, 3.0)),
+            encoder=Encoder(policy.trunk),
+            seen=[{"context": context.cpu(), "tick": tick.cpu()} for context, tick in seen],
+        )
+        export_bundle(policy, ends, folder, carries)
+
+
+def make(run: Run) -> None:
+    stages.make(Regulation(run, RECIPE.scaled(run.effort), "spill-regulate"))
