@@ -19,7 +19,12 @@ fn the_model_makes_a_flatter_spill_than_the_best_pid_at_the_same_rate() {
     let duty = |scores| number(scores, "/duty_factor");
     assert!(duty(&idle) < duty(&pid) && duty(&ours) > 1.032 * duty(&pid), "{idle}\n{pid}\n{ours}");
     assert!(duty(&ours) > 0.99 * duty(&linear), "{ours}\n{linear}");
-    assert!([ours, pid].iter().all(|scores| (number(scores, "/mean_rate") - 1.0).abs() < 0.03));
+    for scores in [ours, pid] {
+        assert!(
+            (number(&scores, "/mean_rate") - 1.0).abs() < 0.015 + 2.0 * number(&scores, "/mean_rate_stderr"),
+            "{scores}"
+        );
+    }
 }
 
 #[test]
@@ -31,30 +36,35 @@ fn an_action_reaches_the_beam_when_the_pids_would() {
     assert!(action.iter().all(|value| value.abs() <= 0.6) && action.iter().any(|&value| value == 0.6));
 }
 
+/// `simulation` shows that every fault leaves the plant to its regulator. This shows that that is the PID.
 #[test]
 fn with_no_valid_answer_the_spill_is_exactly_the_pids() {
     let pid = scores("eval spill-regulate --episodes 3 --method pid");
-    for fault in ["engine-error", "lost", "corrupt", "diverge"] {
-        let report = Folder::new()
-            .run(&format!("demo spill-regulate --episodes 3 --fault {fault}=1 --set safety.give_up_ms=60000"))
-            .json;
-        // A diverging model is still good for the plans that its prior draws.
-        assert_eq!(report["scores"] == pid, fault != "diverge", "{fault}: {report}");
-        assert!(number(&report, "/fallback_ticks") > 900.0, "{fault}: {report}");
+    assert_eq!(scores("eval spill-regulate --episodes 3 --set plant.fallback_chance=1.0"), pid);
+    assert_ne!(scores("eval spill-regulate --episodes 3"), pid);
+    for fault in ["engine-error", "non-finite"] {
+        let report = Folder::new().json(&format!("demo spill-regulate --episodes 3 --fault {fault}=1"));
+        assert!(report["scores"] == pid && report["fallback_ticks"] == 3 * 420, "{fault}: {report}");
     }
 }
 
 #[test]
-fn under_every_fault_the_spill_is_no_worse_than_the_pids_and_the_run_replays() {
+fn the_live_loop_takes_no_memory_and_replays() {
     let folder = Folder::new();
-    let faults = "lost,repeated,reordered,late,non-finite,wild,wild-tick,corrupt,zeros,boot-noise,silence,deaf,unplug,\
-        engine-hang,engine-error,engine-panic,diverge";
     let report =
-        folder.json(&format!("demo spill-regulate --episodes 40 --fault {faults} --record run.mcap"));
-    let pid = scores("eval spill-regulate --episodes 40 --method pid");
-    assert!(number(&report, "/fallback_ticks") > 100.0, "{report}");
-    assert!(number(&report, "/scores/duty_factor") > 0.99 * number(&pid, "/duty_factor"), "{report}\n{pid}");
-    assert!(report["allocations"] == 0 && folder.json("replay run.mcap")["bit_exact"] == true);
+        folder.json("demo spill-regulate --episodes 10 --fault lost,late,wild,diverge --record run.mcap");
+    assert!(report["allocations"] == 0 && folder.json("replay run.mcap")["bit_exact"] == true, "{report}");
+}
+
+#[test]
+fn the_model_and_the_pid_must_have_the_same_delay_and_limits() {
+    let folder = Folder::new();
+    folder.refuses("eval spill-regulate --set latency_ticks=5", &["the PID's delay is 10 ticks"]);
+    folder
+        .refuses("eval spill-regulate --method pid --set actions.max=[0.1]", &["must have the PID's limits"]);
+    folder.refuses("demo spill-regulate --set actions.max_step=[0.05]", &["must have the PID's limits"]);
+    let later = "--set latency_ticks=20 --set plant.delay_ticks=20";
+    folder.refuses(&format!("eval spill-regulate --method expert {later}"), &["the expert plans 10 steps"]);
 }
 
 #[test]

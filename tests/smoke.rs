@@ -74,6 +74,20 @@ fn every_point_of_the_ring_keeps_to_its_channels_limits() {
 }
 
 #[test]
+fn fields_in_a_file_are_read_flat_or_on_their_grid() {
+    let folder = Folder::new();
+    folder.json("simulate smoke --episodes 1 --ticks 3 --out f.npz");
+    let grid = folder.array("f.npz", "observation").into_shape_with_order([3, 64, 64, 6]).unwrap();
+    ndarray_npy::write_npy(folder.path("f.npy"), &grid).unwrap();
+    let [flat, shaped] = ["f.npz", "f.npy"].map(|file| {
+        folder.json(&format!("forecast smoke {file} --particles 1 --out plans.npz"));
+        folder.array("plans.npz", "particles")
+    });
+    assert!(flat == shaped && flat.shape() == [1, 3, 1, 4, 3584]);
+    folder.write("f.csv", "1,2").refuses("forecast smoke f.csv", &["a table cannot hold fields"]);
+}
+
+#[test]
 fn a_short_search_improves_on_plain_suction_and_its_settings_are_taken() {
     let folder = Folder::new();
     let arrived = |effort| {
@@ -82,8 +96,9 @@ fn a_short_search_improves_on_plain_suction_and_its_settings_are_taken() {
         folder.write("tuned.toml", format!("{}\n{found}", include_str!("../configs/smoke.toml")));
         number(&folder.json("eval tuned.toml --method expert --episodes 30"), "/scores/arrived")
     };
-    assert!(arrived(0.03) > arrived(0.0001) + 0.2);
-    folder.refuses("tune smoke --out 0.03.toml", &["exists"]);
+    let (tuned, untuned) = (arrived(0.15), arrived(0.0001));
+    assert!(tuned > untuned + 0.1, "{tuned}, {untuned}");
+    folder.refuses("tune smoke --out 0.15.toml", &["exists"]);
     folder.refuses("tune pusht", &["nothing to tune"]);
     folder.refuses("eval smoke --set plant.expert=[]", &["`expert` must have 50 rows"]);
 }

@@ -29,19 +29,19 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Output> {
     let is_shipped = arguments.config.to_str().and_then(sbfm_runtime::shipped::config).is_some();
-    let config = if arguments.config.is_dir() && !is_shipped {
+    let setup = if arguments.config.is_dir() && !is_shipped {
         let period_us =
             arguments.period_us.context("a bundle has no period of its own; give one with --period-us")?;
-        arguments.settings.apply(Config::for_bundle(&arguments.config, period_us)?)?
+        Setup::load_unconnected(arguments.settings.apply(Config::for_bundle(&arguments.config, period_us)?)?)?
     } else {
         let config = arguments.settings.open(&arguments.config)?;
-        Config { period_us: arguments.period_us.unwrap_or(config.period_us), ..config }
+        Setup::load(Config { period_us: arguments.period_us.unwrap_or(config.period_us), ..config })?
     };
     let options = Options {
         duration_ns: u64::from(arguments.duration_ms) * NS_PER_MS,
         back_to_back: arguments.back_to_back,
     };
-    let report = check::check(&Setup::load(config)?, options)?;
+    let report = check::check(&setup, options)?;
 
     let stages = report.stages.iter().map(|(name, us)| format!("{name} {:.1} µs", us.p50));
     let link = report.link.map(|link| {

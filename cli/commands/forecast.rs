@@ -36,7 +36,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let setup = Setup::load(arguments.model.apply(Config::offline(&arguments.bundle)?))?;
+    let setup = Setup::load_unconnected(arguments.model.apply(Config::offline(&arguments.bundle)?))?;
     let manifest = &setup.bundle.manifest;
     let mut episodes = data::read(&arguments.data, &manifest.observation)?;
     episodes.truncate(arguments.episodes.map_or(usize::MAX, NonZeroUsize::get));

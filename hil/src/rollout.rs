@@ -27,7 +27,10 @@ pub fn roll_out(
     Episode { number, ticks, latency_ticks }: Episode,
     mut each: impl FnMut(&mut dyn Plant, &[f32], &[f32]) -> Result<()>,
 ) -> Result<()> {
-    ensure!(!matches!(driver, Driver::Expert) || plant.expert_steps() > 0, "this plant has no expert");
+    if let (Driver::Expert, steps) = (&driver, plant.expert_steps()) {
+        ensure!(steps > 0, "this plant has no expert");
+        ensure!(usize::from(latency_ticks) <= steps, "the expert plans {steps} steps; lower `latency_ticks`");
+    }
     let (mut sample, width) = (vec![0.0; plant.sample_len()], plant.widths()[1]);
     let (mut schedule, mut own) = (Schedule::new(plant), Vec::new());
     plant.begin(number);
@@ -39,7 +42,7 @@ pub fn roll_out(
         let action = match driver {
             Driver::Own => None,
             Driver::Expert => {
-                let step = usize::from(latency_ticks).min(plant.expert_steps()) - 1;
+                let step = usize::from(latency_ticks) - 1;
                 Some(plant.expert_plan()[step * width..][..width].to_vec())
             }
             Driver::Baseline(baseline) => {

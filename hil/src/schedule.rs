@@ -1,6 +1,6 @@
 //! Which action the plant gets on each tick.
 //!
-//! A plant with a regulator of its own is left to it on every tick that has no valid answer. Any other keeps
+//! A plant with a regulator of its own is left to it on every tick that has no valid answer to a whole sample. Any other keeps
 //! the last action, and takes the guard's safe ones.
 
 use std::collections::VecDeque;
@@ -23,7 +23,7 @@ impl Schedule {
 
     /// Whether the actions of such an answer are to be added.
     pub fn takes(&self, status: Status) -> bool {
-        status.is_trusted() || !self.has_regulator
+        status == Status::Valid || !self.has_regulator
     }
 
     pub fn add(&mut self, effective_tick: u32, actions: Vec<f32>) {

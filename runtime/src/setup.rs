@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::{
     bundle::{Bundle, Part},
-    config::{Config, Method},
+    config::{Actions, Config, Method},
     controller::Sampler,
     engine::{Engine, EngineKind, verify},
     graph::{
@@ -47,6 +47,20 @@ pub struct Choice {
 impl Setup {
     pub fn load(config: Config) -> Result<Self> {
         let bundle = config.open_bundle()?;
+        Self::new(config, bundle)
+    }
+
+    /// For a run whose answers go nowhere, so that a policy needs no limits.
+    pub fn load_unconnected(mut config: Config) -> Result<Self> {
+        let bundle = config.open_bundle()?;
+        let each = |value| vec![value; bundle.manifest.particle.actions.len()];
+        config.actions.get_or_insert_with(|| Actions {
+            min: each(f32::MIN),
+            max: each(f32::MAX),
+            max_step: each(f32::MAX),
+            safe: each(0.0),
+            ..Actions::default()
+        });
         Self::new(config, bundle)
     }
 

@@ -1,6 +1,9 @@
 //! The promises, checked on the bytes that cross the link and on nothing else.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use sbfm_hil::faults::Kind;
 use sbfm_runtime::{
@@ -41,6 +44,8 @@ struct Seen {
     /// The newest episode, and its answers: tick, status and mean forecast.
     number: u16,
     episode: Vec<(u32, Status, f32)>,
+    /// The tick and the bits of the first action of every answer that was valid, for a plant with a regulator.
+    valid: Option<HashSet<(u32, u32)>>,
     /// A panic inside the engine's call would be taken for the engine's own.
     broken: Vec<String>,
 }
@@ -64,6 +69,7 @@ impl Invariants {
             untrusted: None,
             number: 0,
             episode: Vec::new(),
+            valid: scenario.plant.log.as_ref().map(|_| HashSet::new()),
             broken: Vec::new(),
             planning: config.planning.clone(),
             terms,
@@ -123,6 +129,10 @@ impl Invariants {
             "a hung engine leads to the safe output in time",
             0,
         );
+    }
+
+    pub fn was_valid(&self, tick: u32, action: f32) -> bool {
+        self.seen.valid.iter().any(|valid| valid.contains(&(tick, action.to_bits())))
     }
 
     pub fn assert_kept(&self) {
@@ -207,6 +217,9 @@ impl Seen {
                 .filter(|_| status == Status::Valid)
                 .map_or(0, |ns| now_ns - ns);
             self.require(age_ns <= self.oldest_ns, "an action leaves before it is due", tick);
+        }
+        if let Some(valid) = self.valid.as_mut().filter(|_| status == Status::Valid) {
+            valid.insert((tick, actions[0].to_bits()));
         }
         (self.actions, self.moving) = (actions.into(), true);
         self.episode.extend((episode == self.number).then_some((tick, status, forecast[0])));

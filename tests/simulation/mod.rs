@@ -5,9 +5,16 @@ mod invariants;
 mod scenario;
 mod world;
 
-use std::{fs, ops::Range, sync::Arc};
+use std::{
+    fs,
+    ops::Range,
+    sync::{Arc, Mutex},
+};
 
-use sbfm_hil::bench::Bench;
+use sbfm_hil::{
+    bench::Bench,
+    faults::{Fault, Kind},
+};
 use sbfm_runtime::{
     counters::Counters,
     engine::EngineKind,
@@ -101,6 +108,33 @@ fn the_guard_holds_the_loop_recovers_and_replay_matches() {
     ];
     for (name, total) in counters.totals() {
         assert_eq!(total == 0, unreachable.contains(&name), "{name} is {total}");
+    }
+}
+
+#[test]
+fn on_every_fault_a_plant_with_a_regulator_is_left_to_it_and_never_to_an_old_or_safe_action() {
+    let suits = |it: &Scenario| !it.setup.terms.actions.is_empty() && it.setup.terms.observation_batch == 1;
+    let seed = (0..).step_by(5).find(|&seed| suits(&Scenario::new(seed, 0))).unwrap();
+    // These cost no sample and no answer: repeats and zeros between frames are dropped, and a new
+    // bench shakes hands before it samples.
+    let harmless = [None, Some(Kind::Repeated), Some(Kind::Zeros), Some(Kind::Restart)];
+    for kind in [None].into_iter().chain(Kind::recoverable().map(Some)) {
+        let (mut scenario, log) = (Scenario::new(seed, 12 + CALM_EPISODES), Arc::new(Mutex::new(Vec::new())));
+        let fault = kind.map(|kind| Fault { kind, value: 0.01 });
+        (scenario.engine_faults, scenario.bench.faults) =
+            fault.into_iter().partition(|fault| fault.kind.is_runtimes());
+        (scenario.poison_every, scenario.plant.log) =
+            ((kind == Some(Kind::Diverge)).then_some(100), Some(log.clone()));
+        let world = simulate(&scenario, &Arc::default(), &Folder::new());
+
+        let (log, latency) = (log.lock().unwrap(), u32::from(scenario.setup.terms.latency_ticks));
+        let mut driven = log.iter().filter_map(|&(tick, action)| Some((tick, action?)));
+        assert!(driven.all(|(tick, action)| world.was_valid(tick - latency, action)), "{kind:?}");
+        let left = log.iter().filter(|&&(tick, action)| tick >= latency && action.is_none()).count();
+        assert!(
+            harmless.contains(&kind) == (left == 0) && left as u64 == world.report().fallback_ticks,
+            "{kind:?}: {left}"
+        );
     }
 }
 

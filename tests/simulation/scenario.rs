@@ -1,5 +1,7 @@
 //! What a seed stands for: a loop, a plant, and some of the faults.
 
+use std::sync::{Arc, Mutex};
+
 use sbfm_hil::{
     bench,
     faults::{Dice, Fault, Kind},
@@ -16,7 +18,11 @@ const LEVEL: [Channel; 1] = [("level", "m")];
 pub struct Tank {
     acts: bool,
     tick: u32,
+    /// With this it has a regulator of its own, and notes what it gets on each tick.
+    pub log: Option<Arc<Mutex<Vec<Step>>>>,
 }
+
+pub type Step = (u32, Option<f32>);
 
 impl Plant for Tank {
     fn observed(&self) -> &[Channel] {
@@ -39,7 +45,12 @@ impl Plant for Tank {
         self.tick = 0;
     }
 
-    fn step(&mut self, _: Option<&[f32]>, observation: &mut [f32]) {
+    fn own_action(&self) -> &[f32] {
+        if self.log.is_some() { &[0.0] } else { &[] }
+    }
+
+    fn step(&mut self, action: Option<&[f32]>, observation: &mut [f32]) {
+        self.log.iter().for_each(|log| log.lock().unwrap().push((self.tick, action.map(|action| action[0]))));
         observation[0] = sample(self.tick);
         self.tick += 1;
     }
@@ -98,7 +109,7 @@ impl Scenario {
         Self {
             seed,
             setup: files.setup(&config),
-            plant: Tank { acts, tick: 0 },
+            plant: Tank { acts, tick: 0, log: None },
             bench: bench::Options { episodes, faults, max_gap_ns: None, nonce: 1 },
             poison_every: engine_faults
                 .iter()

@@ -94,6 +94,10 @@ impl World {
         self.far_end.lock().unwrap().invariants.assert_recovered();
     }
 
+    pub fn was_valid(&self, tick: u32, action: f32) -> bool {
+        self.far_end.lock().unwrap().invariants.was_valid(tick, action)
+    }
+
     pub fn report(&self) -> Report {
         self.far_end.lock().unwrap().bench.report()
     }

@@ -100,6 +100,11 @@ pub trait Plant: Send {
         None
     }
 
+    /// Refuses a loop whose delay or limits are not those of the regulator that it shares the plant with.
+    fn require_fair(&self, _: &Config) -> Result<()> {
+        Ok(())
+    }
+
     /// Searches for the `[plant]` settings of its regulator or its expert.
     fn tune(&self, _: Search) -> Result<toml::Table> {
         bail!("this plant has nothing to tune")
@@ -136,7 +141,8 @@ pub fn open(config: &Config, seed: u64) -> Result<Box<dyn Plant>> {
             other => bail!("there is no plant named `{other}`; the plants are: pusht, smoke, spill"),
         })
     };
-    build().context("in [plant]")
+    let plant = build().context("in [plant]")?;
+    plant.require_fair(config).map(|()| plant)
 }
 
 /// Refuses a bundle that the handshake would.

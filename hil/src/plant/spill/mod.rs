@@ -7,10 +7,13 @@ mod predictor;
 mod settings;
 mod tuning;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rand::RngExt;
 use rand_xoshiro::Xoshiro256PlusPlus;
-use sbfm_runtime::noise::{Noise, Purpose};
+use sbfm_runtime::{
+    config::{Actions, Config},
+    noise::{Noise, Purpose},
+};
 
 pub use self::settings::{Settings, Source};
 use self::{
@@ -164,6 +167,24 @@ impl Plant for Spill {
 
     fn baseline(&self, baseline: Baseline) -> Option<Vec<f32>> {
         matches!(baseline, Baseline::Idle).then(|| vec![0.0])
+    }
+
+    fn require_fair(&self, config: &Config) -> Result<()> {
+        let Settings { driven, delay_ticks, correction_limit: limit, .. } = self.loops.settings;
+        ensure!(
+            !driven || delay_ticks == usize::from(config.latency_ticks),
+            "the PID's delay is {delay_ticks} ticks and the runtime's {}; make `delay_ticks` under [plant] equal `latency_ticks`",
+            config.latency_ticks
+        );
+        // The PID may take over on any tick, and has no slew limit.
+        let is_the_pids = |it: &Actions| {
+            it.min == [-limit] && it.max == [limit] && it.max_step.iter().all(|&step| step >= 2.0 * limit)
+        };
+        ensure!(
+            !driven || config.actions.as_ref().is_none_or(is_the_pids),
+            "[actions] must have the PID's limits: ±`correction_limit`, which is {limit}, and a `max_step` of twice that"
+        );
+        Ok(())
     }
 
     fn tune(&self, search: Search) -> Result<toml::Table> {

@@ -18,6 +18,9 @@ use super::{
 };
 use crate::graph::{Graph, Node, Stage, ValueId};
 
+/// tract turns a NaN into a number in these, so even the reference takes our own form of them.
+const HIDES_NAN: [&str; 8] = ["Clip", "Erf", "Exp", "Max", "Min", "Relu", "Sigmoid", "Tanh"];
+
 /// Every factor has the shape of the value.
 pub type Terms = Vec<Term>;
 
@@ -75,7 +78,7 @@ impl Lowering<'_> {
         let plain = |id: ValueId| graph[id].datum == DatumType::F32 && graph[id].count() > 0;
         let computed = node.given_inputs().filter(|&id| graph[id].constant.is_none());
         if node.outputs.len() == 1
-            && (self.kernels == Kernels::Fast || node.is_layout())
+            && (self.kernels == Kernels::Fast || node.is_layout() || HIDES_NAN.contains(&node.kind()))
             && computed.chain(node.given_outputs()).all(plain)
             && let Some(terms) = self.operator(node)?
         {

@@ -23,7 +23,7 @@ use crate::graph::{BufferId, Program};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kernels {
     Fast,
-    /// tract's own operators for all arithmetic: the reference that the fast ones are checked against.
+    /// tract's own operators for the arithmetic: the reference that the fast ones are checked against.
     Stock,
 }
 
