@@ -89,7 +89,7 @@ fn settings_that_do_not_suit_are_named() {
     folder.json("eval pusht --episodes 1 --set planning.worker_ticks=6 --set planning.every=6");
     folder.refuses("simulate pusht-image --episodes 33 --out f.npz", &["has room for 32 episodes"]);
     folder.refuses("eval pusht --set latency_ticks", &["KEY=VALUE"]);
-    folder.refuses("eval pusht --set period_us.x=1", &["no table that holds `x`"]);
+    folder.refuses("eval pusht --set period_us.x=1", &["`period_us` is not a table"]);
     folder.refuses("demo pusht-image --set link.baud=3000000", &["do not fit the link"]);
 }
 

@@ -104,21 +104,25 @@ impl Config {
         Ok(config)
     }
 
-    /// With settings replaced, each given as `KEY=VALUE` or `TABLE.KEY=VALUE`. What is no TOML value is text.
+    /// With settings replaced, each given as `KEY=VALUE` or `TABLE.KEY=VALUE`. What is no TOML value is
+    /// text, and no value at all removes the key.
     pub fn with_settings(self, settings: &[String]) -> Result<Self> {
-        let mut root = toml::Value::try_from(&self)?;
+        let mut root = toml::Table::try_from(&self)?;
         for setting in settings {
             let (path, text) =
                 setting.split_once('=').with_context(|| format!("write `{setting}` as KEY=VALUE"))?;
-            let mut place = &mut root;
-            for key in path.split('.').map(str::trim) {
-                let table =
-                    place.as_table_mut().with_context(|| format!("there is no table that holds `{key}`"))?;
-                place = table.entry(key).or_insert(toml::Table::new().into());
+            let (mut table, mut keys) = (&mut root, path.split('.').map(str::trim));
+            let last = keys.next_back().unwrap_or_default();
+            for key in keys {
+                let inner = table.entry(key).or_insert(toml::Table::new().into()).as_table_mut();
+                table = inner.with_context(|| format!("`{key}` is not a table"))?;
             }
-            *place = text.trim().parse().unwrap_or_else(|_| text.into());
+            match text.trim() {
+                "" => table.remove(last),
+                value => table.insert(last.into(), value.parse().unwrap_or_else(|_| text.into())),
+            };
         }
-        let config = Self { folder: self.folder, ..files::parse_table(root.try_into()?)? };
+        let config = Self { folder: self.folder, ..files::parse_table(root)? };
         config.validate()?;
         Ok(config)
     }
