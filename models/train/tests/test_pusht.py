@@ -10,6 +10,7 @@ from sbfm_train.pusht import geometry
 from sbfm_train.pusht.demonstrations import demonstrated
 from sbfm_train.pusht.recipe import RECIPE
 from sbfm_train.pusht.task import PushT, in_block_frame
+from sbfm_train.pusht.vision import Vision
 from sbfm_train.runtime import TrainingError, sbfm
 from sbfm_train.sampler import integrate, renoise
 
@@ -54,6 +55,14 @@ def test_the_mirror_image_of_an_episode_has_the_mirrored_error_and_plan(episodes
     torch.testing.assert_close(errors[1], errors[0] * torch.tensor([-1, 1]))
     targets = geometry.to_field(both.plan.mT, both.frames[:, None]).reshape(2, -1, 2)
     torch.testing.assert_close(targets[1], geometry.mirrored(targets[0]))
+
+
+def test_the_vision_network_is_deployed_as_it_was_trained():
+    torch.manual_seed(0)
+    vision, pixels = Vision(), torch.randint(100, 200, (2, 96, 96, 3))
+    torch.testing.assert_close(
+        *(vision.train(mode)(pixels, torch.zeros(2, 2)) for mode in (True, False)), atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("arrays", [{}, {"state": [[0] * 5], "action": [[0, 0]], "episode_ends": [2]}, None])

@@ -42,7 +42,7 @@ class Vision(nn.Module):
 
     def forward(self, pixels: Tensor, pusher: Tensor) -> Tensor:
         """Pictures [B, 96, 96, 3], from 0 to 255, and the pusher [B, 2] to scenes [B, 6]."""
-        mask = self._mask(pixels.float().flatten(0, 2).T.contiguous()).view(-1, SIDE, SIDE) / BLOCK_PIXELS
+        mask = self._mask(pixels.float().flatten(0, 2)).view(-1, SIDE, SIDE) / BLOCK_PIXELS
         area = mask.sum(dim=(1, 2)).unsqueeze(1) + 1e-3
         centroid = torch.cat([mask.sum(dim=axis) @ self.places[:, None] for axis in (1, 2)], dim=1) / area
         across, down = (self._powers(self.places - centroid[:, axis : axis + 1]) for axis in (0, 1))
@@ -54,12 +54,13 @@ class Vision(nn.Module):
         heading = heading * torch.rsqrt((heading * heading).sum(dim=1, keepdim=True) + 1e-6)
         return torch.cat([pusher, centroid + self.offset(hidden) / 20, heading], dim=1)
 
-    def _mask(self, planes: Tensor) -> Tensor:
-        """Red, green and blue [3, P] to [P]. Matrix products this narrow are slower than sums of planes."""
+    def _mask(self, colours: Tensor) -> Tensor:
+        """[P, 3] to [P]. Matrix products train fastest, and the same sums over planes deploy fastest."""
         weights = self.tints.weight / COLOUR_UNIT
-        tints = (self.tints.bias - weights @ planes.new_tensor(BLOCK_COLOUR))[:, None]
-        for colour in range(3):
-            tints = tints + weights[:, colour, None] * planes[colour]
+        bias = self.tints.bias - weights @ colours.new_tensor(BLOCK_COLOUR)
+        if self.training:
+            return F.relu(1 - self.unlike(F.relu(F.linear(colours, weights, bias)))[:, 0])
+        tints = sum((weights[:, index, None] * plane for index, plane in enumerate(colours.T)), bias[:, None])
         unlike = sum(weight * tint for weight, tint in zip(self.unlike.weight[0], F.relu(tints), strict=True))
         return F.relu(1 - self.unlike.bias - unlike)
 
