@@ -102,10 +102,6 @@ fn bad_bundles() {
         (good().replacing("steps = 4", "steps = 0"), &["[prior]", "from 1 to 1000"]),
         (good().replacing("horizon = 12", "horizon = 999999999999"), &["past the limit"]),
         (good().replacing("#particle", "scale = [1.0, 2.0]"), &["`scale` has 2 entries for 1 channels"]),
-        (
-            good().replacing("#particle", "actions = ['level']"),
-            &["needs [actions] with min, max, max_step and safe"],
-        ),
     ];
     for (files, phrases) in cases {
         let folder = Folder::new();

@@ -313,6 +313,7 @@ fn a_plan_that_would_run_out_is_refused_at_load() {
     refuses("[planning]\nevery = 2\nworker_ticks = 3", "one plan is made at a time");
     refuses("[planning]\nevery = 2\nseam_ticks = 3", "`seam_ticks` must be at most");
     refuses("[planning]\nevery = 4\n[answers]\nleads = [10]", "use leads from 1 to 9");
+    counting().refuses("", "needs [actions] with min, max, max_step and safe");
     counting().refuses(&format!("{LIMITS}safe_follows = ['depth']"), "not among [\"level\"]");
     counting().refuses(&format!("{LIMITS}max_endpoint_variance = [1.0]"), "needs a pfm method");
 }

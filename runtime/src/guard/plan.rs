@@ -9,7 +9,7 @@ pub struct Plan {
     pub actions: Vec<f32>,
     /// The tick whose observation it answers.
     pub tick: Option<u32>,
-    /// A
+    /// A: the actions of one step.
     width: usize,
     /// [H, A]: where each action is among a particle's values.
     sources: Vec<usize>,

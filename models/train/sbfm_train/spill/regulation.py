@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..control import stages
 from ..control.export import Ends, channels, export_bundle
-from ..control.policy import Policy, Trunk
+from ..control.policy import Policy
 from ..control.recipe import Recipe
 from ..control.task import Task
 from ..control.ticks import Ticks
@@ -48,16 +48,6 @@ RECIPE = Recipe(
 )
 
 
-class Encoder(nn.Module):
-    def __init__(self, trunk: Trunk) -> None:
-        super().__init__()
-        self.trunk = trunk
-
-    def forward(self, context: Tensor, tick: Tensor) -> Tensor:
-        code: Tensor = self.trunk(context, tick)
-        return code
-
-
 class Regulation(Task):
     @staticmethod
     def features(context: Tensor, tick: Tensor) -> Tensor:
@@ -81,7 +71,7 @@ class Regulation(Task):
         ends = Ends(
             observation=channels(*observed),
             particle=channels(("corrector", "ln", 0.0, LIMIT, -3.0, 3.0)),
-            encoder=Encoder(policy.trunk),
+            encoder=policy.trunk,
             seen=[{"context": context.cpu(), "tick": tick.cpu()} for context, tick in seen],
         )
         export_bundle(policy, ends, folder, carries)
