@@ -79,7 +79,7 @@ fn bad_bundles() {
         let weights = net.random(&[5, 1], 1.0);
         net.op("MatMul", &["x", &weights])
     };
-    let cases: [(Files, &[&str]); 17] = [
+    let cases: [(Files, &[&str]); 16] = [
         (
             good().replacing("horizon = 12", "horizon = 10"),
             &["input `x` has shape [N, 12, 1]", "[N, 10, 1]", "correct"],
