@@ -27,12 +27,13 @@ def test_the_peer_forecasts_and_takes_the_same_quantiles():
 
 def test_the_planning_peer_plans_what_sbfm_does():
     plan, scene = runpy.run_path(BENCHMARKS / "plan.py"), np.float32([100, 120, 300, 300, 1])
-    planner = plan["NumpyPlanner"](plan["MODELS"] / "pusht", 20)
+    planner = plan["NumpyPlanner"](plan["MODELS"] / "pusht", 1000)
     theirs = [planner.plan(scene, None).mean(axis=0) for _ in range(5)][-1]
-    with Runtime("pusht") as runtime, Bench(runtime.link, PERIOD_US, STATE, TARGET) as bench:
+    options = ("--particles=1000", "--set=answers.statistics=['mean']")
+    with Runtime("pusht", *options) as runtime, Bench(runtime.link, PERIOD_US, STATE, TARGET) as bench:
         bench.begin()
-        ours = [bench.step(scene).action for _ in range(18)][-1]
-    np.testing.assert_allclose(theirs[1], ours, atol=15)
+        ours = [bench.step(scene).forecast[0, :, 0] for _ in range(17)][-1]
+    np.testing.assert_allclose(theirs[0], ours, atol=3)
 
 
 @pytest.mark.parametrize(

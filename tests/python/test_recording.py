@@ -32,6 +32,9 @@ def test_a_recording_holds_its_bundle_and_messages_that_match_their_schemas(tmp_
     assert {topic for _, topic, _ in messages} == {"/tick", "/event", "/keyframe", "/counters"}
     ticks = [(schema, message) for schema, topic, message in messages if topic == "/tick"]
     schema, first = ticks[0]
-    assert (schema.encoding, set(json.loads(schema.data)["properties"])) == ("jsonschema", set(first))
+    assert (schema.encoding, set(json.loads(schema.data)["properties"])) == (
+        "jsonschema",
+        {*first, "plan_late"},
+    )
     observed = np.array([message["observation"] for _, message in ticks], np.float32)
     assert np.array_equal(observed, np.load(spills)["observation"].reshape(-1, 1))

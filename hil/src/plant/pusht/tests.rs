@@ -51,11 +51,11 @@ fn the_picture_has_each_thing_in_its_place_and_colour() {
 }
 
 #[test]
-fn left_alone_nothing_moves_and_an_episode_depends_on_its_seed_and_number() {
+fn left_alone_the_pusher_stays_and_an_episode_depends_on_its_seed_and_number() {
     let episode =
         |seed, number| simulate(&mut PushT::new(Settings::default(), seed).unwrap(), number, 301).unwrap();
     let still = episode(1, 2);
-    assert!(still.nrows() == 301 && still.row(0) == still.row(300));
+    assert!(still.nrows() == 301 && (0..2).all(|axis| still[[0, axis]] == still[[300, axis]]));
     assert!(still == episode(1, 2) && still != episode(1, 3) && still != episode(2, 2));
 }
 

@@ -96,7 +96,8 @@ fn the_gradient_through_an_episode_matches_finite_differences() {
             run(&expert).0
         });
         expert.0.as_flattened_mut()[index / 2][index % 2] += 1e-7;
-        assert!(slope != 0.0 && ((higher - lower) / 2e-7 / slope - 1.0).abs() < 0.01, "{index}: {slope}");
+        let found = (higher - lower) / 2e-7;
+        assert!(slope != 0.0 && (found / slope - 1.0).abs() < 0.01, "{index}: {slope}, not {found}");
     }
 }
 

@@ -88,6 +88,9 @@ impl Tracer {
             let ([a, b, c, d], DVec2 { x, y }) =
                 (source.weights().map(|(from, _)| self.density[from].dot(after[at])), source.share);
             let slope = dvec2((b - a) * (1.0 - y) + (d - c) * y, (c - a) * (1.0 - x) + (d - b) * x) / 2.0;
+            // A source that was raised to the grid's edge does not move with the velocity.
+            let from = dvec2((source.corner % SIDE) as f64, (source.corner / SIDE) as f64) + source.share;
+            let slope = DVec2::select(from.cmpgt(DVec2::ZERO), slope, DVec2::ZERO);
             of_velocity[at] -= slope;
             of_velocity[at + 1].x -= slope.x;
             of_velocity[at + SIDE].y -= slope.y;
