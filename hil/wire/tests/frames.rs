@@ -23,7 +23,7 @@ fn examples() -> Vec<(Frame<'static>, &'static str)> {
         observation_batch: 1,
         answer_encoding: Encoding::F16,
         answer_every: 1,
-        statistics: Statistic::ALL.into_iter().collect(),
+        statistics: Statistic::OF_PARTICLES.into_iter().collect(),
         leads: Leads::from_slice(&[10]).unwrap(),
         forecast_channels: "intensity\tnominal\n",
     };
