@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use glam::{DVec2, dvec2};
 
-use super::map::{self, LONG_BAR, Offsets, Patch, SIDE};
+use super::map::{self, LONG_BAR, Offsets, Patch, ROOM, SIDE};
 
 /// The paper's scale for the two parts of an action.
 pub const LIMITS: DVec2 = dvec2(45.0, 50.0);
@@ -27,7 +27,6 @@ const MIRRORED_NOZZLES: [usize; 7] = [2, 1, 0, 5, 6, 3, 4];
 pub const NODES_A_SIDE: usize = 7;
 /// The last stands for a room that is all but empty.
 pub const NODES: usize = NODES_A_SIDE * NODES_A_SIDE + 1;
-const ROOM: Patch = (8..=55, 8..=55);
 const NODE_SPACING: usize = 8;
 /// Of the 16 that there are at first.
 const ALL_BUT_EMPTY: f64 = 0.05;

@@ -19,6 +19,8 @@ pub type Patch = (RangeInclusive<usize>, RangeInclusive<usize>);
 /// How far each bar is moved, as (Δj, Δi).
 pub type Offsets = [[isize; 2]; 5];
 
+/// What the ring surrounds.
+pub const ROOM: Patch = (8..=55, 8..=55);
 pub const EXITS: [Patch; 7] = [
     (56..=62, 11..=20),
     (56..=62, 27..=36),
@@ -44,7 +46,7 @@ pub fn cells() -> impl Iterator<Item = usize> {
 
 /// In the order of an action's pairs.
 pub fn ring() -> impl Iterator<Item = usize> {
-    (0..POINTS).filter(|at| !((8..=55).contains(&(at / SIDE)) && (8..=55).contains(&(at % SIDE))))
+    (0..POINTS).filter(|at| !(ROOM.0.contains(&(at / SIDE)) && ROOM.1.contains(&(at % SIDE))))
 }
 
 /// The four entries from `corner` up, on an array that is `width` wide, with their weights at a point between.
