@@ -69,7 +69,7 @@ def main() -> None:
             continue
         played, timed = (
             report(*gym, config, *settings),
-            report("sbfm", "check", config, "--back-to-back", *settings),
+            report("sbfm", "check", config, "--back-to-back", "--engine=tract", *settings),
         )
         scores = played["scores"]
         cells = [

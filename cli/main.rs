@@ -4,6 +4,7 @@ mod commands;
 mod options;
 mod output;
 mod signals;
+mod terminal;
 
 use std::{io::Write, process::ExitCode};
 
@@ -49,16 +50,21 @@ enum Command {
     Tune(tune::Arguments),
     /// Find out whether this machine, model and link hold the period
     Check(check::Arguments),
+    /// Say what is wrong with this machine as a board, and how to put it right
+    Doctor(doctor::Arguments),
+    /// Put a loop on a board through ssh, and keep it only if it proves healthy
+    Deploy(deploy::Arguments),
+    /// Take a board back to the release before
+    Rollback(rollback::Arguments),
+    /// Show the state and the counters of the loops that run on this machine
+    Status(status::Arguments),
+    #[command(subcommand, hide = true)]
+    Board(board::Arguments),
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    env_logger::Builder::from_env(env_logger::Env::new().filter_or("SBFM_LOG", "sbfm=info"))
-        .format(|out, record| match record.level() {
-            log::Level::Warn => writeln!(out, "warning: {}", record.args()),
-            _ => writeln!(out, "{}", record.args()),
-        })
-        .init();
+    terminal::start_log();
     let output = match arguments.command {
         Command::Demo(arguments) => demo::run(arguments),
         Command::Run(arguments) => run::run(arguments),
@@ -69,6 +75,11 @@ fn main() -> ExitCode {
         Command::Eval(arguments) => eval::run(arguments),
         Command::Tune(arguments) => tune::run(arguments),
         Command::Check(arguments) => check::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Deploy(arguments) => deploy::run(arguments),
+        Command::Rollback(arguments) => rollback::run(arguments),
+        Command::Status(arguments) => status::run(arguments),
+        Command::Board(arguments) => board::run(arguments),
     };
     match output.and_then(|output: Output| output.print(arguments.json)) {
         Ok(true) => ExitCode::SUCCESS,

@@ -76,6 +76,16 @@ impl Loop {
 }
 
 #[derive(Args)]
+pub struct Switch {
+    /// Switch even though a bench has armed the running loop. It gets the safe output meanwhile
+    #[arg(long)]
+    pub force: bool,
+    /// As for ssh, such as -o Port=2222
+    #[arg(short = 'o', long = "ssh-option", value_name = "KEY=VALUE")]
+    pub ssh_options: Vec<String>,
+}
+
+#[derive(Args)]
 pub struct Record {
     /// Record the run as MCAP, for `sbfm replay`
     #[arg(long, value_name = "FILE")]

@@ -3,11 +3,13 @@
 use std::io::{ErrorKind, Write};
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-const LABEL_WIDTH: usize = 12;
+use crate::terminal;
+
+const LABEL_WIDTH: usize = 13;
 
 pub struct Output {
     pub json: Map<String, Value>,
@@ -24,8 +26,9 @@ impl Output {
         })
     }
 
+    /// One failure fails the command.
     pub fn passed(self, passed: bool) -> Self {
-        Self { passed, ..self }
+        Self { passed: self.passed && passed, ..self }
     }
 
     /// For a run that failed, but still has something to report.
@@ -127,7 +130,7 @@ impl Output {
         if let Some(error) = error {
             let _ = writeln!(std::io::stderr(), "error: {error}");
         }
-        match writeln!(std::io::stdout(), "{text}") {
+        match write!(std::io::stdout(), "{text}{}", if text.is_empty() { "" } else { "\n" }) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(self.passed && error.is_none()),
         }
@@ -142,17 +145,18 @@ impl Output {
     }
 }
 
-/// On standard error, and only if that is a terminal.
 pub fn progress(ticks: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} ticks")
-        .expect("the template is valid");
-    ProgressBar::new(ticks).with_style(style).with_finish(ProgressFinish::AndClear)
+    terminal::bar(ticks, "{wide_bar} {human_pos}/{human_len} ticks")
 }
 
 /// For work that is not counted in ticks: call it with each share of the whole as that is done.
 pub fn share_done() -> impl Fn(f64) {
     const PARTS: u64 = 1 << 40;
-    let style = ProgressStyle::with_template("{wide_bar} {percent} %").expect("the template is valid");
-    let bar = progress(PARTS).with_style(style);
-    move |share| bar.inc((share * PARTS as f64) as u64)
+    let bar = terminal::bar(PARTS, "{wide_bar} {percent} %");
+    move |share| {
+        bar.inc((share * PARTS as f64).ceil() as u64);
+        if bar.position() >= PARTS {
+            bar.finish_and_clear();
+        }
+    }
 }

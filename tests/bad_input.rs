@@ -174,12 +174,3 @@ fn without_privileges_a_port_is_forbidden_and_real_time_is_reported_as_refused()
     );
     ended.says(0, &["SCHED_FIFO was refused", "ulimit -r", "locking memory was refused"]);
 }
-
-#[test]
-fn a_period_that_cannot_be_held_fails_the_check() {
-    let folder = Folder::new();
-    Files::spill().write(&folder.path("model"));
-    let report = folder.run("check model --period-us 1 --duration-ms 10").expect(1);
-    assert!(report["holds"] == false && report["problems"][0].as_str().unwrap().contains("fewer particles"));
-    assert_eq!(folder.json("check model --period-us 200000 --duration-ms 1 --back-to-back")["holds"], true);
-}

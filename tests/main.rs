@@ -5,7 +5,10 @@
 mod algorithm;
 mod allocation;
 mod bad_input;
+mod check;
 mod data_files;
+mod deploy;
+mod doctor;
 mod encoders;
 mod engines;
 mod faults;
@@ -21,6 +24,7 @@ mod replay;
 mod rewrites;
 mod simulation;
 mod smoke;
+mod status;
 mod support;
 
 #[global_allocator]

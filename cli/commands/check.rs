@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use sbfm_runtime::{
-    check::{self, Options},
+    check::{self, Attempt, Checked, Options},
     config::{Config, NS_PER_MS},
     setup::Setup,
 };
@@ -28,39 +28,57 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let is_shipped = arguments.config.to_str().and_then(sbfm_runtime::shipped::config).is_some();
-    let setup = if arguments.config.is_dir() && !is_shipped {
-        let period_us =
-            arguments.period_us.context("a bundle has no period of its own; give one with --period-us")?;
-        Setup::load_unconnected(arguments.settings.apply(Config::for_bundle(&arguments.config, period_us)?)?)?
-    } else {
-        let config = arguments.settings.open(&arguments.config)?;
-        Setup::load(Config { period_us: arguments.period_us.unwrap_or(config.period_us), ..config })?
-    };
     let options = Options {
         duration_ns: u64::from(arguments.duration_ms) * NS_PER_MS,
         back_to_back: arguments.back_to_back,
+        every_engine: arguments.settings.model.engine.is_none(),
     };
-    let report = check::check(&setup, options)?;
+    let is_shipped = arguments.config.to_str().and_then(sbfm_runtime::shipped::config).is_some();
+    let report = if arguments.config.is_dir() && !is_shipped {
+        let period_us =
+            arguments.period_us.context("a bundle has no period of its own; give one with --period-us")?;
+        let config = arguments.settings.apply(Config::for_bundle(&arguments.config, period_us)?)?;
+        check::check(config, Setup::load_unconnected, options)?
+    } else {
+        let config = arguments.settings.open(&arguments.config)?;
+        let period_us = arguments.period_us.unwrap_or(config.period_us);
+        check::check(Config { period_us, ..config }, Setup::load, options)?
+    };
 
-    let stages = report.stages.iter().map(|(name, us)| format!("{name} {:.1} µs", us.p50));
+    let Checked { verdict, measured } = &report.chosen;
+    let stages = measured.stages.iter().map(|(name, us)| format!("{name} {:.1} µs", us.p50));
     let link = report.link.map(|link| {
         format!("{:.1} bytes a tick, {:.0} % of {} baud", link.bytes_per_tick, 100.0 * link.share, link.baud)
     });
-    let verdict = if report.holds {
-        vec![format!("holds the period of {} µs", report.period_us)]
-    } else {
-        report.problems.clone()
-    };
+    let others = report.engines.iter().filter(|(name, _)| **name != measured.engine.to_string());
+    let holds = verdict.holds.then(|| format!("holds the period of {} µs", report.period_us));
+    let sizes = report
+        .would_fit
+        .iter()
+        .map(|size| format!("{} particle(s) and {} step(s)", size.particles, size.steps));
     Ok(Output::new(&report)?
-        .line("engine", format!("{} ({})", report.engine, report.engine_reason))
+        .line("engine", format!("{} ({})", measured.engine, measured.engine_reason))
         .percentiles("tick", "/tick_us")
         .percentiles("react", "/react_us")
         .line("stages", stages.collect::<Vec<_>>().join(", "))
-        .line("prior", format!("{:.0} µs", report.prior_us))
-        .line("allocations", format!("{} in {} ticks", report.allocations, report.ticks))
+        .line("prior", format!("{:.0} µs", measured.prior_us))
+        .line("allocations", format!("{} in {} ticks", measured.allocations, measured.ticks))
         .lines("link", link)
-        .lines("real time", report.realtime.refused.clone())
-        .lines("verdict", verdict)
-        .passed(report.holds))
+        .lines("real time", measured.realtime.refused.clone())
+        .lines("also", others.map(|(name, attempt)| format!("{name}: {}", in_brief(attempt))))
+        .lines("verdict", holds.into_iter().chain(verdict.problems.clone()))
+        .lines("would fit", sizes)
+        .passed(verdict.holds))
+}
+
+fn in_brief(attempt: &Attempt) -> String {
+    match attempt {
+        Attempt::Failed { error } => error.clone(),
+        Attempt::Checked(checked) => {
+            let tick_us = checked.measured.tick_us;
+            let verdict =
+                checked.verdict.bottleneck.map_or("holds".into(), |stage| format!("fails at `{stage}`"));
+            format!("tick p50 {:.1} µs, p99 {:.1} µs; {verdict}", tick_us.p50, tick_us.p99)
+        }
+    }
 }

@@ -1,9 +1,14 @@
+pub mod board;
 pub mod check;
 pub mod demo;
+pub mod deploy;
+pub mod doctor;
 pub mod eval;
 pub mod forecast;
 pub mod hil;
 pub mod replay;
+pub mod rollback;
 pub mod run;
 pub mod simulate;
+pub mod status;
 pub mod tune;

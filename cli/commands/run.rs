@@ -7,11 +7,11 @@ use sbfm_hil::{
     score::JournalScore,
 };
 use sbfm_runtime::{
-    live::{self, Options, WrapEngine},
+    live::{self, Options, WrapEngine, status::Status},
     setup::Setup,
 };
 
-use crate::{options, output::Output, signals};
+use crate::{options, output::Output, signals, terminal};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -38,12 +38,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     if arguments.with_parent {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
     }
-    // The loop survives an engine's panics and counts them, so only the first is printed.
-    let (print, first) = (panic::take_hook(), Once::new());
-    panic::set_hook(Box::new(move |panic| first.call_once(|| print(panic))));
-    let mut config = arguments.settings.open(&arguments.config)?;
-    config.link.address = arguments.link.unwrap_or(config.link.address);
-    let setup = Setup::load(config)?;
+    print_only_the_first_panic();
+    let setup = Setup::load(arguments.settings.open(&arguments.config)?.with_link(arguments.link))?;
 
     let faults = arguments.faults.of_one_end(true)?;
     let dice = Dice::new(&faults, setup.config.seed);
@@ -52,15 +48,29 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let wrap: WrapEngine =
         Box::new(move |engine| Box::new(FaultyEngine { engine, dice, stall: Box::new(stall) }));
     let score = JournalScore::new(&setup);
+    // A parent has the terminal for its own progress.
+    let line = (!arguments.with_parent).then(terminal::status_line);
     let options = Options {
+        show_status: line
+            .clone()
+            .map(|line| Box::new(move |status: &Status| line.set_message(status.to_string())) as _),
         stop,
         episodes: arguments.episodes,
         record: arguments.record.destination(),
         listener: Some(Box::new(score.clone())),
         wrap_engine: (!faults.is_empty()).then_some(wrap),
         poison_every,
+        ..Options::default()
     };
-    let mut output = Output::new(live::run(&setup, options)?)?;
+    let report = live::run(&setup, options);
+    line.inspect(|line| line.finish_and_clear());
+    let mut output = Output::new(report?)?;
     output.json.insert("scores".into(), serde_json::to_value(score.scores())?);
     Ok(output.live_summary())
+}
+
+/// The loop survives an engine's panics, and counts them.
+pub fn print_only_the_first_panic() {
+    let (print, first) = (panic::take_hook(), Once::new());
+    panic::set_hook(Box::new(move |panic| first.call_once(|| print(panic))));
 }

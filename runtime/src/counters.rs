@@ -45,6 +45,12 @@ counts! {
     UnrecordedEvents = "unrecorded_events",
 }
 
+impl Count {
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize]
+    }
+}
+
 #[derive(Default)]
 pub struct Counters([AtomicU64; NAMES.len()]);
 

@@ -1,18 +1,37 @@
 //! Reading the files that users write.
 
-use std::{fs, path::Path};
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::{Component, Path},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 
+/// Opens a regular file. Opening a pipe could wait for ever.
+pub fn open(path: &Path) -> Result<File> {
+    let cannot_read = || format!("cannot read {}", path.display());
+    ensure!(
+        fs::metadata(path).with_context(cannot_read)?.is_file(),
+        "{} is not a regular file",
+        path.display()
+    );
+    File::open(path).with_context(cannot_read)
+}
+
 /// Reads a whole file, unless it is larger than `max_bytes`.
 pub fn read_at_most(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
-    let cannot_read = || format!("cannot read {}", path.display());
-    let metadata = fs::metadata(path).with_context(cannot_read)?;
-    ensure!(metadata.is_file(), "{} is not a regular file", path.display());
-    let bytes = metadata.len();
+    let (mut file, mut contents) = (open(path)?, Vec::new());
+    let bytes = file.metadata()?.len();
     ensure!(bytes <= max_bytes, "{} has {bytes} bytes, past the limit of {max_bytes}", path.display());
-    fs::read(path).with_context(cannot_read)
+    file.read_to_end(&mut contents).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(contents)
+}
+
+/// Whether a name, joined to a folder, is within that folder.
+pub fn stays_inside(name: &str) -> bool {
+    Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
 /// UTF-8, or what a byte-order mark says.

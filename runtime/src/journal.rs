@@ -17,10 +17,11 @@ const LEAST_RECORDS: usize = 64;
 const QUEUE_VALUES: usize = 8 << 20;
 const KEYFRAME_BUFFERS: usize = 3;
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
     /// No bench has shaken hands yet.
+    #[default]
     Starting,
     /// The handshake is agreed, and no episode is running.
     Armed,

@@ -3,15 +3,18 @@
 //! [`setup::Setup`] loads a config and its bundle, and starts an engine on the [`graph`] composed from
 //! them. The clock-free [`controller`] moves the particles, and the [`pipeline`] puts its results through
 //! the [`guard`]. [`live`], [`check`] and [`recording::replay`] are drivers of that one pipeline.
+//! [`board`] puts a loop on a board and keeps it there, and [`doctor`] says what is wrong with the board.
 
 pub mod allocator;
 pub mod arrays;
+pub mod board;
 pub mod bundle;
 pub mod check;
 pub mod clock;
 pub mod config;
 pub mod controller;
 pub mod counters;
+pub mod doctor;
 pub mod engine;
 pub mod files;
 pub mod graph;

@@ -8,7 +8,7 @@ use crate::{
     bundle::{Bundle, Part},
     config::{Actions, Config, Method},
     controller::Sampler,
-    engine::{Engine, EngineKind, verify},
+    engine::{Engine, EngineKind, gpu, verify},
     graph::{
         Program, Rewrites,
         tick::{self, Step},
@@ -42,6 +42,8 @@ pub struct Choice {
     pub reason: String,
     /// The median time of a tick's two graphs, in warm-up.
     pub graph_ns: u64,
+    /// Why `auto` could not use a GPU that is there. Being slower than the CPU is no fault.
+    pub gpu_fault: Option<String>,
 }
 
 impl Setup {
@@ -89,14 +91,26 @@ impl Setup {
         if self.config.engine != EngineKind::Auto {
             return self.start(self.config.engine, &program, "asked for by name".into());
         }
-        let on_gpu = EngineKind::Cuda.require_present().and_then(|()| {
-            let (engine, choice) =
-                self.start(EngineKind::Cuda, &program, "CUDA works and holds the period".into())?;
-            let (graph_us, allowed_us) = (choice.graph_ns as f64 / 1e3, self.plan_us());
-            ensure!(graph_us <= MAX_GRAPH_SHARE * allowed_us, "it takes {graph_us:.0} µs of {allowed_us} µs");
-            Ok((engine, choice))
-        });
-        on_gpu.or_else(|why| self.start(EngineKind::Tract, &program, format!("not cuda, because {why:#}")))
+        let on_gpu = EngineKind::Cuda
+            .require_present()
+            .and_then(|()| self.start(EngineKind::Cuda, &program, "CUDA works and holds the period".into()));
+        let (why, is_fault) = match on_gpu {
+            Ok((engine, choice)) => {
+                let (graph_us, allowed_us) = (choice.graph_ns as f64 / 1e3, self.plan_us());
+                if graph_us <= MAX_GRAPH_SHARE * allowed_us {
+                    return Ok((engine, choice));
+                }
+                (format!("it takes {graph_us:.0} µs of {allowed_us} µs"), false)
+            }
+            Err(why) => (format!("{why:#}"), gpu::is_present()),
+        };
+        let (engine, choice) = self.start(EngineKind::Tract, &program, format!("not cuda, because {why}"))?;
+        Ok((engine, Choice { gpu_fault: is_fault.then_some(why), ..choice }))
+    }
+
+    /// The same loop on another engine.
+    pub fn on(&self, engine: EngineKind) -> Self {
+        Self { config: Config { engine, ..self.config.clone() }, ..self.clone() }
     }
 
     /// [N, H, D]
@@ -123,7 +137,7 @@ impl Setup {
         verify::check_pairs(&self.bundle, kind)?;
         verify::against_plain(&self.bundle, &mut *engine, self.particles, self.fixed_particles)?;
         let graph_ns = warm_up(&mut *engine)?;
-        Ok((engine, Choice { kind, reason, graph_ns }))
+        Ok((engine, Choice { kind, reason, graph_ns, gpu_fault: None }))
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
     net::UdpSocket,
     path::PathBuf,
     process::{Child, ChildStderr, Command, Stdio},
+    time::{Duration, Instant},
 };
 
 use ndarray::ArrayD;
@@ -34,6 +35,7 @@ impl Folder {
     }
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), bytes).unwrap();
         self
     }
@@ -119,6 +121,10 @@ impl Running {
         self
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn ready(self) -> Self {
         self.after("waiting for a bench")
     }
@@ -158,4 +164,17 @@ pub fn number(json: &Value, pointer: &str) -> f64 {
     json.pointer(pointer)
         .and_then(Value::as_f64)
         .unwrap_or_else(|| panic!("no number at {pointer} in {json}"))
+}
+
+/// Asks until there is an answer.
+#[track_caller]
+pub fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(start.elapsed() < Duration::from_secs(120), "it never happened");
+        std::thread::sleep(Duration::from_millis(100));
+    }
 }

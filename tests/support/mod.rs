@@ -1,3 +1,4 @@
 pub mod binary;
 pub mod bundles;
+pub mod cuda;
 pub mod onnx;

@@ -127,6 +127,12 @@ impl Config {
         Ok(config)
     }
 
+    /// On another address, if one is given.
+    pub fn with_link(mut self, address: Option<String>) -> Self {
+        self.link.address = address.unwrap_or(self.link.address);
+        self
+    }
+
     /// The form that a recording holds.
     pub(crate) fn from_json(json: &[u8]) -> Result<Self> {
         let config: Self = serde_json::from_slice(json)?;

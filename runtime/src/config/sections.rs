@@ -26,6 +26,12 @@ impl Default for Link {
     }
 }
 
+impl Link {
+    pub fn is_serial_device(&self) -> bool {
+        !self.address.starts_with("udp://") && !self.address.starts_with("pty:")
+    }
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Observations {

@@ -9,6 +9,7 @@ use std::{fmt, str::FromStr};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
+pub use self::ort::{gpu, library as onnxruntime};
 use crate::graph::{BufferId, Program};
 
 /// Fill the inputs that a stage reads, run it, and read its outputs. Buffers keep their values between runs.
@@ -52,7 +53,7 @@ impl EngineKind {
         match self {
             Self::Auto | Self::Tract => Ok(()),
             Self::OrtCpu => ort::environment().map(drop),
-            Self::Cuda => ort::environment().and_then(|_| ort::require_gpu()),
+            Self::Cuda => ort::environment().and_then(|_| gpu::require_usable()),
         }
     }
 }

@@ -68,7 +68,7 @@ pub fn open(settings: &config::Link, end: End, counters: &Arc<Counters>) -> Resu
 }
 
 /// Blocks until one of `events`, a signal or the deadline. Returns whether there is any use in reading.
-fn wait(fd: BorrowedFd, events: PollFlags, deadline_ns: u64) -> bool {
+pub(crate) fn wait(fd: BorrowedFd, events: PollFlags, deadline_ns: u64) -> bool {
     match deadline_ns.checked_sub(Monotonic.now_ns()) {
         Some(left_ns) => poll(&mut [PollFd::new(&fd, events)], Some(&clock::timespec(left_ns)))
             .is_ok_and(|ready| ready > 0),

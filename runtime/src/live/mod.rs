@@ -1,9 +1,12 @@
 //! The live loop: a tick thread that serves the link, with the calling thread as its watchdog.
 
+mod gate;
+mod monitor;
 mod order;
 mod pacer;
 mod retry;
 mod server;
+pub mod status;
 mod status_log;
 mod ticker;
 mod watchdog;
@@ -11,6 +14,7 @@ mod worker;
 
 use std::{
     collections::BTreeMap,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -23,8 +27,13 @@ use anyhow::{Result, anyhow};
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use serde::Serialize;
 
-pub use self::{server::Server, ticker::Tally, watchdog::Watchdog};
-use self::{status_log::StatusLog, worker::Worker};
+pub use self::{gate::Gate, monitor::ShowStatus, server::Server, ticker::Tally, watchdog::Watchdog};
+use self::{
+    monitor::{Monitor, Progress},
+    status::Status,
+    status_log::StatusLog,
+    worker::Worker,
+};
 use crate::{
     allocator,
     clock::Monotonic,
@@ -55,6 +64,11 @@ pub struct Options {
     pub record: Option<Destination>,
     /// Hears every event, off the tick thread.
     pub listener: Option<Box<dyn Listener>>,
+    /// Is given the status a few times a second, off the tick thread.
+    pub show_status: Option<ShowStatus>,
+    /// These two are for a deployed loop.
+    pub release: Option<PathBuf>,
+    pub gate: Arc<Gate>,
     /// These two inject faults.
     pub wrap_engine: Option<WrapEngine>,
     pub poison_every: Option<u64>,
@@ -98,23 +112,36 @@ struct Ready {
     recorder: Recorder,
     choice: Choice,
     realtime: Granted,
+    progress: Arc<Progress>,
 }
 
 /// Serves the config's link until stopped. However it ends, the safe output is the last thing sent.
 /// An error means that it never started; a later failure is in the report.
-pub fn run(setup: &Setup, options: Options) -> Result<Report> {
+pub fn run(setup: &Setup, mut options: Options) -> Result<Report> {
     setup.terms.require_sendable()?;
     let (stop, (ready_sender, ready), (done_sender, done)) = (options.stop.clone(), bounded(1), bounded(1));
+    let (show, release, gate) = (options.show_status.take(), options.release.take(), options.gate.clone());
     let owned = setup.clone();
     thread::Builder::new()
         .name("sbfm-tick".into())
         .spawn(move || drop(done_sender.send(serve(&owned, options, ready_sender))))?;
     let panicked = || anyhow!("the tick thread panicked");
-    let Ok(Ready { shared, recorder, choice, realtime }) = ready.recv() else {
+    let Ok(Ready { shared, recorder, choice, realtime, progress }) = ready.recv() else {
         return Err(done.recv().ok().and_then(Result::err).unwrap_or_else(panicked));
     };
     log::info!("engine: {} ({})", choice.kind, choice.reason);
     realtime.refused.iter().for_each(|refusal| log::warn!("{refusal}"));
+    let monitor = Monitor {
+        status: Status { release, ..Status::new(setup, &choice, &realtime) },
+        progress: progress.clone(),
+        gate,
+        counters: shared.counters.clone(),
+        give_up_ns: setup.config.safety.give_up_ns(),
+        show,
+    };
+    if let Err(error) = monitor.start() {
+        log::warn!("{error:#}");
+    }
     log::info!("waiting for a bench on {}", setup.config.link.address);
     if let Some(priority) = realtime.fifo_priority {
         realtime::set_fifo(priority + 1)?;
@@ -135,6 +162,7 @@ pub fn run(setup: &Setup, options: Options) -> Result<Report> {
     };
     let journal = shared.outlet().shut_down();
     stop.store(true, Ordering::Relaxed);
+    progress.ended.store(true, Ordering::Relaxed);
     let recording = close(journal, recorder, shared.clock.now_ns());
     let ended = ended.or_else(|| done.recv_timeout(STOP_PATIENCE).ok());
     let ended = ended.unwrap_or_else(|| Err(anyhow!("the engine has hung")));
@@ -186,14 +214,18 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
     let link = link::open(&setup.config.link, End::Runtime, &counters)?;
     let (runner, choice) = start_engine(setup, options.wrap_engine)?;
     let mut pipeline = Pipeline::with_runner(setup, runner, Monotonic::shared(), counters.clone())?;
-    let listeners = options.listener.into_iter().chain([Box::new(StatusLog::new(counters)) as _]).collect();
+    let progress = Arc::new(Progress::default());
+    let log = StatusLog::new(counters, progress.clone());
+    let listeners = options.listener.into_iter().chain([Box::new(log) as _]).collect();
     let recorder =
         Recorder::start(&mut pipeline, setup, choice.kind, options.record, listeners, WhenFull::Drop)?;
     let shared = pipeline.shared().clone();
     let mut server = Server::new(setup, pipeline, link, choice.graph_ns);
     server.poison_every(options.poison_every);
+    server.share_gate(options.gate);
+    let realtime = realtime::enter(&setup.config.realtime);
     ready
-        .send(Ready { shared, recorder, choice, realtime: realtime::enter(&setup.config.realtime) })
+        .send(Ready { shared, recorder, choice, realtime, progress: progress.clone() })
         .map_err(|_| anyhow!("the watchdog has gone"))?;
 
     let before = allocator::system_calls();
@@ -201,6 +233,7 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
         && options.episodes.is_none_or(|wanted| server.tally().episodes < wanted)
     {
         server.step()?;
+        progress.went_round(server.tally());
     }
     let allocations = allocator::system_calls() - before;
     let Tally { ticks, episodes, misses, ref latency, ref plan_latency } = *server.tally();

@@ -7,6 +7,7 @@ use anyhow::Result;
 use sbfm_wire::{Frame, Header, Hello, Message, Refusal, SafeReason};
 
 use super::{
+    gate::Gate,
     order::{Fit, Order},
     pacer::Arrival,
     ticker::{Tally, Ticker},
@@ -43,6 +44,7 @@ struct Session {
     order: Order,
     /// The nonce of the agreed handshake.
     armed: Option<u32>,
+    gate: Arc<Gate>,
     unplugged: bool,
     heard_ns: u64,
     /// `None` in lockstep.
@@ -64,6 +66,7 @@ impl Server {
             ticker: Ticker::new(setup, pipeline, cost_ns),
             order: Order::new(period_ns),
             armed: None,
+            gate: Arc::default(),
             unplugged: false,
             heard_ns: 0,
             silence_ns: period_ns.map(|_| terms.observation_frame_ns() + overdue_ns),
@@ -75,6 +78,10 @@ impl Server {
 
     pub fn poison_every(&mut self, ticks: Option<u64>) {
         self.session.ticker.poison_every = ticks;
+    }
+
+    pub fn share_gate(&mut self, gate: Arc<Gate>) {
+        self.session.gate = gate;
     }
 
     pub fn tally(&self) -> &Tally {
@@ -155,13 +162,17 @@ impl Session {
     }
 
     fn greet(&mut self, offer: &Hello) {
-        if self.armed != Some(offer.nonce) {
+        let objection = self.terms.objection(offer);
+        if self.armed != Some(offer.nonce) || objection.is_some() {
             self.disarm(SafeReason::BenchLeft);
         }
-        if let Some(objection) = self.terms.objection(offer) {
-            self.disarm(SafeReason::BenchLeft);
+        if let Some(objection) = objection {
             self.shared.counters.bump(Count::RefusedHandshakes);
             return self.shared.outlet().say(Message::Refuse(Refusal::Mismatch, &objection));
+        }
+        if !self.gate.arm() {
+            // The bench's next Hello finds our successor.
+            return;
         }
         let mut outlet = self.shared.outlet();
         outlet.say(Message::Accept(self.terms.accept(offer.nonce)));
@@ -232,6 +243,7 @@ impl Session {
             self.halt(reason);
             self.order.forget();
             self.link.hold_peer(false);
+            self.gate.disarm();
         }
     }
 

@@ -1,16 +1,21 @@
-//! Tells the operator of states and faults, in at most two lines a second.
+//! Sums up each second: for the log in at most two lines, and for the monitor.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, PoisonError},
+};
 
 use sbfm_wire::SafeReason;
 
+use super::monitor::Progress;
 use crate::{
     counters::Counters,
     journal::{Event, Record, State},
     recording::Listener,
+    timing::Durations,
 };
 
-pub struct StatusLog {
+pub(super) struct StatusLog {
     counters: Arc<Counters>,
     told: BTreeMap<&'static str, u64>,
     state: State,
@@ -18,10 +23,12 @@ pub struct StatusLog {
     safe: Option<SafeReason>,
     ran: bool,
     last_line: String,
+    latency: Option<Durations>,
+    progress: Arc<Progress>,
 }
 
 impl StatusLog {
-    pub fn new(counters: Arc<Counters>) -> Self {
+    pub fn new(counters: Arc<Counters>, progress: Arc<Progress>) -> Self {
         Self {
             told: counters.totals(),
             counters,
@@ -29,6 +36,8 @@ impl StatusLog {
             safe: None,
             ran: false,
             last_line: String::new(),
+            latency: None,
+            progress,
         }
     }
 }
@@ -38,6 +47,9 @@ impl Listener for StatusLog {
         match record.event {
             Event::State { state } => (self.state, self.ran) = (state, self.ran || state == State::Running),
             Event::Safe { reason } if reason != SafeReason::EpisodeOver => self.safe = Some(reason),
+            Event::Tick(tick) if tick.status.is_some() => {
+                self.latency.get_or_insert_default().record((tick.react_us * 1e3) as u64)
+            }
             _ => {}
         }
     }
@@ -49,6 +61,8 @@ impl Listener for StatusLog {
         } else {
             self.state
         };
+        let latency_us = self.latency.take().as_ref().map(Durations::percentiles_us);
+        *self.progress.last_second.lock().unwrap_or_else(PoisonError::into_inner) = (state, latency_us);
         let line = match self.safe.take() {
             Some(reason) if state == State::Safe => format!("state: Safe ({reason:?})"),
             Some(reason) => format!("state: {state:?}, after Safe ({reason:?})"),

@@ -40,12 +40,17 @@ impl Terms {
         }
         let (batching_us, latency_us) = (self.batching_ns() / NS_PER_US, self.latency_ns() / NS_PER_US);
         ensure!(
-            self.batching_ns() + self.wire_ns < self.latency_ns(),
+            self.slack_ns() > 0,
             "batching takes {batching_us} µs and the wire {} µs, which leaves none of the {latency_us} µs until an \
              answer is due; raise `latency_ticks` or `baud`, or batch less",
             self.wire_ns / NS_PER_US
         );
         Ok(())
+    }
+
+    /// What batching and the wire leave of the time until an answer is due.
+    pub fn slack_ns(&self) -> u64 {
+        self.latency_ns().saturating_sub(self.batching_ns() + self.wire_ns)
     }
 
     fn frame_bytes(&self) -> [(&'static str, usize); 2] {

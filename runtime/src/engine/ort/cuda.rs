@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cudarc::driver::{CudaContext, CudaGraph, CudaStream, PinnedHostSlice, result, sys};
 use ort::{
     ep::{CUDA, cuda::ConvAlgorithmSearch},
@@ -15,7 +15,7 @@ use ort::{
     session::RunOptions,
 };
 
-use super::{environment, sessions::Sessions, text};
+use super::{environment, gpu, sessions::Sessions, text};
 use crate::{
     engine::Engine,
     graph::{BufferId, Place, Program, Stage},
@@ -24,16 +24,6 @@ use crate::{
 const DEVICE: i32 = 0;
 /// The first run grows the arena, and the second lays out the memory pattern that later runs repeat.
 const RUNS_BEFORE_CAPTURE: usize = 3;
-
-pub fn require_gpu() -> Result<()> {
-    // SAFETY: it only tries to load the driver's library; every other `cudarc` call panics without it.
-    let driver = unsafe { sys::is_culib_present() };
-    ensure!(driver, "there is no CUDA driver (libcuda.so); install NVIDIA's, or use --engine tract");
-    let devices =
-        CudaContext::device_count().context("the CUDA driver does not start; check it with nvidia-smi")?;
-    ensure!(devices > 0, "the CUDA driver sees no GPU; use --engine tract");
-    Ok(())
-}
 
 /// Page-locked host memory. `cudarc`'s own accessors wait on an event each time, so keep the address.
 struct Pinned {
@@ -65,7 +55,7 @@ pub struct Cuda {
 impl Cuda {
     pub fn new(program: &Program) -> Result<Self> {
         environment()?;
-        require_gpu()?;
+        gpu::require_usable()?;
         let context = CudaContext::new(DEVICE as usize)?;
         let stream = context.new_stream()?;
         let provider = CUDA::default()

@@ -2,14 +2,11 @@
 
 mod cpu;
 mod cuda;
-mod library;
+pub mod gpu;
+pub mod library;
 mod sessions;
 
-pub use self::{
-    cpu::Cpu,
-    cuda::{Cuda, require_gpu},
-    library::environment,
-};
+pub use self::{cpu::Cpu, cuda::Cuda, library::environment};
 
 /// `ort`'s errors may hold a builder, which cannot cross threads as `anyhow` requires.
 fn text(error: impl std::fmt::Display) -> anyhow::Error {

@@ -1,8 +1,8 @@
-//! Will this machine and model hold the period? Runs the real pipeline and times it.
+//! Runs the real pipeline at the real period, and times it.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, fmt, rc::Rc, sync::Arc, thread};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use crate::{
@@ -15,11 +15,10 @@ use crate::{
     pipeline::{NEVER_NS, Outcome, Pipeline},
     realtime::{self, Granted},
     setup::Setup,
-    terms::LinkLoad,
     timing::{Durations, PercentilesUs},
 };
 
-const LEAST_TICKS: u64 = 20;
+const LEAST_TICKS: u64 = 10;
 const GREY: f32 = 128.0;
 /// Untimed: the first of them may run the whole prior.
 const OPENING_PLANS: u32 = 3;
@@ -29,26 +28,45 @@ pub struct Options {
     pub duration_ns: u64,
     /// Leaves out the wait between ticks, as a benchmark of other software would.
     pub back_to_back: bool,
+    /// Also the engines that the config would not run on.
+    pub every_engine: bool,
 }
 
-#[derive(Serialize)]
-pub struct Report {
-    pub holds: bool,
-    /// Why it does not.
-    pub problems: Vec<String>,
+/// Where a loop's time goes; and `Link` and `Model`, which can fail in other ways than by taking long.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Noise,
+    AheadGraph,
+    /// How late the thread wakes. It delays the answer, but is no work.
+    Wake,
+    ReactGraph,
+    Readout,
+    Link,
+    Model,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct Measured {
     pub engine: EngineKind,
     pub engine_reason: String,
-    pub period_us: u32,
-    pub particles: usize,
+    pub gpu_fault: Option<String>,
     pub ticks: u64,
+    #[serde(skip)]
+    pub untrusted: u64,
     /// All the work of a period.
     pub tick_us: PercentilesUs,
     /// The part between observation and answer.
     pub react_us: PercentilesUs,
     pub allocations: u64,
-    pub stages: BTreeMap<&'static str, PercentilesUs>,
+    pub stages: BTreeMap<Stage, PercentilesUs>,
     pub prior_us: f64,
-    pub link: Option<LinkLoad>,
     pub realtime: Granted,
 }
 
@@ -76,14 +94,20 @@ impl Engine for Timed {
     }
 }
 
-pub fn check(setup: &Setup, options: Options) -> Result<Report> {
+/// On a thread of its own, as the loop runs, which takes its real-time settings with it when it ends.
+pub(super) fn measure(setup: &Setup, options: Options) -> Result<Measured> {
+    thread::scope(|scope| scope.spawn(|| time_ticks(setup, options)).join())
+        .map_err(|_| anyhow!("the engine panicked"))?
+}
+
+fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
     let (engine, choice) = setup.engine()?;
     let graph_ns = GraphTimes::default();
     let mut pipeline =
         Pipeline::new(setup, Box::new(Timed(engine, graph_ns.clone())), Monotonic::shared(), Arc::default())?;
     let mut sample = Feedback::new(&setup.bundle.manifest);
-    let [mut tick, mut react, mut noise, mut ahead_graph, mut react_graph, mut readout] =
-        [(); 6].map(|()| Durations::default());
+    let [mut tick, mut react, mut noise, mut ahead_graph, mut wake, mut react_graph, mut readout] =
+        [(); 7].map(|()| Durations::default());
     // A thread that never sleeps would be throttled if it were a real-time one.
     let realtime =
         if options.back_to_back { Granted::default() } else { realtime::enter(&setup.config.realtime) };
@@ -99,16 +123,18 @@ pub fn check(setup: &Setup, options: Options) -> Result<Report> {
         step(&mut pipeline, &sample.values)?;
     }
 
-    let (period_ns, start_ns, calls_before) =
-        (setup.terms.period_ns(), Monotonic.now_ns(), allocator::system_calls());
+    // The engine idles for as long as it would between plans, since clocks and caches cool meanwhile.
+    let period_ns = setup.terms.period_ns() * u64::from(setup.config.planning.every);
+    let (start_ns, calls_before) = (Monotonic.now_ns(), allocator::system_calls());
     let (mut ticks, mut untrusted) = (0, 0);
     while ticks < LEAST_TICKS || Monotonic.now_ns() - start_ns < options.duration_ns {
         idle(&mut pipeline, &sample.values)?;
         let prepare_ns = Monotonic.now_ns();
         pipeline.prepare(NEVER_NS)?;
         let prepared_ns = Monotonic.now_ns();
+        let due_ns = start_ns + ((prepared_ns - start_ns) / period_ns + 1) * period_ns;
         if !options.back_to_back {
-            Monotonic.sleep_until(start_ns + ((prepared_ns - start_ns) / period_ns + 1) * period_ns);
+            Monotonic.sleep_until(due_ns);
         }
         let observed_ns = Monotonic.now_ns();
         let outcome = step(&mut pipeline, &sample.values)?;
@@ -121,6 +147,7 @@ pub fn check(setup: &Setup, options: Options) -> Result<Report> {
         react.record(react_ns);
         noise.record(ahead_ns.saturating_sub(graph_ns[Step::Ahead as usize]));
         ahead_graph.record(graph_ns[Step::Ahead as usize]);
+        wake.record(observed_ns.saturating_sub(due_ns));
         react_graph.record(graph_ns[Step::React as usize]);
         readout.record(react_ns - graph_ns[Step::React as usize]);
         ticks += 1;
@@ -128,29 +155,24 @@ pub fn check(setup: &Setup, options: Options) -> Result<Report> {
     }
     let allocations = allocator::system_calls() - calls_before;
 
-    let (tick_us, react_us) = (tick.percentiles_us(), react.percentiles_us());
-    let mut problems = problems(setup, tick_us.p99, react_us.p99);
-    if 2 * untrusted > ticks {
-        problems.push(format!(
-            "{untrusted} of {ticks} ticks had no valid particles: the model diverges, collapses or gives NaN"
-        ));
-    }
-    let stages =
-        [("noise", noise), ("ahead_graph", ahead_graph), ("react_graph", react_graph), ("readout", readout)];
-    Ok(Report {
-        holds: problems.is_empty(),
-        problems,
+    let stages = [
+        (Stage::Noise, noise),
+        (Stage::AheadGraph, ahead_graph),
+        (Stage::Wake, wake),
+        (Stage::ReactGraph, react_graph),
+        (Stage::Readout, readout),
+    ];
+    Ok(Measured {
         engine: choice.kind,
         engine_reason: choice.reason,
-        period_us: setup.config.period_us,
-        particles: setup.particles,
+        gpu_fault: choice.gpu_fault,
         ticks,
-        tick_us,
-        react_us,
+        untrusted,
+        tick_us: tick.percentiles_us(),
+        react_us: react.percentiles_us(),
         allocations,
-        stages: stages.map(|(name, durations)| (name, durations.percentiles_us())).into(),
+        stages: stages.map(|(stage, durations)| (stage, durations.percentiles_us())).into(),
         prior_us: prior_ns as f64 / 1e3,
-        link: setup.terms.link_load,
         realtime,
     })
 }
@@ -165,20 +187,6 @@ fn idle(pipeline: &mut Pipeline, sample: &[f32]) -> Result<()> {
         step(pipeline, sample)?;
     }
     Ok(())
-}
-
-fn problems(setup: &Setup, tick_us: f64, react_us: f64) -> Vec<String> {
-    let (allowed_us, terms) = (setup.plan_us(), &setup.terms);
-    let left_us = terms.latency_ns().saturating_sub(terms.wire_ns) as f64 / 1e3;
-    let remedy = "use fewer particles or steps, a smaller network, a longer period or a worker";
-    let slow = (tick_us > allowed_us)
-        .then(|| format!("1 tick in 100 takes {tick_us:.0} µs, and has {allowed_us} µs; {remedy}"));
-    let late = (react_us > left_us && slow.is_none() && setup.config.planning.worker_ticks == 0)
-        .then(|| format!("1 answer in 100 takes {react_us:.0} µs, and the wire leaves {left_us:.0} µs; raise `latency_ticks`"));
-    [slow, late, terms.require_sendable().err().map(|error| error.to_string())]
-        .into_iter()
-        .flatten()
-        .collect()
 }
 
 /// Plausible samples with no plant: each is the first particle's own forecast of it.

@@ -1,0 +1,95 @@
+//! Will this model, on this board and over this link, hold the period?
+
+mod fit;
+mod measure;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::Serialize;
+
+pub use self::{
+    fit::Size,
+    measure::{Measured, Options, Stage},
+    verdict::Verdict,
+};
+use crate::{
+    config::Config,
+    engine::EngineKind,
+    setup::Setup,
+    terms::{LinkLoad, Terms},
+};
+
+const ENGINES: [EngineKind; 3] = [EngineKind::Cuda, EngineKind::Tract, EngineKind::OrtCpu];
+
+#[derive(Serialize)]
+pub struct Report {
+    /// Of the engine that the config would run on.
+    #[serde(flatten)]
+    pub chosen: Checked,
+    pub period_us: u32,
+    pub particles: usize,
+    pub steps: usize,
+    pub link: Option<LinkLoad>,
+    /// If it is too slow: smaller loops that were measured to hold.
+    pub would_fit: Vec<Size>,
+    pub engines: BTreeMap<String, Attempt>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Checked {
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub measured: Measured,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Attempt {
+    Checked(Box<Checked>),
+    Failed { error: String },
+}
+
+/// `load` makes the config's [`Setup`].
+pub fn check(mut config: Config, load: fn(Config) -> Result<Setup>, options: Options) -> Result<Report> {
+    // A link that is too narrow is part of the verdict here, where `load` would refuse it.
+    let baud = config.link.baud.take();
+    let mut setup = load(config)?;
+    let mut wired = setup.config.clone();
+    wired.link.baud = baud;
+    let link_problem = Terms::new(&wired, &setup.bundle)
+        .and_then(|terms| terms.require_sendable().map(|()| (setup.config, setup.terms) = (wired, terms)));
+    let link_problem = link_problem.err().map(|error| format!("{error:#}"));
+
+    let check = |setup: &Setup| {
+        let measured = measure::measure(setup, options)?;
+        anyhow::Ok(Checked { verdict: Verdict::new(setup, &measured, link_problem.clone()), measured })
+    };
+    let chosen = check(&setup)?;
+    let mut engines = BTreeMap::new();
+    for engine in ENGINES {
+        let attempt = if engine == chosen.measured.engine {
+            Ok(chosen.clone())
+        } else if options.every_engine && engine.require_present().is_ok() {
+            check(&setup.on(engine))
+        } else {
+            continue;
+        };
+        let failed = |error| Attempt::Failed { error: format!("{error:#}") };
+        engines.insert(
+            engine.to_string(),
+            attempt.map_or_else(failed, |checked| Attempt::Checked(checked.into())),
+        );
+    }
+    Ok(Report {
+        would_fit: fit::smaller_sizes(&setup, &chosen.measured, options),
+        chosen,
+        period_us: setup.config.period_us,
+        particles: setup.particles,
+        steps: Size::of(&setup).steps,
+        link: setup.terms.link_load,
+        engines,
+    })
+}
