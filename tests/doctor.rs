@@ -136,7 +136,7 @@ fn a_gpu_that_cannot_be_used_is_a_problem_unless_the_config_asks_for_the_cpu() {
 type Spoil = fn(&mut Vec<u8>);
 
 /// What the doctor finds of a plug that does `spoil` to each burst.
-fn through_plug(spoil: Spoil) -> (Option<i32>, String) {
+fn through_plug(spoil: Spoil) -> String {
     const BURST_BYTES: usize = 512;
     let (folder, done) = (Folder::new(), AtomicBool::new(false));
     let address = format!("pty:{}", folder.path("port").display());
@@ -159,20 +159,20 @@ fn through_plug(spoil: Spoil) -> (Option<i32>, String) {
         done.store(true, Ordering::Relaxed);
         ended
     });
-    (ended.status, finding(&ended.json, "loopback").to_string())
+    finding(&ended.json, "loopback").to_string()
 }
 
 #[test]
 fn a_loopback_plug_shows_each_kind_of_byte_error() {
     let cases: [(Spoil, _, _); 5] = [
-        (|_| (), 0, "921600 baud, 0 came back wrong and 0 not at all"),
-        (|burst| burst[..96].fill(0), 1, "began with 96 zeros, the known fault"),
-        (|burst| burst[7] ^= 1, 1, "wrong and 0 not at all\",\"remedy\":\"lower `baud`"),
-        (|burst| _ = burst.remove(7), 1, "baud, 0 came back wrong and"),
-        (Vec::clear, 1, "join TX to RX"),
+        (|_| (), "ok", "921600 baud, 0 came back wrong and 0 not at all"),
+        (|burst| burst[..96].fill(0), "problem", "began with 96 zeros, the known fault"),
+        (|burst| burst[7] ^= 1, "problem", "wrong and 0 not at all\",\"remedy\":\"lower `baud`"),
+        (|burst| _ = burst.remove(7), "problem", "baud, 0 came back wrong and"),
+        (Vec::clear, "problem", "join TX to RX"),
     ];
-    for (spoil, status, phrase) in cases {
-        let (found, finding) = through_plug(spoil);
-        assert!(found == Some(status) && finding.contains(phrase), "wanted {phrase:?} in {finding}");
+    for (spoil, verdict, phrase) in cases {
+        let (finding, verdict) = (through_plug(spoil), format!("\"verdict\":\"{verdict}\""));
+        assert!(finding.contains(&verdict) && finding.contains(phrase), "wanted {phrase:?} in {finding}");
     }
 }

@@ -22,7 +22,7 @@ fn a_loop_serves_its_state_and_counters_and_still_allocates_nothing() {
         folder.start(&format!("hil spill --link {udp} --episodes 100000 --max-gap-ms 5 --fault lost"));
     let running = eventually(|| Some(status(&runtime)).filter(|status| status["latency_us"].is_object()));
     assert!(running["armed"] == true && number(&running, "/ticks") > 0.0, "{running}");
-    eventually(|| status(&runtime)["counters"]["bad_samples"].as_u64().filter(|&count| count > 0));
+    eventually(|| status(&runtime)["counters"]["lost_samples"].as_u64().filter(|&count| count > 0));
     bench.signal(Signal::INT).wait();
     eventually(|| (status(&runtime)["armed"] == false).then_some(()));
 
