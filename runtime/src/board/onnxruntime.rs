@@ -51,3 +51,31 @@ fn find_library(folder: &Path) -> Result<PathBuf> {
         || format!("the archive of ONNX Runtime has no {LIBRARY_FILE}; take a build with the shared library");
     Ok(library.with_context(missing)?.into_path())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+
+    use super::*;
+
+    fn library_of_wheel(name: &str) -> Result<Vec<u8>> {
+        let folder = tempfile::tempdir()?;
+        let (wheel, unpacked) = (folder.path().join("onnxruntime.whl"), folder.path().join("unpacked"));
+        let mut writer = ZipWriter::new(File::create(&wheel)?);
+        writer
+            .start_file(name, SimpleFileOptions::default().compression_method(CompressionMethod::Deflated))?;
+        writer.write_all(b"code")?;
+        writer.finish()?;
+        unpack(&wheel, &unpacked)?;
+        Ok(fs::read(find_library(&unpacked)?)?)
+    }
+
+    #[test]
+    fn a_wheel_gives_its_library_or_says_that_it_has_none() {
+        assert_eq!(library_of_wheel("onnxruntime/capi/libonnxruntime.so.1.23.0").unwrap(), b"code");
+        let error = library_of_wheel("onnxruntime/capi/onnxruntime_pybind11_state.so").unwrap_err();
+        assert!(error.to_string().contains("has no libonnxruntime.so"));
+    }
+}
