@@ -4,14 +4,16 @@
 #![no_std]
 
 mod bytes;
+mod channels;
 mod frame;
 mod message;
 mod stream;
 mod values;
 
 pub use self::{
+    channels::Width,
     frame::{Error, Frame, Header, MAX_FRAME_BYTES, VERSION, wire_bytes},
     message::{Accept, Hello, Leads, MAX_LEADS, Message, Refusal, SafeReason},
-    stream::{Deframer, Fed},
+    stream::{Deframer, Fed, deframe},
     values::{Encoding, Statistic, Statistics, Status},
 };

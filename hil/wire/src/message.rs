@@ -56,8 +56,14 @@ pub enum SafeReason {
     Congested,
 }
 
+impl Refusal {
+    /// In the order of their codes.
+    pub const ALL: [Self; 2] = [Self::Mismatch, Self::NotArmed];
+}
+
 impl SafeReason {
-    const ALL: [Self; 8] = [
+    /// In the order of their codes.
+    pub const ALL: [Self; 8] = [
         Self::EpisodeOver,
         Self::Shutdown,
         Self::EngineHung,
@@ -144,7 +150,7 @@ impl<'a> Accept<'a> {
 }
 
 impl<'a> Message<'a> {
-    pub(crate) fn kind(&self) -> u8 {
+    pub fn kind(&self) -> u8 {
         match self {
             Self::Hello(_) => 1,
             Self::Accept(_) => 2,
@@ -156,6 +162,11 @@ impl<'a> Message<'a> {
             Self::Safe(..) => 8,
             Self::Bye => 9,
         }
+    }
+
+    /// A zero in front ends whatever noise came before. Only the frames of every tick cannot spare it.
+    pub fn has_leading_zero(&self) -> bool {
+        !matches!(self, Self::Observations(_) | Self::Answers(_))
     }
 
     pub(crate) fn write(&self, out: &mut Writer) -> Result<(), Error> {
@@ -173,7 +184,7 @@ impl<'a> Message<'a> {
         Ok(match kind {
             1 => Self::Hello(Hello::read(from)?),
             2 => Self::Accept(Accept::read(from)?),
-            3 => Self::Refuse(from.choice(&[Refusal::Mismatch, Refusal::NotArmed])?, from.text()?),
+            3 => Self::Refuse(from.choice(&Refusal::ALL)?, from.text()?),
             4 => Self::Begin,
             5 => Self::Observations(from.rest()),
             6 => Self::Answers(from.rest()),

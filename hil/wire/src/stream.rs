@@ -2,44 +2,47 @@
 
 use crate::{Error, Frame};
 
+pub type Fed<'a> = Option<Result<Frame<'a>, Error>>;
+
 /// Holds up to `CAPACITY` bytes of one frame. A bad or overlong frame costs only itself.
-#[derive(Default)]
 pub struct Deframer<const CAPACITY: usize> {
-    encoded: heapless::Vec<u8, CAPACITY>,
-    overflowed: bool,
-    /// The buffer still holds the frame that was last handed out.
-    spent: bool,
+    buffer: [u8; CAPACITY],
+    held: usize,
 }
 
-pub type Fed<'a> = Option<Result<Frame<'a>, Error>>;
+impl<const CAPACITY: usize> Default for Deframer<CAPACITY> {
+    fn default() -> Self {
+        Self { buffer: [0; CAPACITY], held: 0 }
+    }
+}
 
 impl<const CAPACITY: usize> Deframer<CAPACITY> {
     /// Takes bytes from the front of `bytes` up to the end of the next frame. `None` means that it took
     /// them all and is waiting for more.
     pub fn feed(&mut self, bytes: &mut &[u8]) -> Fed<'_> {
-        if core::mem::take(&mut self.spent) {
-            self.clear();
-        }
-        loop {
-            let end = bytes.iter().position(|&byte| byte == 0);
-            self.overflowed |= self.encoded.extend_from_slice(&bytes[..end.unwrap_or(bytes.len())]).is_err();
-            *bytes = &bytes[end.map_or(bytes.len(), |end| end + 1)..];
-            end?;
-            // Runs of zeros are idle line, not empty frames.
-            if self.overflowed || !self.encoded.is_empty() {
-                self.spent = true;
-                return Some(if self.overflowed {
-                    Err(Error::TooLong)
-                } else {
-                    Frame::decode(&mut self.encoded)
-                });
-            }
-        }
+        deframe(&mut self.buffer, &mut self.held, bytes)
     }
 
     /// Forgets a frame that was cut short.
     pub fn clear(&mut self) {
-        self.encoded.clear();
-        self.overflowed = false;
+        self.held = 0;
+    }
+}
+
+/// [`Deframer::feed`] on a buffer of any size. `held` starts at 0, and counts the bytes of the frame so far.
+pub fn deframe<'a>(buffer: &'a mut [u8], held: &mut usize, bytes: &mut &[u8]) -> Fed<'a> {
+    loop {
+        let end = bytes.iter().position(|&byte| byte == 0);
+        let (piece, start) = (&bytes[..end.unwrap_or(bytes.len())], *held);
+        *held = start.saturating_add(piece.len());
+        if let Some(room) = buffer.get_mut(start..*held) {
+            room.copy_from_slice(piece);
+        }
+        *bytes = &bytes[end.map_or(bytes.len(), |end| end + 1)..];
+        end?;
+        // Runs of zeros are idle line, not empty frames.
+        if *held > 0 {
+            return Some(buffer.get_mut(..core::mem::take(held)).map_or(Err(Error::TooLong), Frame::decode));
+        }
     }
 }

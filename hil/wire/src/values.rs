@@ -11,7 +11,8 @@ pub enum Encoding {
 }
 
 impl Encoding {
-    pub(crate) const ALL: [Self; 2] = [Self::F32, Self::F16];
+    /// In the order of their codes.
+    pub const ALL: [Self; 2] = [Self::F32, Self::F16];
 
     pub const fn value_bytes(self) -> usize {
         match self {

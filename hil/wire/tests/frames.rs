@@ -1,4 +1,6 @@
-//! The literal bytes are those of `docs/wire.md`, and were worked out apart from this crate.
+//! The literal bytes are read from `docs/wire.md`, and were worked out apart from this crate.
+
+mod page;
 
 use proptest::prelude::*;
 use sbfm_wire::*;
@@ -13,7 +15,8 @@ fn hello() -> Hello<'static> {
     }
 }
 
-fn examples() -> Vec<(Frame<'static>, &'static str)> {
+/// In the page's order.
+fn examples() -> Vec<Frame<'static>> {
     let frame =
         |sequence, episode, tick, message| Frame { header: Header { sequence, episode, tick }, message };
     let accept = Accept {
@@ -28,43 +31,16 @@ fn examples() -> Vec<(Frame<'static>, &'static str)> {
         forecast_channels: "intensity\tnominal\n",
     };
     vec![
-        (
-            frame(0, 0, 0, Message::Hello(hello())),
-            "02 11 01 01 01 01 01 01 06 01 02 03 04 64 01 01 01 01 01 01 01 01 01 01 01 01 01 01 01 01 \
-             01 01 01 01 01 01 01 01 01 01 01 01 01 01 01 01 01 01 02 12 13 69 6E 74 65 6E 73 69 74 79 \
-             09 6E 6F 6D 69 6E 61 6C 0A 01 05 10 73 17 1D 00",
-        ),
-        (
-            frame(0, 0, 0, Message::Accept(accept)),
-            "02 12 01 01 01 01 01 01 06 01 02 03 04 64 01 01 22 AB AB AB AB AB AB AB AB AB AB AB AB AB \
-             AB AB AB AB AB AB AB AB AB AB AB AB AB AB AB AB AB AB AB 12 13 69 6E 74 65 6E 73 69 74 79 \
-             09 6E 6F 6D 69 6E 61 6C 0A 01 02 0A 01 02 01 03 01 01 03 0F 01 02 0A 02 12 17 69 6E 74 65 \
-             6E 73 69 74 79 09 6E 6F 6D 69 6E 61 6C 0A B8 68 E3 8E 00",
-        ),
-        (
-            frame(1, 0, 0, Message::Refuse(Refusal::NotArmed, "")),
-            "03 13 01 01 01 01 01 01 02 01 01 05 2F 12 93 B2 00",
-        ),
-        (frame(1, 3, 0, Message::Begin), "04 14 01 03 01 01 01 01 05 A2 99 30 BD 00"),
-        (
-            frame(7, 3, 258, Message::Observations(&[0x00, 0x00, 0xC0, 0x3F])),
-            "04 15 07 03 03 02 01 01 01 01 07 C0 3F B9 04 AC B4 00",
-        ),
-        (
-            frame(9, 3, 258, Message::Answers(&[0, 0x00, 0x3C, 0x00, 0x34, 0x00, 0x3B, 0x00, 0x41])),
-            "04 16 09 03 03 02 01 01 01 01 02 3C 02 34 02 3B 06 41 5C E8 F2 5C 00",
-        ),
-        (frame(255, 65535, u32::MAX, Message::End), "0D 17 FF FF FF FF FF FF FF C8 E1 71 71 00"),
-        (
-            frame(10, 3, 0, Message::Safe(SafeReason::EngineHung, &[0x00, 0x00, 0x80, 0xBF])),
-            "04 18 0A 03 01 01 01 01 02 02 01 07 80 BF 63 D8 38 88 00",
-        ),
-        (frame(8, 4, 0, Message::Bye), "04 19 08 04 01 01 01 01 05 18 F9 A8 AE 00"),
+        frame(0, 0, 0, Message::Hello(hello())),
+        frame(0, 0, 0, Message::Accept(accept)),
+        frame(1, 0, 0, Message::Refuse(Refusal::NotArmed, "")),
+        frame(1, 3, 0, Message::Begin),
+        frame(7, 3, 258, Message::Observations(&[0x00, 0x00, 0xC0, 0x3F])),
+        frame(9, 3, 258, Message::Answers(&[0, 0x00, 0x3C, 0x00, 0x34, 0x00, 0x3B, 0x00, 0x41])),
+        frame(255, 65535, u32::MAX, Message::End),
+        frame(10, 3, 0, Message::Safe(SafeReason::EngineHung, &[0x00, 0x00, 0x80, 0xBF])),
+        frame(8, 4, 0, Message::Bye),
     ]
-}
-
-fn bytes(hex: &str) -> Vec<u8> {
-    hex.split_whitespace().map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect()
 }
 
 fn encoded(frame: &Frame) -> Vec<u8> {
@@ -94,14 +70,32 @@ fn framed(payload: &[u8]) -> Vec<u8> {
 
 #[test]
 fn every_kind_has_its_documented_bytes() {
-    let document = include_str!("../../../docs/wire.md").split_whitespace().collect::<Vec<_>>().join(" ");
-    for (frame, hex) in examples() {
-        let mut expected = bytes(hex);
+    let documented = page::blocks("## Examples");
+    assert_eq!(documented.len(), examples().len());
+    for (frame, mut expected) in examples().into_iter().zip(documented) {
         assert_eq!(encoded(&frame), expected, "{frame:?}");
-        assert!(document.contains(hex), "docs/wire.md lacks {hex}");
         expected.pop();
         assert_eq!(Frame::decode(&mut expected), Ok(frame));
     }
+}
+
+#[test]
+fn the_worked_example_adds_up() {
+    let [plain, checksum, wire] = &page::blocks("## One frame, step by step")[..] else { panic!() };
+    assert_eq!(&framed(plain), wire);
+    let mut decoded = wire[..wire.len() - 1].to_vec();
+    let len = cobs::decode_in_place(&mut decoded).unwrap();
+    assert_eq!(decoded[..len], [&plain[..], checksum].concat());
+    assert_eq!(&encoded(&examples()[4]), wire);
+}
+
+#[test]
+fn a_channel_list_gives_the_width_of_a_row() {
+    let width = |list| Width::of(list).map(|width| (width.values, width.image_bytes));
+    assert_eq!(width(""), Ok((0, 0)));
+    assert_eq!(width("x\tpx\ny [mm]\t\npixels\tu8[96,96,3]\n"), Ok((2, 27_648)));
+    assert_eq!(width("density[64,64]\t1\nu[64,64]\tm[2]\n"), Ok((8192, 0)));
+    assert_eq!(Width::of(&format!("a[{}]\t\nb\t\n", usize::MAX)), Err(Error::TooLong));
 }
 
 #[test]
@@ -109,7 +103,7 @@ fn numbers_have_their_documented_bytes() {
     let mut out = Vec::new();
     Encoding::F16.write(&[1.0, -2.5, 65504.0, 1e6], &mut out);
     Encoding::F32.write(&[1.5], &mut out);
-    assert_eq!(out, bytes("00 3C 00 C1 FF 7B 00 7C 00 00 C0 3F"));
+    assert_eq!(out, page::blocks("## Numbers").concat());
     assert_eq!(Encoding::F16.read(&out[..8]).collect::<Vec<_>>(), [1.0, -2.5, 65504.0, f32::INFINITY]);
 }
 
@@ -127,7 +121,7 @@ fn each_way_to_fail_has_its_own_reason() {
         (framed(&[0x14, 0, 0, 0, 0, 0, 0, 0, 1]), Error::Malformed),
         (framed(&[0x11, 0, 0, 0, 0, 0, 0, 0, 1, 2]), Error::Malformed),
     ];
-    let good = encoded(&examples()[4].0);
+    let good = encoded(&examples()[4]);
     for (bad, error) in cases {
         assert_eq!(ticks::<64>(&[&bad, &[0; 96], &good]), [Err(error), Ok(258)]);
     }
@@ -153,7 +147,7 @@ proptest! {
 
     #[test]
     fn no_changed_byte_goes_unnoticed(example in 0usize..9, at: prop::sample::Index, change in 1u8..) {
-        let mut wire = encoded(&examples()[example].0);
+        let mut wire = encoded(&examples()[example]);
         let at = at.index(wire.len() - 1);
         wire[at] ^= change;
         prop_assert!(ticks::<256>(&[&wire]).iter().all(Result::is_err));

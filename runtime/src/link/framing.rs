@@ -17,8 +17,7 @@ impl Default for Framer {
 
 impl Framer {
     pub fn encode(&mut self, episode: u16, tick: u32, message: Message) -> Result<&[u8], Error> {
-        // A zero in front ends whatever noise came before. Only the frames of every tick cannot spare it.
-        let start = usize::from(matches!(message, Message::Observations(_) | Message::Answers(_)));
+        let start = usize::from(!message.has_leading_zero());
         let header = Header { sequence: self.sequence, episode, tick };
         self.sequence = self.sequence.wrapping_add(1);
         let len = Frame { header, message }.encode(&mut self.buffer[1..])?.len();
