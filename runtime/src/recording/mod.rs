@@ -12,7 +12,7 @@ mod writer;
 pub use self::{
     extent::Extent,
     format::Origin,
-    reader::Reader,
+    reader::{CutBeforeEvents, Reader},
     recorder::{Listener, Recorder},
-    rotation::{Destination, Recorded},
+    rotation::{Destination, Recorded, later_files},
 };

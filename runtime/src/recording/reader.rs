@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    fmt,
     fs::File,
     io::Read,
     path::Path,
@@ -18,6 +19,16 @@ use crate::{bundle::Bundle, config::Config, journal::Record, limits};
 
 const READ_BYTES: usize = 1 << 16;
 
+/// The error for a file that ends within its head.
+#[derive(Debug)]
+pub struct CutBeforeEvents;
+
+impl fmt::Display for CutBeforeEvents {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("it is cut short before its first event")
+    }
+}
+
 enum Item {
     Metadata(BTreeMap<String, String>),
     Attachment(String, Vec<u8>),
@@ -30,9 +41,13 @@ struct Items<R> {
     mcap: LinearReader,
     topics: HashMap<u16, Topic>,
     messages: u64,
+    bytes: u64,
     /// The last bytes read.
     tail: Vec<u8>,
     cut_short: bool,
+    ticks_to_skip: u64,
+    /// The time and the JSON of the last totals, until they are taken.
+    counters: Option<(u64, Vec<u8>)>,
 }
 
 pub struct Reader<R = File> {
@@ -56,7 +71,7 @@ impl<R: Read> Reader<R> {
             .with_record_length_limit(limits::MAX_RECORD_BYTES);
         let mcap = LinearReader::new_with_options(options);
         let mut items =
-            Items { source, mcap, topics: HashMap::new(), messages: 0, tail: Vec::new(), cut_short: false };
+            Items { source, mcap, topics: HashMap::new(), messages: 0, bytes: 0, tail: Vec::new(), cut_short: false, ticks_to_skip: 0, counters: None };
         let (mut origin, mut config, mut files) = (None, None, BTreeMap::new());
         loop {
             match items.next()? {
@@ -66,9 +81,7 @@ impl<R: Read> Reader<R> {
                 }
                 Some(Item::Attachment(name, bytes)) => files
                     .extend(name.strip_prefix(format::BUNDLE_PREFIX).map(|name| (name.to_owned(), bytes))),
-                None if items.cut_short && origin.is_some() => {
-                    bail!("it is cut short before its first event")
-                }
+                None if items.cut_short && (origin.is_some() || items.bytes == 0) => bail!(CutBeforeEvents),
                 _ => break,
             }
         }
@@ -84,6 +97,21 @@ impl<R: Read> Reader<R> {
             }
         }
         Ok(None)
+    }
+
+    /// Passes over everything up to the end of so many more ticks, which is far quicker than decoding it.
+    pub fn skip_ticks(&mut self, ticks: u64) {
+        self.items.ticks_to_skip += ticks;
+    }
+
+    /// The run's totals of faults and their time, if any were passed since this was last asked.
+    pub fn take_counters(&mut self) -> Result<Option<(u64, BTreeMap<String, u64>)>> {
+        let parse = |(time_ns, json): (u64, Vec<u8>)| serde_json::from_slice(&json).map(|all| (time_ns, all));
+        self.items.counters.take().map(parse).transpose().context("its counters are damaged")
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.items.bytes
     }
 
     /// Whether the file ended without being closed, as after a kill.
@@ -103,6 +131,7 @@ impl<R: Read> Items<R> {
                     self.tail.extend_from_slice(&space[len.saturating_sub(mcap::MAGIC.len())..len]);
                     self.tail.drain(..self.tail.len().saturating_sub(mcap::MAGIC.len()));
                     self.mcap.notify_read(len);
+                    self.bytes += len as u64;
                     continue;
                 }
                 Ok(LinearReadEvent::Record { opcode, data }) => {
@@ -140,6 +169,13 @@ impl<R: Read> Items<R> {
                     );
                     self.messages += 1;
                     let Some(&topic) = self.topics.get(&header.channel_id) else { continue };
+                    if self.ticks_to_skip > 0 {
+                        self.ticks_to_skip -= u64::from(topic == Topic::Tick);
+                        continue;
+                    }
+                    if topic == Topic::Counters {
+                        self.counters = Some((header.log_time, data.to_vec()));
+                    }
                     let decoded = format::decode(topic, header.log_time, &data);
                     if let Some(record) =
                         decoded.with_context(|| format!("message {} is damaged", header.sequence))?

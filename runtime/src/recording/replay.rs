@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use sbfm_wire::SafeReason;
 use serde::Serialize;
 
 pub use super::comparison::{Change, Difference};
@@ -20,7 +21,7 @@ use crate::{
     engine::EngineKind,
     journal::{Event, Record, Tick, Timing},
     pipeline::{Deadline, NEVER_NS, Pipeline, digest},
-    setup::Setup,
+    setup::{Choice, Setup},
 };
 
 /// Twice the step between neighbouring f16 values, which a tiny change can round an answer across.
@@ -68,9 +69,17 @@ impl Clock for RecordedTime {
     }
 }
 
+/// The particles [N, H, D] that a tick gave.
+#[derive(Clone, Copy)]
+pub struct Particles<'a> {
+    /// The tick that their step 0 is for.
+    pub from_tick: u32,
+    pub values: &'a [f32],
+}
+
 pub struct Replay {
     setup: Setup,
-    engine: EngineKind,
+    engine: Choice,
     pipeline: Pipeline,
     time: Arc<RecordedTime>,
     recorder: Option<Recorder>,
@@ -80,6 +89,8 @@ pub struct Replay {
     /// False from a gap to the next keyframe.
     in_step: bool,
     started: bool,
+    /// From a jump to the next keyframe or episode.
+    is_landing: bool,
     ticks: u64,
     gaps: u64,
     unchecked_ticks: u64,
@@ -115,7 +126,7 @@ impl Replay {
         let same_origin = same_model && reader.origin == Origin::here(choice.kind);
         let tolerance = options.tolerance.or((!same_origin).then_some(DEFAULT_TOLERANCE));
         Ok(Self {
-            engine: choice.kind,
+            engine: choice,
             pipeline,
             time,
             comparison: Comparison::new(setup.terms.answer_names(), tolerance),
@@ -123,6 +134,7 @@ impl Replay {
             recorder,
             in_step: true,
             started: false,
+            is_landing: false,
             ticks: 0,
             gaps: 0,
             unchecked_ticks: 0,
@@ -132,6 +144,37 @@ impl Replay {
 
     pub fn particle_shape(&self) -> [usize; 3] {
         self.setup.particle_shape()
+    }
+
+    pub fn engine(&self) -> &Choice {
+        &self.engine
+    }
+
+    /// The first so far that is past the tolerance.
+    pub fn first_difference(&self) -> Option<&Difference> {
+        self.comparison.first_difference.as_ref()
+    }
+
+    /// Says that records were left out. The replay takes up at the next keyframe or start of an episode.
+    pub fn jump(&mut self) {
+        self.pipeline.shared().outlet().go_safe(SafeReason::EpisodeOver);
+        (self.is_landing, self.started, self.in_step) = (true, false, true);
+    }
+
+    /// Recomputes one record. If it is a tick, `each` is called.
+    pub fn feed(&mut self, record: &Record, each: impl FnOnce(Option<Particles>) -> Result<()>) -> Result<()> {
+        self.is_landing &= !matches!(record.event, Event::Begin { .. } | Event::Keyframe { .. });
+        let has_particles =
+            !self.is_landing && self.apply(record).with_context(|| format!("after {} ticks", self.ticks))?;
+        if let Event::Tick(_) = record.event {
+            let controller = self.pipeline.controller();
+            each(has_particles.then(|| Particles {
+                from_tick: controller.plan_tick() + 1,
+                values: controller.particles(),
+            }))?;
+            self.pipeline.prepare(NEVER_NS)?;
+        }
+        Ok(())
     }
 
     /// `each` gets every tick's place in the [`Extent`], and its particles if it has any.
@@ -144,11 +187,8 @@ impl Replay {
         while let Some(record) = reader.next_record()? {
             let since_ns = record.time_ns.saturating_sub(*first_ns.get_or_insert(record.time_ns));
             self.time.0.store(since_ns.min(NEVER_NS / 4), Ordering::Relaxed);
-            let has_particles = self.apply(&record).with_context(|| format!("after {} ticks", self.ticks))?;
-            if let Some((episode, tick)) = extent.place(&record.event) {
-                each(episode, tick, has_particles.then(|| self.pipeline.controller().particles()))?;
-                self.pipeline.prepare(NEVER_NS)?;
-            }
+            let (episode, tick) = extent.place(&record.event).unwrap_or_default();
+            self.feed(&record, |particles| each(episode, tick, particles.map(|particles| particles.values)))?;
         }
         self.pipeline.shared().shut_down();
         ensure!(self.ticks > 0 || !reader.cut_short(), "it is cut short before its first tick");
@@ -162,7 +202,7 @@ impl Replay {
             tolerance: comparison.tolerance,
             changes: comparison.changes(),
             first_difference: comparison.first_difference,
-            engine: self.engine,
+            engine: self.engine.kind,
             recorded_by: reader.origin.clone(),
             gaps: self.gaps,
             unchecked_ticks: self.unchecked_ticks,

@@ -29,7 +29,7 @@ pub struct Destination {
 impl Destination {
     fn create(&self) -> Result<File> {
         let shown = self.path.display();
-        if let Some(later) = self.later_file() {
+        if let Some(later) = later_files(&self.path).first() {
             bail!(
                 "{} belongs to an earlier recording named {shown}; move its files, or choose another name",
                 later.display()
@@ -41,14 +41,17 @@ impl Destination {
             _ => anyhow!("cannot create {shown}: {error}"),
         })
     }
+}
 
-    /// A file that rotation has made from this name.
-    fn later_file(&self) -> Option<PathBuf> {
-        let number = |file: &Path| Path::new(file.file_stem()?).extension()?.to_str()?.parse().ok();
-        let neighbours = fs::read_dir(Path::new(".").join(&self.path).parent()?).ok()?.flatten();
-        let mut files = neighbours.map(|entry| self.path.with_file_name(entry.file_name()));
-        files.find(|file| number(file).is_some_and(|number| numbered(&self.path, number) == *file))
-    }
+/// The files that rotation has made from this name, oldest first.
+pub fn later_files(first: &Path) -> Vec<PathBuf> {
+    let number = |file: &Path| Path::new(file.file_stem()?).extension()?.to_str()?.parse().ok();
+    let neighbours = Path::new(".").join(first).parent().and_then(|folder| fs::read_dir(folder).ok());
+    let files = neighbours.into_iter().flatten().flatten().map(|entry| first.with_file_name(entry.file_name()));
+    let mut files: Vec<_> =
+        files.filter(|file| number(file).is_some_and(|number| numbered(first, number) == *file)).collect();
+    files.sort_by_key(|file| number(file));
+    files
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]

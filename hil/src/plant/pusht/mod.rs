@@ -4,7 +4,7 @@ mod camera;
 mod expert;
 mod physics;
 mod route;
-mod shape;
+pub(crate) mod shape;
 
 use std::f64::consts::{PI, TAU};
 

@@ -3,7 +3,7 @@
 mod episode;
 mod expert;
 mod flow;
-mod map;
+pub(crate) mod map;
 mod tracer;
 mod tuning;
 
