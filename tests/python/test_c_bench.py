@@ -16,6 +16,7 @@ from sbfm_bench import Runtime
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "hil" / "wire" / "c"
 EPISODES, TICKS, LATENCY = 3, 430, 10
+RIPPLE_RMS = 0.5 / np.sqrt(2)
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,9 @@ def free_udp():
 
 
 def column(printed, name):
-    return np.array([row[name] for row in csv.DictReader(printed.splitlines())], np.float32).reshape(-1, TICKS)
+    return np.array([row[name] for row in csv.DictReader(printed.splitlines())], np.float32).reshape(
+        -1, TICKS
+    )
 
 
 def recorded_ticks(file):
@@ -75,8 +78,7 @@ def test_each_action_takes_effect_on_its_tick_and_flattens_the_beam(bench, tmp_p
     assert np.array_equal(observed, np.stack([intensity, correction], -1))
     assert np.array_equal(correction[:, LATENCY:], actions[:, :-LATENCY])
     assert not correction[:, :LATENCY].any()
-    ripple = np.log(intensity) - correction
-    assert np.log(intensity).std() < 0.5 * ripple.std()
+    assert np.log(intensity).std() < 0.5 * RIPPLE_RMS
 
 
 def test_in_real_time_it_batches_and_outlives_a_killed_runtime(bench, tmp_path):
@@ -113,4 +115,12 @@ def test_the_library_needs_no_allocator_and_links_into_a_shared_object(library, 
     link = ["cc", "-shared", "-nostdlib", *keep, library, "-o", shared]
     subprocess.run(link, check=True)
     needed = subprocess.check_output(["nm", "--undefined-only", "--just-symbols", shared], text=True).split()
-    assert len(functions) == 14 and set(needed) <= {"abort", "bcmp", "memcmp", "memcpy", "memmove", "memset", "strlen"}
+    assert len(functions) == 14 and set(needed) <= {
+        "abort",
+        "bcmp",
+        "memcmp",
+        "memcpy",
+        "memmove",
+        "memset",
+        "strlen",
+    }

@@ -24,7 +24,10 @@ def stuffed(plain):
 def unstuffed(wire):
     plain = b""
     while wire:
-        plain, wire = plain + wire[1 : wire[0]] + b"\0" * (wire[0] < 255 and wire[0] < len(wire)), wire[wire[0] :]
+        plain, wire = (
+            plain + wire[1 : wire[0]] + b"\0" * (wire[0] < 255 and wire[0] < len(wire)),
+            wire[wire[0] :],
+        )
     return plain
 
 

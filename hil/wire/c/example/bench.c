@@ -19,9 +19,12 @@ enum { HELLO_US = 20000, PRIOR_US = 20000, SILENCE_US = 50000, PATIENCE_US = 100
 /* What the plant gets when no runtime is heard. */
 static const float FALLBACK = 0.0f;
 
+/* The set point and the beam pipe's 1 kHz low-pass are those that the bundle was trained for. */
 static void step_plant(uint32_t tick, float correction, float sample[OBSERVATIONS]) {
+    static float through_pipe;
     float ripple = 0.5f * sinf(6.2831853f * 60.0f * (float)tick / 10000.0f);
-    sample[0] = expf(ripple + correction);
+    through_pipe = tick == 0 ? 0.0f : through_pipe + 0.4665f * (ripple + correction - through_pipe);
+    sample[0] = expf(-0.33f + through_pipe);
     sample[1] = correction;
 }
 

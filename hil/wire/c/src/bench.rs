@@ -100,7 +100,8 @@ impl SbfmBench {
     }
 
     fn send_batch(&mut self) -> Result<usize> {
-        let (rows, bytes) = (core::mem::take(&mut self.batched_rows), core::mem::take(&mut self.batched_bytes));
+        let (rows, bytes) =
+            (core::mem::take(&mut self.batched_rows), core::mem::take(&mut self.batched_bytes));
         // SAFETY: no caller holds the batch.
         let batch = &unsafe { self.third(BATCH) }?[..bytes];
         if rows == 0 { Ok(0) } else { self.send(self.ticks - rows, Message::Observations(batch)) }
@@ -166,7 +167,10 @@ pub unsafe extern "C" fn sbfm_hello(bench: Option<&mut SbfmBench>) -> i32 {
         // SAFETY: the setup's promise.
         let (observation_channels, action_channels) =
             unsafe { (string(bench.setup.observation_channels)?, string(bench.setup.action_channels)?) };
-        bench.send(0, Message::Hello(Hello { nonce, period_us, bundle_hash, observation_channels, action_channels }))
+        bench.send(
+            0,
+            Message::Hello(Hello { nonce, period_us, bundle_hash, observation_channels, action_channels }),
+        )
     })
 }
 

@@ -30,7 +30,8 @@ pub extern "C" fn sbfm_wire_bytes(body_bytes: usize) -> i32 {
 pub unsafe extern "C" fn sbfm_encode(frame: Option<&SbfmFrame>, out: *mut u8, capacity: usize) -> i32 {
     returned(|| {
         // SAFETY: the caller's promise.
-        let (frame, out) = unsafe { (given(frame)?.to_frame()?, array_mut(out, capacity.min(MAX_FRAME_BYTES))?) };
+        let (frame, out) =
+            unsafe { (given(frame)?.as_frame()?, array_mut(out, capacity.min(MAX_FRAME_BYTES))?) };
         Ok(frame.encode(out).map_err(code)?.len())
     })
 }

@@ -34,7 +34,8 @@ pub const SBFM_REASON_EPISODE_OVER: u8 = 0;
 
 pub const SBFM_MAX_LEADS: usize = 512;
 pub const SBFM_MAX_FRAME_BYTES: usize = 262_144;
-const _: () = assert!(SBFM_MAX_LEADS == sbfm_wire::MAX_LEADS && SBFM_MAX_FRAME_BYTES == sbfm_wire::MAX_FRAME_BYTES);
+const _: () =
+    assert!(SBFM_MAX_LEADS == sbfm_wire::MAX_LEADS && SBFM_MAX_FRAME_BYTES == sbfm_wire::MAX_FRAME_BYTES);
 
 /// A function that fails returns one of these. All are negative.
 pub const SBFM_ERROR_TOO_LONG: i32 = -1;

@@ -84,15 +84,19 @@ impl From<Frame<'_>> for SbfmFrame {
                 ..greeting(&accept.agreed)
             },
             Message::Refuse(refusal, why) => Self { code: *refusal as u8, body: SbfmBytes::of(why), ..bare },
-            Message::Safe(reason, actions) => Self { code: *reason as u8, body: SbfmBytes::of(actions), ..bare },
-            Message::Observations(rows) | Message::Answers(rows) => Self { body: SbfmBytes::of(rows), ..bare },
+            Message::Safe(reason, actions) => {
+                Self { code: *reason as u8, body: SbfmBytes::of(actions), ..bare }
+            }
+            Message::Observations(rows) | Message::Answers(rows) => {
+                Self { body: SbfmBytes::of(rows), ..bare }
+            }
             Message::Begin | Message::End | Message::Bye => bare,
         }
     }
 }
 
 impl SbfmFrame {
-    pub(crate) unsafe fn to_frame<'a>(&self) -> Result<Frame<'a>> {
+    pub(crate) unsafe fn as_frame<'a>(&self) -> Result<Frame<'a>> {
         // SAFETY: the caller's promise, which covers only the fields that the kind uses.
         let (bytes, text) = unsafe { (|of: SbfmBytes| of.bytes(), |of: SbfmBytes| of.text()) };
         let hello = || -> Result<_> {
@@ -129,6 +133,9 @@ impl SbfmFrame {
             SBFM_BYE => Message::Bye,
             _ => return Err(SBFM_ERROR_KIND),
         };
-        Ok(Frame { header: Header { sequence: self.sequence, episode: self.episode, tick: self.tick }, message })
+        Ok(Frame {
+            header: Header { sequence: self.sequence, episode: self.episode, tick: self.tick },
+            message,
+        })
     }
 }

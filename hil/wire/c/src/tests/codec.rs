@@ -50,7 +50,10 @@ fn the_documented_frames_have_their_documented_fields() {
     let [_, accept, refuse, _, _, answers, _, safe, _] = &frames[..] else { panic!() };
     let layout = accept.layout;
     assert_eq!((accept.nonce, accept.period_us, accept.bundle_hash), (0x0403_0201, 100, [0xAB; 32]));
-    assert_eq!((layout.latency_ticks, layout.lead_count, layout.leads[0], layout.statistics), (10, 1, 10, 15));
+    assert_eq!(
+        (layout.latency_ticks, layout.lead_count, layout.leads[0], layout.statistics),
+        (10, 1, 10, 15)
+    );
     assert_eq!((layout.observation_encoding, layout.answer_encoding), (SBFM_F32, SBFM_F16));
     assert_eq!((refuse.code, safe.code), (SBFM_REFUSAL_NOT_ARMED, 2));
     assert_eq!((answers.sequence, answers.episode, answers.tick), (9, 3, 258));
@@ -95,9 +98,18 @@ fn wrong_arguments_are_refused() {
         assert_eq!(sbfm_encode(None, bytes.as_mut_ptr(), 8), SBFM_ERROR_ARGUMENT);
         assert_eq!(sbfm_decode(null_mut(), 4, &mut frame(0)), SBFM_ERROR_ARGUMENT);
         assert_eq!(sbfm_write_values(2, values.as_ptr(), 2, bytes.as_mut_ptr(), 8), SBFM_ERROR_ARGUMENT);
-        assert_eq!(sbfm_write_values(SBFM_F32, values.as_ptr(), 2, bytes.as_mut_ptr(), 7), SBFM_ERROR_TOO_LONG);
-        assert_eq!(sbfm_read_values(SBFM_F16, bytes.as_ptr(), 8, values.as_mut_ptr(), 2), SBFM_ERROR_TOO_LONG);
-        assert_eq!(sbfm_read_values(SBFM_F16, bytes.as_ptr(), 3, values.as_mut_ptr(), 2), SBFM_ERROR_MALFORMED);
+        assert_eq!(
+            sbfm_write_values(SBFM_F32, values.as_ptr(), 2, bytes.as_mut_ptr(), 7),
+            SBFM_ERROR_TOO_LONG
+        );
+        assert_eq!(
+            sbfm_read_values(SBFM_F16, bytes.as_ptr(), 8, values.as_mut_ptr(), 2),
+            SBFM_ERROR_TOO_LONG
+        );
+        assert_eq!(
+            sbfm_read_values(SBFM_F16, bytes.as_ptr(), 3, values.as_mut_ptr(), 2),
+            SBFM_ERROR_MALFORMED
+        );
     }
     assert_eq!([sbfm_wire_bytes(4), sbfm_wire_bytes(usize::MAX)], [18, SBFM_ERROR_TOO_LONG]);
 }

@@ -11,7 +11,8 @@ use std::{env, fs, path::Path};
 fn the_committed_header_is_current() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
     let config = cbindgen::Config::from_file(folder.join("cbindgen.toml")).unwrap();
-    let bindings = cbindgen::Builder::new().with_config(config).with_src(folder.join("src/lib.rs")).generate();
+    let bindings =
+        cbindgen::Builder::new().with_config(config).with_src(folder.join("src/lib.rs")).generate();
     let (mut generated, path) = (Vec::new(), folder.join("include/sbfm.h"));
     bindings.unwrap().write(&mut generated);
     if env::var_os("SBFM_BLESS").is_some() {

@@ -64,7 +64,9 @@ impl Bench {
 
     fn observe(&mut self, values: &[f32], pixels: &[u8]) -> i32 {
         // SAFETY: the lengths are the slices'.
-        unsafe { sbfm_observe(Some(&mut self.0), values.as_ptr(), values.len(), pixels.as_ptr(), pixels.len()) }
+        unsafe {
+            sbfm_observe(Some(&mut self.0), values.as_ptr(), values.len(), pixels.as_ptr(), pixels.len())
+        }
     }
 
     /// For each event: the result, its code and tick, and the action.
@@ -85,12 +87,19 @@ impl Bench {
 
 fn framed(sequence: u8, episode: u16, tick: u32, message: Message) -> Vec<u8> {
     let zero = vec![0; message.has_leading_zero().into()];
-    [&zero, Frame { header: Header { sequence, episode, tick }, message }.encode(&mut [0; 512]).unwrap()].concat()
+    [&zero, Frame { header: Header { sequence, episode, tick }, message }.encode(&mut [0; 512]).unwrap()]
+        .concat()
 }
 
 fn accept(nonce: u32, leads: &[u16]) -> Message<'static> {
     Message::Accept(Accept {
-        agreed: Hello { nonce, period_us: 100, bundle_hash: [1; 32], observation_channels: "", action_channels: "" },
+        agreed: Hello {
+            nonce,
+            period_us: 100,
+            bundle_hash: [1; 32],
+            observation_channels: "",
+            action_channels: "",
+        },
         latency_ticks: 3,
         observation_encoding: Encoding::F16,
         observation_batch: 2,
@@ -157,8 +166,14 @@ fn a_fault_is_always_heard_but_the_end_of_the_last_episode_is_not() {
     let (mut bench, action) = (Bench::running(), (-1f32).to_le_bytes());
     bench.call(sbfm_begin);
     assert_eq!(bench.hear(0, 0, Message::Safe(SafeReason::EpisodeOver, &action)), []);
-    assert_eq!(bench.hear(0, 0, Message::Safe(SafeReason::EngineHung, &action)), [(SBFM_SAFE.into(), 2, 0, -1.0)]);
-    assert_eq!(bench.hear(1, 0, Message::Safe(SafeReason::EpisodeOver, &action)), [(SBFM_SAFE.into(), 0, 0, -1.0)]);
+    assert_eq!(
+        bench.hear(0, 0, Message::Safe(SafeReason::EngineHung, &action)),
+        [(SBFM_SAFE.into(), 2, 0, -1.0)]
+    );
+    assert_eq!(
+        bench.hear(1, 0, Message::Safe(SafeReason::EpisodeOver, &action)),
+        [(SBFM_SAFE.into(), 0, 0, -1.0)]
+    );
 }
 
 #[test]
