@@ -103,6 +103,28 @@ def test_in_real_time_it_batches_and_outlives_a_killed_runtime(bench, tmp_path):
     assert all(np.float32(tick["observation"][0]) == intensity[tick["tick"]] for tick in last)
 
 
+def test_the_plant_gets_the_fallback_once_the_runtime_is_silent(bench):
+    link = free_udp()
+    with paced_runtime(link) as runtime:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        running = subprocess.Popen([bench, link, "2000"], **pipes)
+        printed = running.stdout.readline()
+        runtime.kill()
+    with running:
+        correction, said = column(printed + running.stdout.read(), "correction"), running.stderr.read()
+    fallback_ticks = int(re.search(r"(\d+) ticks on the fallback", said)[1])
+    assert correction[0].any() and fallback_ticks > TICKS and not correction.flat[-fallback_ticks:].any()
+
+
+def test_the_header_serves_cpp(library, tmp_path):
+    source, program = tmp_path / "main.cpp", tmp_path / "main"
+    source.write_text('#include "sbfm.h"\nint main() { return sbfm_wire_bytes(4); }')
+    subprocess.run(
+        ["c++", "-Wall", "-Werror", "-I", FOLDER / "include", source, library, "-o", program], check=True
+    )
+    assert subprocess.run([program]).returncode == 18
+
+
 def test_a_refusal_is_passed_on(bench):
     with Runtime("spill") as runtime:
         ended = subprocess.run([bench, runtime.link], capture_output=True, text=True, timeout=120)

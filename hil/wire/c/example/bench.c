@@ -35,6 +35,7 @@ static float action;
 /* Actions wait here for their tick, and NaN is none. The last one holds until the next. */
 static float scheduled[SLOTS], in_force;
 static int64_t heard_us, next_hello_us;
+static uint32_t fallback_ticks;
 
 static void fail(const char *why) {
     fprintf(stderr, "error: %s\n", why);
@@ -76,28 +77,29 @@ static void hear_until(int64_t until_us) {
     while (hear(until_us) >= 0) {}
 }
 
-/* A runtime that is killed sends nothing, and one that has restarted needs a new handshake. */
-static void mind_the_runtime(int64_t silence_us) {
+/* A runtime that is killed sends nothing, and one that has restarted needs a new handshake. Returns
+ * whether it is there. */
+static bool mind_the_runtime(int64_t silence_us) {
     if (now_us() - heard_us > PATIENCE_US) fail("no runtime answers");
-    if (!bench.armed || now_us() - heard_us > silence_us) apply_now(FALLBACK);
     if (!bench.armed && now_us() >= next_hello_us) {
         check(sbfm_hello(&bench));
         next_hello_us = now_us() + HELLO_US;
     }
+    return bench.armed && now_us() - heard_us <= silence_us;
 }
 
 static void run_episode(int64_t period_us, bool lockstep) {
-    while (!bench.armed) {
-        mind_the_runtime(0);
-        hear(next_hello_us);
-    }
+    while (!mind_the_runtime(PATIENCE_US)) hear(next_hello_us);
     check(sbfm_begin(&bench));
     apply_now(FALLBACK);
     int64_t start_us = now_us() + PRIOR_US, latency_us = bench.layout.latency_ticks * period_us;
     for (uint32_t tick = 0; tick < TICKS; tick++) {
         /* Deadlines are absolute, so that a slow tick does not shift the later ones. */
         if (!lockstep) hear_until(start_us + tick * period_us);
-        mind_the_runtime(lockstep ? PATIENCE_US : latency_us + SILENCE_US);
+        if (!mind_the_runtime(lockstep ? PATIENCE_US : latency_us + SILENCE_US)) {
+            apply_now(FALLBACK);
+            fallback_ticks++;
+        }
         if (!isnan(scheduled[tick % SLOTS])) in_force = scheduled[tick % SLOTS];
         scheduled[tick % SLOTS] = NAN;
 
@@ -136,6 +138,7 @@ int main(int count, char **arguments) {
     /* The last samples are still to be answered. */
     hear_until(now_us() + bench.layout.latency_ticks * period_us);
     check(sbfm_bye(&bench));
-    fprintf(stderr, "%" PRIu32 " late answers, %" PRIu32 " bad frames\n", bench.late_answers, bench.bad_frames);
+    fprintf(stderr, "%" PRIu32 " late answers, %" PRIu32 " bad frames, %" PRIu32 " ticks on the fallback\n",
+            bench.late_answers, bench.bad_frames, fallback_ticks);
     return 0;
 }
