@@ -15,9 +15,11 @@ fn a_filter_has_the_commands_particles_whether_or_not_it_prepares() {
     let folder = Folder::new();
     folder.json("simulate spill --episodes 2 --out spills.npz");
     folder.json("forecast spill spills.npz --engine tract --every 43 --out out.npz");
-    let (spills, expected) = (folder.array("spills.npz", "observation"), folder.array("out.npz", "particles"));
+    let (spills, expected) =
+        (folder.array("spills.npz", "observation"), folder.array("out.npz", "particles"));
     for prepares in [false, true] {
-        let (mut filter, mut found) = (Filter::new(Files::spill().setup("engine = 'tract'")).unwrap(), Vec::new());
+        let (mut filter, mut found) =
+            (Filter::new(Files::spill().setup("engine = 'tract'")).unwrap(), Vec::new());
         for spill in spills.outer_iter() {
             filter.begin().unwrap();
             for (tick, &intensity) in spill.iter().enumerate() {
@@ -35,8 +37,9 @@ fn a_filter_answers_as_its_config_says_and_takes_no_memory() {
     let mut filter = Filter::new(Files::tracking().setup("engine = 'tract'\n[answers]\nevery = 2")).unwrap();
     filter.begin().unwrap();
     let calls = allocator::system_calls();
-    let statuses = [sample(0), sample(1), sample(2), f32::NAN]
-        .map(|level| filter.prepare().and_then(|()| filter.step(&[level])).unwrap().map(|answer| answer.status));
+    let statuses = [sample(0), sample(1), sample(2), f32::NAN].map(|level| {
+        filter.prepare().and_then(|()| filter.step(&[level])).unwrap().map(|answer| answer.status)
+    });
     assert_eq!(allocator::system_calls(), calls);
     assert_eq!(statuses, [None, Some(Status::Valid), None, Some(Status::Imputed)]);
 }

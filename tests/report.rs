@@ -54,11 +54,18 @@ fn scores_ranks_and_fans_are_those_of_the_runs_own_particles() {
     let run = folder.json("forecast model data.csv --particles 19 --out out.npz --record run.mcap");
     let (summary, particles) = (folder.json("report run.mcap"), folder.array("out.npz", "particles"));
     for score in ["energy", "rmse", "coverage_error"] {
-        assert!((number(&summary, &format!("/particle_scores/{score}")) - number(&run["scores"], &format!("/{score}"))).abs() < 1e-9);
+        assert!(
+            (number(&summary, &format!("/particle_scores/{score}"))
+                - number(&run["scores"], &format!("/{score}")))
+            .abs()
+                < 1e-9
+        );
     }
 
     let data = page_data(&folder, "run.html");
-    let column = |tick: usize, step: usize| (0..19).map(|particle| particles[[0, tick, particle, step, 0]]).collect::<Vec<_>>();
+    let column = |tick: usize, step: usize| {
+        (0..19).map(|particle| particles[[0, tick, particle, step, 0]]).collect::<Vec<_>>()
+    };
     let last_leads: Vec<usize> = list(&data["ranks"]["last_leads"]);
     let mut ranks = vec![[0; 20]; last_leads.len()];
     for (tick, step) in (0..200).flat_map(|tick| (0..12.min(199 - tick)).map(move |step| (tick, step))) {
@@ -99,7 +106,10 @@ fn each_fault_is_counted_and_placed() {
         pipeline.shared().outlet().go_safe(SafeReason::Silence);
     });
     let summary = folder.json("report run.mcap");
-    assert!(summary["ticks"] == 97 && summary["missed"] == 5 && summary["longest_miss_run"] == 2, "{summary}");
+    assert!(
+        summary["ticks"] == 97 && summary["missed"] == 5 && summary["longest_miss_run"] == 2,
+        "{summary}"
+    );
     assert_eq!(summary["notes"], json!([]));
     let data = page_data(&folder, "run.html");
     let expected = [
@@ -113,7 +123,10 @@ fn each_fault_is_counted_and_placed() {
     for (name, total, tick) in expected {
         let lane = &data["timeline"]["lanes"][name];
         let first = &lane["incidents"][0];
-        assert!(lane["total"] == total && first["tick"] == tick && first["episode"] == 7, "{name}: {summary} {lane}");
+        assert!(
+            lane["total"] == total && first["tick"] == tick && first["episode"] == 7,
+            "{name}: {summary} {lane}"
+        );
     }
     let bins = data["latency"]["bins"].as_object().unwrap().values();
     let timed = bins.map(list::<u64>).fold([0, 0], |sums, bin| [sums[0] + bin[0], sums[1] + bin[1]]);
@@ -135,29 +148,43 @@ fn a_long_rotated_run_gives_a_bounded_page_that_shows_its_one_fault() {
     let summary = folder.json("report run.mcap");
     assert!(summary["ticks"] == 100_000 && summary["episodes"] == 1 && summary["missed"] == 0, "{summary}");
     assert!(list::<Value>(&summary["files"]).len() > 2 && summary["notes"] == json!([]), "{summary}");
-    assert!((10_000.0..=20_000.0).contains(&number(&summary, "/recomputed_ticks")) && number(&summary, "/bytes") < 2e6);
+    assert!(
+        (10_000.0..=20_000.0).contains(&number(&summary, "/recomputed_ticks"))
+            && number(&summary, "/bytes") < 2e6
+    );
     let data = page_data(&folder, "run.html");
     assert!(list::<Value>(&data["clips"]).iter().any(|clip| list::<u32>(&clip["ticks"]).contains(&77_777)));
 
     // A part is chosen by the page's own times.
     let fault_s = number(&data["timeline"]["lanes"]["reset: diverged"], "/incidents/0/time_ns") / 1e9;
-    let [before, after] = ["to", "from"].map(|end| folder.json(&format!("report run.mcap --{end} {}", fault_s - 1e-9)));
+    let [before, after] =
+        ["to", "from"].map(|end| folder.json(&format!("report run.mcap --{end} {}", fault_s - 1e-9)));
     assert!(before["faults"].get("reset: diverged").is_none() && after["faults"]["reset: diverged"] == 1);
     assert!((77_777.0..=77_778.0).contains(&number(&before, "/ticks")), "{before}");
 
     fs::remove_file(folder.path("run.mcap")).unwrap();
     let rest = folder.json("report run.mcap");
     assert!(rest["missed"] == 0 && number(&rest, "/ticks") < 100_000.0, "{rest}");
-    assert_eq!(rest["notes"], json!(["It starts in the middle of its run, whose earlier files are not here."]));
+    assert_eq!(
+        rest["notes"],
+        json!(["It starts in the middle of its run, whose earlier files are not here."])
+    );
 }
 
 #[test]
 fn a_live_runs_counters_and_scores_are_found_again() {
     let folder = Folder::new();
-    let run = folder.json("demo --episodes 4 --engine tract --record run.mcap --fault corrupt,diverge,non-finite");
+    let run =
+        folder.json("demo --episodes 4 --engine tract --record run.mcap --fault corrupt,diverge,non-finite");
     let summary = folder.json("report run.mcap");
-    for (counter, lane) in [("bad_frames", "bad frames"), ("late_ticks", "late tick"), ("skipped_ticks", "skipped tick")] {
-        assert_eq!(summary["faults"][lane].as_u64().unwrap_or(0), run["counters"][counter], "{summary}\n{run}");
+    for (counter, lane) in
+        [("bad_frames", "bad frames"), ("late_ticks", "late tick"), ("skipped_ticks", "skipped tick")]
+    {
+        assert_eq!(
+            summary["faults"][lane].as_u64().unwrap_or(0),
+            run["counters"][counter],
+            "{summary}\n{run}"
+        );
     }
     assert_eq!(summary["notes"], json!([]));
 }
@@ -168,7 +195,10 @@ fn old_and_cut_recordings_are_reported_and_nothing_else_is_replaced() {
     for name in ["actions", "spill-ort-cpu"] {
         let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/golden/{name}.mcap"));
         let summary = Running::start(folder.command("report --out old.html").arg(file)).wait().expect(0);
-        assert!(summary["notes"] == json!([]) && summary["recomputed_ticks"] == summary["ticks"], "{summary}");
+        assert!(
+            summary["notes"] == json!([]) && summary["recomputed_ticks"] == summary["ticks"],
+            "{summary}"
+        );
     }
     record(&folder, "", |pipeline| {
         pipeline.begin(0, true, NEVER_NS).unwrap();
@@ -186,6 +216,7 @@ fn old_and_cut_recordings_are_reported_and_nothing_else_is_replaced() {
     folder.refuses("report run.mcap --from 1000", &["before the part that was asked for"]);
     folder.refuses("report run.mcap --from 2 --to 1", &["below --to"]);
     folder.refuses("report absent.mcap", &["cannot open absent.mcap"]);
+    folder.refuses("report .", &["is a folder"]);
     folder.refuses("report table.csv", &["table.csv"]);
     assert!(fs::read(folder.path("run.mcap")).unwrap() == whole && !folder.path("run.html").exists());
 }
@@ -194,10 +225,14 @@ fn old_and_cut_recordings_are_reported_and_nothing_else_is_replaced() {
 fn names_from_files_never_meet_the_html_parser() {
     const NAME: &str = "</script><b>{{data}}";
     let (folder, quoted) = (Folder::new(), format!("[{NAME:?}]"));
-    Files::tracking().replacing("[\"level\"]", &quoted).replacing("[\"level\"]", &quoted).write(&folder.path("model"));
+    Files::tracking()
+        .replacing("[\"level\"]", &quoted)
+        .replacing("[\"level\"]", &quoted)
+        .write(&folder.path("model"));
     folder.write("data.csv", "1\n2\n1\n2\n").json("forecast model data.csv --record <i>run.mcap");
     folder.json("report <i>run.mcap --out page.html");
-    let (page, data) = (fs::read_to_string(folder.path("page.html")).unwrap(), page_data(&folder, "page.html"));
+    let (page, data) =
+        (fs::read_to_string(folder.path("page.html")).unwrap(), page_data(&folder, "page.html"));
     assert!(!page.contains("<b>") && !page.contains("<i>") && !page.contains("{{"));
     assert_eq!((&data["view"]["names"], &data["facts"]["files"]), (&json!([NAME]), &json!(["<i>run.mcap"])));
 }

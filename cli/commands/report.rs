@@ -61,5 +61,5 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         .line("missed", summary.misses.missed)
         .lines("faults", summary.faults.iter().map(|(name, count)| format!("{count} × {name}")))
         .lines("note", summary.notes.iter().map(|note| note.replace(char::is_control, " ")))
-        .line("wrote", format!("{shown} ({:.1} MB)", bytes as f64 / 1e6)))
+        .line("wrote", format!("{shown} ({} kB)", bytes.div_ceil(1000))))
 }

@@ -9,8 +9,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sbfm_bench import Bench, Runtime
 from sbfm_train.runtime import sbfm
 
 ROOT = Path(__file__).parents[2]
@@ -73,7 +75,9 @@ def test_the_fan_and_the_truth_are_drawn_where_their_values_are(show, tmp_path):
     to_x, to_y = np.polyfit(range(tick + 1), past[:, 0], 1), np.polyfit(truth[: tick + 1], past[:, 1], 1)
 
     def assert_drawn(found, first_tick, values):
-        wanted = np.stack([np.polyval(to_x, first_tick + np.arange(len(values))), np.polyval(to_y, values)], 1)
+        wanted = np.stack(
+            [np.polyval(to_x, first_tick + np.arange(len(values))), np.polyval(to_y, values)], 1
+        )
         assert np.abs(found - wanted).max() < 0.6
 
     assert to_x[0] > 1 and to_y[0] < -10
@@ -138,11 +142,77 @@ def test_each_closed_loop_plays_back(show, tmp_path, config):
     slide(page, int(page.get_attribute("#slider", "max")) // 2)
 
 
+def write_noise_config(folder, channels, shape, more=""):
+    """A loop whose network has a velocity of zero, so that its particles are the noise."""
+    sizes = ",".join(map(str, ["N", 3, *shape, len(channels)]))
+    graph = f"net (float[{sizes}] x) => (float[{sizes}] velocity) {{ velocity = Sub(x, x) }}"
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}'), folder / "net.onnx"
+    )
+    both = f"channels = {channels}, shape = {shape}"
+    (folder / "model.toml").write_text(
+        f"format = 1\nobservation = {{ {both}, history = 1{more} }}\nparticle = {{ {both}, horizon = 3 }}\n"
+        'prior = { file = "net.onnx", steps = 1 }'
+    )
+    (folder / "loop.toml").write_text('format = 1\nbundle = "."\nperiod_us = 1000')
+    return folder / "loop.toml"
+
+
+def pixels(canvas):
+    read = "(canvas) => [...canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data]"
+    height = canvas.evaluate("(canvas) => canvas.height")
+    return np.array(canvas.evaluate(read)).reshape(height, -1, 4)[..., :3]
+
+
+def test_a_users_image_and_grid_are_shown_the_right_way_up(show, tmp_path):
+    config = write_noise_config(
+        tmp_path, ["heat"], [6, 8], ', images = [{ name = "eye", shape = [5, 7, 3] }]'
+    )
+    images, file = np.random.default_rng(0).integers(0, 256, (6, 5, 7, 3), np.uint8), tmp_path / "run.mcap"
+    with (
+        Runtime(config, f"--record={file}") as runtime,
+        Bench(runtime.link, 1000, {"heat[6,8]": ""}, {}, images={"eye": (5, 7, 3)}) as bench,
+    ):
+        bench.begin()
+        for tick, image in enumerate(images):
+            bench.step(np.arange(48) == 9 * tick, image)
+    page, _ = show(file)
+    slide(page, 2)
+    captions = ["eye", "heat now", "heat foretold, 1 tick ahead", "heat as it came, 1 tick ahead"]
+    expect(page.locator("#pictures figcaption")).to_have_text(captions)
+    eye, now, _, came = map(pixels, page.locator("canvas").all())
+    assert np.abs(eye - images[2]).max() <= 1
+    assert now.shape == (6, 8, 3) and (now.sum(-1).argmax(), came.sum(-1).argmax()) == (18, 27)
+
+
+def test_channels_are_chosen_and_each_has_its_own_ranks(show, tmp_path):
+    write_noise_config(tmp_path, [f"c{index}" for index in range(10)], [])
+    np.save(tmp_path / "data.npy", np.tile([-99.0] * 9 + [99.0], (30, 1)))
+    recording, _ = record(tmp_path, "forecast", tmp_path, tmp_path / "data.npy")
+    page, _ = show(recording)
+    expect(page.locator("#fans figure")).to_have_count(8)
+    expect(page.locator("#notes")).to_contain_text("leave out 2 channels")
+    page, _ = show(recording, "--channel=c9", "--channel=c1")
+    expect(page.locator("#fans figcaption")).to_have_text(["c9", "c1"])
+    for name, bar in [("c1", 0), ("c9", 20)]:
+        page.select_option("#rank-channel", label=name)
+        expect(page.locator("#ranks rect").nth(bar)).to_contain_text("100 %")
+
+
+def test_a_run_that_no_bench_came_to_has_a_page(show, tmp_path):
+    Runtime("spill", f"--record={tmp_path / 'run.mcap'}").close()
+    page, _ = show(tmp_path / "run.mcap")
+    expect(page.locator("#latency")).to_have_text("No tick was answered.")
+    expect(page.locator("#playback")).to_be_hidden()
+
+
 def test_names_stay_text(show, tmp_path):
     name, bundle = "</script><img src=x onerror=alert(1)>&amp;", tmp_path / "<u>model"
     shutil.copytree(ROOT / "models" / "spill", bundle)
     manifest = bundle / "model.toml"
-    manifest.write_text(manifest.read_text().replace('"intensity"', f'"{name}"').replace('"nominal"', '"<s>"'))
+    manifest.write_text(
+        manifest.read_text().replace('"intensity"', f'"{name}"').replace('"nominal"', '"<s>"')
+    )
     np.save(tmp_path / "data.npy", np.linspace(0.5, 1.5, 40))
     recording = record(tmp_path, "forecast", bundle, tmp_path / "data.npy")[0].rename(tmp_path / "<i>.mcap")
     page, _ = show(recording)

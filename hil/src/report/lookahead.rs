@@ -50,7 +50,8 @@ impl<'a> Lookahead<'a> {
 
     /// The next ticks of this episode and their samples: a horizon of them, if it lasts so long.
     pub fn upcoming(&self) -> impl Iterator<Item = (u32, &[f32])> {
-        let unbroken = |entry: &&Entry| !matches!(entry.record.event, Event::Begin { .. } | Event::Gap { .. });
+        let unbroken =
+            |entry: &&Entry| !matches!(entry.record.event, Event::Begin { .. } | Event::Gap { .. });
         self.entries.iter().take_while(unbroken).filter_map(|entry| match entry.record.event {
             Event::Tick(tick) => Some((tick.tick, &entry.sample[..])),
             _ => None,

@@ -94,7 +94,9 @@ pub fn make(files: &[PathBuf], options: &Options, advance: &dyn Fn(f64)) -> Resu
             let selection = Selection::new(&survey, &setup, &view, replay.engine().graph_ns);
             recomputed.fill(&mut run, replay, &selection, &|share| advance(0.2 * share))?;
         }
-        Err(error) => run.notes.push(format!("There are no fans or ranks, since the model does not run: {error:#}")),
+        Err(error) => {
+            run.notes.push(format!("There are no fans or ranks, since the model does not run: {error:#}"))
+        }
     }
 
     let summary = Summary {
@@ -112,7 +114,7 @@ pub fn make(files: &[PathBuf], options: &Options, advance: &dyn Fn(f64)) -> Resu
     let facts = json!({
         // A page is passed around, so it names no folders.
         "files": run.files.iter().map(|file| last_part(file)).collect::<Vec<_>>(),
-        "bundle": last_part(&config.bundle),
+        "bundle": config.bundle.file_name().map(|name| name.to_string_lossy()),
         "engine": run.reader().origin.engine,
         "particles": setup.particles,
         "horizon": setup.bundle.manifest.horizon(),

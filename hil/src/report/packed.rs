@@ -17,7 +17,9 @@ impl Packed {
         let (low, high) = finite().reduce(f64::min).zip(finite().reduce(f64::max)).unwrap_or_default();
         let step = (high - low) / f64::from(top);
         // With a step of 0 the quotient is NaN, which is cast to 0.
-        let level = |&value: &f32| if value.is_finite() { ((f64::from(value) - low) / step).round() as i16 } else { -1 };
+        let level = |&value: &f32| {
+            if value.is_finite() { ((f64::from(value) - low) / step).round() as i16 } else { -1 }
+        };
         Self { low, step, levels: values.iter().map(level).collect() }
     }
 }

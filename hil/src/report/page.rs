@@ -56,5 +56,7 @@ pub fn render(data: &Data) -> Result<String> {
 /// Whether this file is an earlier report, which is no loss to replace.
 pub fn is_report(path: &Path) -> bool {
     let mut start = [0; MARK.len()];
-    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == MARK
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == MARK
 }

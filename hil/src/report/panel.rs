@@ -64,7 +64,8 @@ impl Panel {
         };
         let ([height, width], points) = plane(shape, MOST_SIDE);
         let colours = 0..if colours < RGB { 1 } else { RGB };
-        let pixel = |point| colours.clone().map(move |colour| first + point * point_stride + colour * colour_stride);
+        let pixel =
+            |point| colours.clone().map(move |colour| first + point * point_stride + colour * colour_stride);
         let sources = points.into_iter().flat_map(pixel).collect();
         Self { name: image.name.clone(), unit: String::new(), role: Role::Image, height, width, sources }
     }
@@ -87,7 +88,8 @@ mod tests {
 
     #[test]
     fn every_layout_gives_rows_of_pixels() {
-        let sources = |shape: &[usize]| Panel::image(&Image { name: "a".into(), shape: shape.into() }, 100).sources;
+        let sources =
+            |shape: &[usize]| Panel::image(&Image { name: "a".into(), shape: shape.into() }, 100).sources;
         assert_eq!(sources(&[1, 2, 4]), [100, 101, 102, 104, 105, 106]);
         assert_eq!(sources(&[3, 1, 5])[..6], [100, 105, 110, 101, 106, 111]);
         assert_eq!(sources(&[2, 2]), [100, 101, 102, 103]);

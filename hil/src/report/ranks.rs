@@ -47,7 +47,8 @@ impl Ranks {
         last_leads.dedup();
         let truths = manifest.particle.counterparts(&manifest.observation);
         let channel = |name: &String| {
-            let position = manifest.particle.position(name).filter(|&at| particles > 1 && truths[at].is_some())?;
+            let position =
+                manifest.particle.position(name).filter(|&at| particles > 1 && truths[at].is_some())?;
             Some(Channel { name: name.clone(), counts: vec![vec![0; bins]; last_leads.len()], position })
         };
         let channels = view.names.iter().filter_map(channel).collect();
@@ -59,7 +60,9 @@ impl Ranks {
         let [count, horizon, width] = self.shape;
         let (mut below, mut above) = (vec![0u32; future.len()], vec![0u32; future.len()]);
         for particle in particles.chunks(horizon * width).filter(|_| !self.channels.is_empty()) {
-            for ((below, above), (value, truth)) in below.iter_mut().zip(&mut above).zip(particle.iter().zip(future)) {
+            for ((below, above), (value, truth)) in
+                below.iter_mut().zip(&mut above).zip(particle.iter().zip(future))
+            {
                 *below += u32::from(value < truth);
                 *above += u32::from(value > truth);
             }

@@ -47,7 +47,13 @@ impl<'a> Recomputed<'a> {
         }
     }
 
-    pub fn fill(&mut self, run: &mut Run, mut replay: Replay, selection: &Selection, advance: &dyn Fn(f64)) -> Result<()> {
+    pub fn fill(
+        &mut self,
+        run: &mut Run,
+        mut replay: Replay,
+        selection: &Selection,
+        advance: &dyn Fn(f64),
+    ) -> Result<()> {
         let tick_share = 1.0 / selection.spans.iter().map(|span| span.end - span.start).sum::<u64>() as f64;
         let mut ahead = Lookahead::new(run);
         for span in &selection.spans {
@@ -55,8 +61,10 @@ impl<'a> Recomputed<'a> {
             replay.jump();
             (self.plan, self.is_scoring) = (None, false);
             while let Some(entry) = ahead.next_entry()? {
-                if let Event::Begin { .. } | Event::Gap { .. } = entry.record.event {
-                    (self.plan, self.is_scoring) = (None, false);
+                match entry.record.event {
+                    Event::Begin { .. } | Event::Gap { .. } => (self.plan, self.is_scoring) = (None, false),
+                    Event::Reset { .. } => self.plan = None,
+                    _ => {}
                 }
                 let Event::Tick(tick) = entry.record.event else {
                     replay.feed(&entry.record, |_| Ok(()))?;
@@ -72,9 +80,11 @@ impl<'a> Recomputed<'a> {
                     Ok(())
                 })?;
                 if let Some(places) = selection.clips.iter().find(|places| places.contains(&entry.place)) {
-                    self.clips.extend((entry.place == places.start).then(|| Clip::new(self.view, tick.episode)));
+                    self.clips
+                        .extend((entry.place == places.start).then(|| Clip::new(self.view, tick.episode)));
                     let is_last = entry.place + 1 == places.end;
-                    let is_frame = is_last || (entry.place - places.start).is_multiple_of(selection.ticks_per_frame);
+                    let is_frame =
+                        is_last || (entry.place - places.start).is_multiple_of(selection.ticks_per_frame);
                     let clip = self.clips.last_mut().expect("its first tick has made it");
                     clip.add(self.view, &entry, &tick);
                     is_frame.then(|| clip.add_frame(self.view, &entry, self.plan.as_ref(), &ahead));
@@ -113,7 +123,9 @@ impl<'a> Recomputed<'a> {
         for (tick, sample) in ahead.upcoming() {
             if let Some(step) = tick.checked_sub(from_tick).filter(|&step| (step as usize) < self.horizon) {
                 future.resize(step as usize * self.truth_channels.len(), f32::NAN);
-                future.extend(self.truth_channels.iter().map(|channel| channel.map_or(f32::NAN, |at| sample[at])));
+                future.extend(
+                    self.truth_channels.iter().map(|channel| channel.map_or(f32::NAN, |at| sample[at])),
+                );
             }
         }
         future

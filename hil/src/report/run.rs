@@ -16,9 +16,13 @@ use super::last_part;
 pub fn files(names: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut found = BTreeMap::new();
     for name in names {
+        ensure!(!name.is_dir(), "{} is a folder; name a recording in it", name.display());
         let later = later_files(name);
         for file in (later.is_empty() || name.exists()).then(|| name.clone()).into_iter().chain(later) {
-            found.insert(file.canonicalize().with_context(|| format!("cannot open {}", file.display()))?, file);
+            found.insert(
+                file.canonicalize().with_context(|| format!("cannot open {}", file.display()))?,
+                file,
+            );
         }
     }
     Ok(found.into_values().collect())
@@ -119,7 +123,9 @@ impl Run {
             return Ok(self.held.take());
         }
         let file = self.file;
-        let Some(mut record) = self.read().with_context(|| format!("in {}", self.files[self.file].display()))? else {
+        let Some(mut record) =
+            self.read().with_context(|| format!("in {}", self.files[self.file].display()))?
+        else {
             return Ok(None);
         };
         record.time_ns = record.time_ns.saturating_sub(self.start_ns);
@@ -141,7 +147,11 @@ impl Run {
                 self.expected = Some((position.episode, position.next_tick));
                 if file != self.file && expected.is_some() && expected != self.expected {
                     self.held = Some(record);
-                    return Ok(Some(Record { time_ns: last_ns, event: Event::Gap { lost: 0 }, values: Vec::new() }));
+                    return Ok(Some(Record {
+                        time_ns: last_ns,
+                        event: Event::Gap { lost: 0 },
+                        values: Vec::new(),
+                    }));
                 }
             }
             _ => {}
@@ -154,7 +164,10 @@ impl Run {
             if let Some(record) = self.reader.next_record()? {
                 return self.require_whole(&record).map(|()| Some(record));
             }
-            let note = format!("{} was cut short, and is read as far as it goes.", last_part(&self.files[self.file]));
+            let note = format!(
+                "{} was cut short, and is read as far as it goes.",
+                last_part(&self.files[self.file])
+            );
             if self.reader.cut_short() && !self.notes.contains(&note) {
                 self.notes.push(note);
             }

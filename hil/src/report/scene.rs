@@ -24,7 +24,8 @@ pub enum Scene {
 impl Scene {
     pub fn of(setup: &Setup) -> Option<Self> {
         let observed = &setup.bundle.manifest.observation;
-        let starts_with = |names: &[&str]| observed.names.get(..names.len()).is_some_and(|first| first == names);
+        let starts_with =
+            |names: &[&str]| observed.names.get(..names.len()).is_some_and(|first| first == names);
         match setup.config.plant.as_ref()?.get("name")?.as_str()? {
             "pusht" if observed.shape.is_empty() && starts_with(&POSE) => Some(Self::PushT),
             "pusht" if observed.names == POSE[..2] && observed.images.len() == 1 => Some(Self::PushT),

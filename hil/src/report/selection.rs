@@ -54,7 +54,9 @@ impl Selection {
             let Range { start, end } = pieces[index];
             // A page must show something, however far the first piece is from a keyframe.
             let is_needed = index == 0 && chosen.is_empty();
-            if (is_all_affordable || is_needed || spent + end - entry(start) <= budget_ticks) && chosen.insert(index) {
+            if (is_all_affordable || is_needed || spent + end - entry(start) <= budget_ticks)
+                && chosen.insert(index)
+            {
                 spent += end - entry(start);
                 clips.extend((clips.len() < clip_count).then_some(start..end));
             }
@@ -68,15 +70,16 @@ impl Selection {
                 _ => spans.push(entry(piece.start)..piece.end),
             }
         }
-        let ticks_per_frame = clips.iter().map(|clip| clip.end - clip.start).sum::<u64>().div_ceil(frames).max(1);
+        let ticks_per_frame =
+            clips.iter().map(|clip| clip.end - clip.start).sum::<u64>().div_ceil(frames).max(1);
         Self { spans, clips, window, ticks_per_frame }
     }
 }
 
 /// Cuts each passage into equal pieces.
 fn cut(passages: &[Range<u64>], most_ticks: u64) -> Vec<Range<u64>> {
-    let pieces = |&Range { start, end }| {
-        let len: u64 = end - start;
+    let pieces = |&Range { start, end }: &Range<u64>| {
+        let len = end - start;
         let each = len.div_ceil(len.div_ceil(most_ticks));
         (start..end).step_by(each as usize).map(move |from| from..end.min(from + each))
     };
@@ -86,7 +89,9 @@ fn cut(passages: &[Range<u64>], most_ticks: u64) -> Vec<Range<u64>> {
 /// The first incident of each kind, worst kind first; then the second of each, and so on.
 fn incident_places(survey: &Survey) -> Vec<u64> {
     let mut incidents: Vec<_> = (survey.timeline.lanes.values())
-        .flat_map(|lane| (0..).zip(&lane.incidents).map(|(nth, incident)| (nth, lane.severity, incident.from.place)))
+        .flat_map(|lane| {
+            (0..).zip(&lane.incidents).map(|(nth, incident)| (nth, lane.severity, incident.from.place))
+        })
         .collect();
     incidents.sort_unstable();
     // An event follows the tick that it belongs to, and a tick's own faults are seldom on a piece's first.

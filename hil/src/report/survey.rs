@@ -86,9 +86,12 @@ impl Survey {
                 survey.count(time_ns, totals);
             }
             let Some(record) = record else { break };
-            if std::mem::take(&mut is_first) && matches!(record.event, Event::Keyframe { .. } | Event::Gap { .. }) {
+            if std::mem::take(&mut is_first)
+                && matches!(record.event, Event::Keyframe { .. } | Event::Gap { .. })
+            {
                 survey.joins_late = true;
-                run.notes.push("It starts in the middle of its run, whose earlier files are not here.".into());
+                run.notes
+                    .push("It starts in the middle of its run, whose earlier files are not here.".into());
             }
             survey.last_ns = record.time_ns.min(*window_ns.end());
             if !(..=*window_ns.end()).contains(&record.time_ns) {
@@ -180,7 +183,8 @@ impl Survey {
         // Only changes of state are recorded, so after a gap or in a later file a tick must tell.
         if self.timeline.state.is_none() {
             let is_flawless = faults[1..].iter().all(|&(_, count)| count == 0);
-            self.timeline.enter(self.at.time_ns, Some(if is_flawless { State::Running } else { State::Degraded }));
+            self.timeline
+                .enter(self.at.time_ns, Some(if is_flawless { State::Running } else { State::Degraded }));
         }
         self.latency.add(tick);
     }
@@ -189,7 +193,8 @@ impl Survey {
         let before = std::mem::replace(&mut self.counters, totals);
         if !std::mem::take(&mut self.joins_late) {
             for name in COUNTED_ONLY {
-                let [then, now] = [&before, &self.counters].map(|totals| totals.get(name).copied().unwrap_or(0));
+                let [then, now] =
+                    [&before, &self.counters].map(|totals| totals.get(name).copied().unwrap_or(0));
                 let at = Moment { time_ns: time_ns.min(self.at.time_ns), ..self.at };
                 self.timeline.mark(&name.replace('_', " "), Severity::Link, at, now.saturating_sub(then));
             }

@@ -104,8 +104,10 @@ impl Timeline {
     fn bin(&mut self, since_ns: u64) -> usize {
         while since_ns / self.bin_ns >= MOST_BINS as u64 {
             self.bin_ns *= 2;
-            for bins in self.states_ns.iter_mut().chain(self.lanes.values_mut().map(|lane| &mut lane.counts)) {
-                *bins = bins.chunks(2).map(|pair| pair.iter().copied().fold(0, u64::saturating_add)).collect();
+            for bins in self.states_ns.iter_mut().chain(self.lanes.values_mut().map(|lane| &mut lane.counts))
+            {
+                *bins =
+                    bins.chunks(2).map(|pair| pair.iter().copied().fold(0, u64::saturating_add)).collect();
             }
         }
         (since_ns / self.bin_ns) as usize

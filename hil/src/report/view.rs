@@ -48,10 +48,15 @@ impl View {
         let observed_only = observed.names.iter().filter(|name| particle.position(name).is_none());
         let all: Vec<_> = particle.names.iter().chain(observed_only).cloned().collect();
         for name in wanted {
-            ensure!(all.contains(name), "it has no channel {name:?}; the channels are {:.1000}", all.join(", "));
+            ensure!(
+                all.contains(name),
+                "it has no channel {name:?}; the channels are {:.1000}",
+                all.join(", ")
+            );
         }
         ensure!(wanted.len() <= MOST_CHANNELS, "a page shows at most {MOST_CHANNELS} channels");
-        let names: Vec<_> = if wanted.is_empty() { &all } else { wanted }.iter().take(MOST_CHANNELS).cloned().collect();
+        let names: Vec<_> =
+            if wanted.is_empty() { &all } else { wanted }.iter().take(MOST_CHANNELS).cloned().collect();
 
         let truths = particle.counterparts(observed);
         let trace = |name: &String| match middle(particle, name) {

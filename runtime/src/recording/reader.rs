@@ -70,8 +70,17 @@ impl<R: Read> Reader<R> {
             .with_prevalidate_chunk_crcs(true)
             .with_record_length_limit(limits::MAX_RECORD_BYTES);
         let mcap = LinearReader::new_with_options(options);
-        let mut items =
-            Items { source, mcap, topics: HashMap::new(), messages: 0, bytes: 0, tail: Vec::new(), cut_short: false, ticks_to_skip: 0, counters: None };
+        let mut items = Items {
+            source,
+            mcap,
+            topics: HashMap::new(),
+            messages: 0,
+            bytes: 0,
+            tail: Vec::new(),
+            cut_short: false,
+            ticks_to_skip: 0,
+            counters: None,
+        };
         let (mut origin, mut config, mut files) = (None, None, BTreeMap::new());
         loop {
             match items.next()? {

@@ -162,7 +162,11 @@ impl Replay {
     }
 
     /// Recomputes one record. If it is a tick, `each` is called.
-    pub fn feed(&mut self, record: &Record, each: impl FnOnce(Option<Particles>) -> Result<()>) -> Result<()> {
+    pub fn feed(
+        &mut self,
+        record: &Record,
+        each: impl FnOnce(Option<Particles>) -> Result<()>,
+    ) -> Result<()> {
         self.is_landing &= !matches!(record.event, Event::Begin { .. } | Event::Keyframe { .. });
         let has_particles =
             !self.is_landing && self.apply(record).with_context(|| format!("after {} ticks", self.ticks))?;

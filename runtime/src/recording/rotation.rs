@@ -47,7 +47,8 @@ impl Destination {
 pub fn later_files(first: &Path) -> Vec<PathBuf> {
     let number = |file: &Path| Path::new(file.file_stem()?).extension()?.to_str()?.parse().ok();
     let neighbours = Path::new(".").join(first).parent().and_then(|folder| fs::read_dir(folder).ok());
-    let files = neighbours.into_iter().flatten().flatten().map(|entry| first.with_file_name(entry.file_name()));
+    let files =
+        neighbours.into_iter().flatten().flatten().map(|entry| first.with_file_name(entry.file_name()));
     let mut files: Vec<_> =
         files.filter(|file| number(file).is_some_and(|number| numbered(first, number) == *file)).collect();
     files.sort_by_key(|file| number(file));

@@ -11,7 +11,9 @@ function roundNumbers([low, high], wanted, least = 0) {
   const decade = 10 ** Math.floor(Math.log10(rough));
   const step = decade * [1, 2, 5, 10].find((multiple) => multiple * decade >= rough * 0.999);
   const first = Math.ceil(low / step);
-  return indices(Math.floor(high / step + 1e-9) - first + 1).map((index) => (first + index) * step);
+  const numbers = indices(Math.floor(high / step + 1e-9) - first + 1).map((index) => (first + index) * step);
+  // One label alone gives no scale.
+  return numbers.length < 2 && rough > least ? roundNumbers([low, high], Math.max(wanted, 2) + 1, least) : numbers;
 }
 
 /** A range with some air, even round one value or none. */

@@ -19,13 +19,13 @@ function drawLatency({ latency, facts, summary }) {
   });
   for (const [start, inTime, late] of bins) {
     const across = [start, start + 1 / latency.bins_per_decade];
-    const tip = `${duration(10 ** across[0])} to ${duration(10 ** across[1])}: ${count(inTime)} in time, ${count(late)} late`;
+    const tip = `${duration(10 ** across[0])} to ${duration(10 ** across[1])}: ${count(inTime)} answered, ${count(late)} late`;
     if (inTime > 0) chart.bar("forecast", across, [floor, Math.log10(inTime + late)], tip);
     if (late > 0) chart.bar("fault", across, [floor, Math.log10(late)], tip);
   }
   const { p50, p99, max } = summary.latency_us;
-  const keys = [["forecast", `in time: p50 ${duration(p50)}, p99 ${duration(p99)}, max ${duration(max)}`]];
-  if (bins.some(([, , late]) => late > 0)) keys.push(["fault", "late"]);
+  const keys = [["forecast", `answered: p50 ${duration(p50)}, p99 ${duration(p99)}, max ${duration(max)}`]];
+  if (bins.some(([, , late]) => late > 0)) keys.push(["fault", "late, or read too late"]);
   if (Number.isFinite(deadline)) {
     chart.upright("fault dashed deadline", deadline);
     keys.push(["fault line dashed", `deadline ${duration(facts.deadline_us)}`]);

@@ -43,7 +43,7 @@ const named = ({ name, unit }) => (unit && unit !== "1" ? `${name} (${unit})` : 
 
 function figure(value, digits = 3) {
   const rounded = Number(value.toPrecision(digits));
-  const isPlain = rounded === 0 || (Math.abs(rounded) >= 1e-4 && Math.abs(rounded) < 1e6);
+  const isPlain = rounded === 0 || (Math.abs(rounded) >= 1e-6 && Math.abs(rounded) < 1e6);
   return (isPlain ? String(rounded) : rounded.toExponential()).replace(/^-/, "−");
 }
 

@@ -1,8 +1,8 @@
 // For each channel, what was foretold at one tick against what then came.
 
 const LEAST_WINDOW_TICKS = 64;
-/** Of a clip's fans, those that its axis leaves room for. A few wide ones would flatten the rest. */
-const FITTED_FANS = 0.9;
+/** Of the values of a clip's bands, the share that may lie past each end of its axis. Spikes would flatten the rest. */
+const CLIPPED_SHARE = 0.005;
 
 /** For each quantile, its [tick, value] points; or null if there was no forecast. */
 function fanLines(view, frame, trace) {
@@ -28,18 +28,18 @@ function actionLine(clip, values, latencyTicks) {
   return sent.flatMap(([tick, value], index) => [[tick, value], [sent[index + 1]?.[0] ?? tick + 1, value]]);
 }
 
-function valueRange(clip, trace) {
-  const ends = clip.frames.filter((frame) => frame.fans[trace]).map((frame) => extent(unpack(frame.fans[trace])));
-  const fitted = (end, order) => ends.map((both) => both[end]).sort(order)[Math.floor(FITTED_FANS * (ends.length - 1))];
-  const fans = [fitted(0, (a, b) => b - a), fitted(1, (a, b) => a - b)];
-  return padded(extent([...clip.observed[trace], ...clip.actions[trace], ...fans]));
+function valueRange(clip, trace, hasBands) {
+  const values = clip.frames.flatMap((frame) => (frame.fans[trace] ? unpack(frame.fans[trace]) : []));
+  const sorted = Float64Array.from(values.filter(Number.isFinite)).sort();
+  const clipped = hasBands ? Math.floor(CLIPPED_SHARE * sorted.length) : 0;
+  return padded(extent([...clip.observed[trace], ...clip.actions[trace], sorted[clipped], sorted.at(-1 - clipped)]));
 }
 
 /** It scrolls only if the clip is much longer than a forecast. */
 function tickWindow(clip, tick, horizon) {
   const [first, width] = [clip.ticks[0], Math.max(2 * horizon, LEAST_WINDOW_TICKS)];
   const lastPlayed = clip.ticks[clip.outcomes.length - 1];
-  const last = Math.max(clip.ticks.at(-1), lastPlayed + Math.min(horizon + 1, 2 + (lastPlayed - first) / 10));
+  const last = Math.max(clip.ticks.at(-1), lastPlayed + Math.min(horizon + 1, LEAST_WINDOW_TICKS));
   const start = Math.max(Math.min(tick + horizon + 2, last) - width, first);
   return [start, Math.min(start + width, last)];
 }
@@ -56,10 +56,10 @@ function troubles(clip) {
 
 /** Returns the function that draws a frame. */
 function showFans({ view, facts }, clip) {
-  const wrong = troubles(clip);
+  const [wrong, hasBands] = [troubles(clip), view.quantiles.length > 1];
   const plots = view.traces.map((_, trace) => ({
     holder: html("div"),
-    range: valueRange(clip, trace),
+    range: valueRange(clip, trace, hasBands),
     truth: truthLine(clip, clip.observed[trace]),
     actions: actionLine(clip, clip.actions[trace], facts.latency_ticks),
   }));
@@ -67,7 +67,6 @@ function showFans({ view, facts }, clip) {
   byId("fans").replaceChildren(...figures);
 
   const has = (role) => view.traces.some((trace) => trace[role] !== null);
-  const hasBands = view.quantiles.length > 1;
   const keys = [
     has("observed") && ["truth line", "observed"],
     has("observed") && ["truth line future", "still to come"],

@@ -6,7 +6,7 @@ function showHeading({ facts, summary, view }) {
   document.title = `${title} · sbfm report`;
   byId("title").textContent = title;
   byId("facts").textContent = [
-    `${facts.bundle} on ${facts.engine}`,
+    `${facts.bundle ?? "a bundle"} on ${facts.engine}`,
     `${counted(facts.particles, "particle")} over ${counted(facts.horizon, "step")}`,
     period_us && `a tick every ${duration(period_us, 7)}`,
     `${new Date(facts.started_ms).toISOString().slice(0, 19).replace("T", " ")} UTC`,
@@ -32,7 +32,7 @@ function showTiles({ facts, summary, timeline }) {
     ["Ticks", count(ticks), `${counted(summary.episodes, "episode")} in ${length}`],
     ["Missed", count(missed), missed > 0 ? `at most ${count(summary.longest_miss_run)} in a row` : "", missed > 0],
     latency_us.max > 0 && ["Latency, p99", duration(latency_us.p99), deadline],
-    ["Resets and safe stops", count(resets + stops), `${counted(resets, "reset")}, ${counted(stops, "stop")}`, resets + stops > 0],
+    ["Resets and stops", count(resets + stops), `${counted(resets, "reset")}, ${counted(stops, "safe stop")}`, resets + stops > 0],
     "coverage_90" in scores && ["In the 90 % band", percent(scores.coverage_90), "of the forecasts as sent"],
     "rmse" in scores && ["RMSE", figure(scores.rmse), `persistence has ${figure(scores.persistence_rmse)}`],
   ];
