@@ -40,6 +40,8 @@ enum Command {
     Hil(hil::Arguments),
     /// Recompute recordings, and compare
     Replay(replay::Arguments),
+    /// Turn a recording into one offline page of plots
+    Report(report::Arguments),
     /// Stream a CSV, .npy or .npz file through a model
     Forecast(forecast::Arguments),
     /// Write a plant's episodes to a file
@@ -70,6 +72,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(arguments),
         Command::Hil(arguments) => hil::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
         Command::Forecast(arguments) => forecast::run(arguments),
         Command::Simulate(arguments) => simulate::run(arguments),
         Command::Eval(arguments) => eval::run(arguments),

@@ -7,6 +7,7 @@ pub mod eval;
 pub mod forecast;
 pub mod hil;
 pub mod replay;
+pub mod report;
 pub mod rollback;
 pub mod run;
 pub mod simulate;

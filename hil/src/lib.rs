@@ -6,6 +6,7 @@ pub mod data;
 pub mod evaluate;
 pub mod faults;
 pub mod plant;
+pub mod report;
 pub mod rollout;
 mod schedule;
 pub mod score;

@@ -1,5 +1,7 @@
 //! The sbfm runtime: runs a flow-matching network as a real-time filter.
 //!
+//! [`filter::Filter`] is all that a program with its own loop needs.
+//!
 //! [`setup::Setup`] loads a config and its bundle, and starts an engine on the [`graph`] composed from
 //! them. The clock-free [`controller`] moves the particles, and the [`pipeline`] puts its results through
 //! the [`guard`]. [`live`], [`check`] and [`recording::replay`] are drivers of that one pipeline.
@@ -17,6 +19,7 @@ pub mod counters;
 pub mod doctor;
 pub mod engine;
 pub mod files;
+pub mod filter;
 pub mod graph;
 pub mod guard;
 pub mod journal;
