@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use sbfm_hil::faults::{Fault, Kind};
+use sbfm_hil::{data, faults::{Fault, Kind}};
 use sbfm_runtime::{config::Config, engine::EngineKind, recording::Destination};
 
 /// These take the place of the config's settings.
@@ -96,6 +96,11 @@ pub struct Record {
 }
 
 impl Record {
+    /// Not even --overwrite lets a recording replace the logs that its run reads.
+    pub fn spare<'a>(&self, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+        self.record.as_ref().map_or(Ok(()), |path| data::require_no_input(path, inputs))
+    }
+
     pub fn destination(&self) -> Option<Destination> {
         self.record.clone().map(|path| Destination { path, overwrite: self.overwrite })
     }

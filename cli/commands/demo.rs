@@ -8,14 +8,14 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use rustix::process::{Pid, Signal, kill_process};
-use sbfm_hil::{faults::Fault, plant};
+use sbfm_hil::faults::Fault;
 use sbfm_runtime::{
     link::{self, End},
     setup::Setup,
 };
 use serde_json::{Map, Value};
 
-use super::hil;
+use super::{hil, play::Play};
 use crate::{options, output::Output, signals};
 
 /// The runtime's exit ends the wait sooner; this only bounds a very slow load.
@@ -42,7 +42,7 @@ pub struct Arguments {
     /// A shipped config's name, or a config file
     #[arg(default_value = "spill")]
     config: PathBuf,
-    /// Unless given: 96, or as many as cannot take more than a minute and a half
+    /// Unless given: all that are played; else 96, or as many as cannot take more than a minute and a half
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     episodes: Option<u32>,
     #[command(flatten)]
@@ -51,6 +51,8 @@ pub struct Arguments {
     record: options::Record,
     #[command(flatten)]
     faults: options::Faults,
+    #[command(flatten)]
+    play: Play,
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
@@ -61,10 +63,11 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     config.link.address = format!("pty:{}", port.display());
     let setup = Setup::load(config)?;
     let (runtime_faults, bench_faults) = arguments.faults.by_end()?;
-    let episode_us =
-        u64::from(plant::open(&setup.config, 0)?.episode_ticks()) * u64::from(setup.config.period_us);
-    let episodes = arguments.episodes.unwrap_or((LONGEST_US / episode_us).clamp(1, EPISODES) as u32);
-    let mut bench = hil::new_bench(&setup, episodes, bench_faults, Some(BEAM_OFF_MS))?;
+    arguments.record.spare(&arguments.play.paths)?;
+    let (plant, played) = arguments.play.plant(&setup)?;
+    let episode_us = u64::from(plant.episode_ticks()) * u64::from(setup.config.period_us);
+    let episodes = arguments.episodes.or(played).unwrap_or((LONGEST_US / episode_us).clamp(1, EPISODES) as u32);
+    let mut bench = hil::new_bench(&setup, plant, episodes, bench_faults, Some(BEAM_OFF_MS))?;
     let link = link::open(&setup.config.link, End::Bench, &Arc::default())?;
 
     let mut runtime = spawn_runtime(&arguments, &port, &runtime_faults)?;

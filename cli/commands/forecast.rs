@@ -3,13 +3,14 @@ use std::{num::NonZeroUsize, path::PathBuf};
 use anyhow::Result;
 use clap::Args;
 use sbfm_hil::{
-    baselines::{Climatology, Persistence},
+    baselines::{Climatology, Linear, Persistence},
     data::{self, NpzWriter, ParticleFile},
-    evaluate::{Evaluation, Model, truth_channels},
+    evaluate::{Evaluation, Forecaster, Model, truth_channels},
 };
 use sbfm_runtime::{config::Config, setup::Setup};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
+use super::convert::Reading;
 use crate::{
     options,
     output::{Output, progress},
@@ -18,8 +19,9 @@ use crate::{
 #[derive(Args)]
 pub struct Arguments {
     bundle: PathBuf,
-    /// A row for each tick, and a column for each of the bundle's observed channels
-    data: PathBuf,
+    /// Logs with a column for each of the bundle's observed channels, as for `sbfm convert`
+    #[arg(required = true)]
+    data: Vec<PathBuf>,
     /// Gets `particles` [episodes, ticks, N, H, D], in physical units
     #[arg(long, value_name = "F.npz")]
     out: Option<PathBuf>,
@@ -29,60 +31,90 @@ pub struct Arguments {
     /// Only the first so many
     #[arg(long)]
     episodes: Option<NonZeroUsize>,
+    /// Other logs, for a linear predictor and climatology to learn from
+    #[arg(long, value_name = "DATA")]
+    train: Vec<PathBuf>,
+    /// Leave the first so many ticks of each episode unscored, while the context fills
+    #[arg(long, value_name = "TICKS", default_value_t = 0)]
+    warm_up: usize,
     #[command(flatten)]
     model: options::Model,
     #[command(flatten)]
     record: options::Record,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
     let setup = Setup::load_unconnected(arguments.model.apply(Config::offline(&arguments.bundle)?))?;
+    arguments.record.spare(arguments.data.iter().chain(&arguments.train))?;
     let manifest = &setup.bundle.manifest;
-    let mut episodes = data::read(&arguments.data, &manifest.observation)?;
-    episodes.truncate(arguments.episodes.map_or(usize::MAX, NonZeroUsize::get));
+    let read = |paths: &[PathBuf]| data::read_for(paths, &manifest.observation, &arguments.reading.request());
+    let mut logs = read(&arguments.data)?;
+    logs.episodes.truncate(arguments.episodes.map_or(usize::MAX, NonZeroUsize::get));
+    let episodes = &logs.episodes;
     let longest = episodes.iter().map(|episode| episode.nrows()).max().unwrap_or(0);
     let create = |path: &PathBuf| {
-        let writer = NpzWriter::create(path, &[&arguments.data])?;
+        let sources: Vec<_> = arguments.data.iter().chain(&arguments.train).map(PathBuf::as_path).collect();
+        let writer = NpzWriter::create(path, &sources)?;
         ParticleFile::new(writer, episodes.len(), longest, arguments.every.get(), setup.particle_shape())
     };
     let mut file = arguments.out.as_ref().map(create).transpose()?;
 
     let (horizon, truth) = (manifest.horizon(), truth_channels(manifest));
+    let evaluate = |forecaster: Box<dyn Forecaster>| {
+        Evaluation::new(forecaster, horizon, truth.clone()).after(arguments.warm_up).by_channel()
+    };
+    let train = (!arguments.train.is_empty()).then(|| read(&arguments.train)).transpose()?;
+    let climate = &train.as_ref().unwrap_or(&logs).episodes;
+    let climatology = Climatology::new(climate, setup.particles, horizon, &truth, setup.config.seed);
+    let mut baselines = vec![
+        ("persistence", evaluate(Box::new(Persistence::new(horizon, truth.clone())))),
+        ("climatology", evaluate(Box::new(climatology))),
+    ];
+    if let Some(train) = &train {
+        baselines.push(("linear", evaluate(Box::new(Linear::fit(&train.episodes, &setup, arguments.warm_up)?))));
+    }
     let (model, choice) = Model::start(&setup, arguments.record.destination())?;
-    let mut evaluation = Evaluation::new(Box::new(model), horizon, truth.clone());
-    let mut persistence =
-        Evaluation::new(Box::new(Persistence::new(horizon, truth.clone())), horizon, truth.clone());
-    let climatology = Climatology::new(&episodes, setup.particles, horizon, &truth, setup.config.seed);
-    let mut climatology = Evaluation::new(Box::new(climatology), horizon, truth);
-    let bar = progress(episodes.iter().map(|episode| episode.nrows() as u64).sum());
+    let mut evaluation = evaluate(Box::new(model));
+    let bar = progress(logs.ticks() as u64);
     for (index, episode) in episodes.iter().enumerate() {
         evaluation.run(index as u32, episode.view(), |tick, particles| {
             bar.inc(1);
             file.as_mut().map_or(Ok(()), |file| file.add(index, tick as usize, particles))
         })?;
-        for baseline in [&mut persistence, &mut climatology] {
+        for (_, baseline) in &mut baselines {
             baseline.run(index as u32, episode.view(), |_, _| Ok(()))?;
         }
     }
     file.map(ParticleFile::finish).transpose()?;
 
+    let all = || [("model", &evaluation)].into_iter().chain(baselines.iter().map(|(name, it)| (*name, it)));
+    let of_channel = |channel: usize| {
+        let scores = all().map(|(name, it)| Some((name.to_owned(), json!(it.channel_scores(channel)?))));
+        Some((manifest.particle.name(channel), Value::Object(scores.collect::<Option<_>>()?)))
+    };
+    let channels: Map<_, _> = (0..truth.len()).map_while(of_channel).collect();
+    let others: Map<_, _> = all().skip(1).map(|(name, it)| (name.to_owned(), json!(it.scores()))).collect();
     let (scores, ticks, counters) = (evaluation.scores(), evaluation.ticks, evaluation.forecaster.finish()?);
     let any_valid = counters["invalid_answers"] < ticks;
     if !any_valid {
         log::warn!("no tick had a valid forecast: the model diverges, collapses or gives NaN");
     }
+    if longest <= arguments.warm_up.saturating_add(1) {
+        log::warn!("no episode is long enough to score");
+    }
     let report = json!({
         "engine": choice.kind, "nfe": manifest.calls_per_plan(), "particles": setup.particles,
         "episodes": episodes.len(), "ticks": ticks, "scores": scores, "counters": counters,
-        "baselines": {"persistence": persistence.scores(), "climatology": climatology.scores()},
+        "baselines": others, "channels": channels, "gaps": logs.gaps,
     });
-    Ok(Output::new(report)?
+    let output = Output::new(report)?
         .passed(any_valid)
         .line("engine", choice.kind)
         .line("ticks", format!("{ticks} in {} episode(s)", episodes.len()))
         .counts("noticed", "/counters")
-        .scores("model", "/scores")
-        .scores("persistence", "/baselines/persistence")
-        .scores("climatology", "/baselines/climatology")
-        .lines("wrote", arguments.out.map(|path| path.display().to_string())))
+        .scores("model", "/scores");
+    let output = baselines.iter().fold(output, |output, (name, _)| output.scores(name, &format!("/baselines/{name}")));
+    Ok(output.lines("wrote", arguments.out.map(|path| path.display().to_string())))
 }

@@ -14,7 +14,7 @@ use clap::{Args, value_parser};
 use sbfm_hil::{
     bench::{self, Bench},
     faults::Fault,
-    plant,
+    plant::Plant,
 };
 use sbfm_runtime::{
     config::{NS_PER_MS, Realtime},
@@ -23,12 +23,14 @@ use sbfm_runtime::{
     setup::Setup,
 };
 
+use super::play::Play;
 use crate::{
     options,
     output::{Output, progress},
     signals,
 };
 
+const PLANT_EPISODES: u32 = 16;
 const REDRAW: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -37,8 +39,9 @@ pub struct Arguments {
     /// A serial device, the runtime's udp://ADDR:PORT, or pty:PATH to make a pseudo-terminal
     #[arg(long)]
     link: Option<String>,
-    #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
-    episodes: u32,
+    /// Unless given: 16, or all that are played. Logs that have fewer begin again
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    episodes: Option<u32>,
     /// Give up when no runtime has answered for this long
     #[arg(long, default_value_t = 10)]
     patience_s: u32,
@@ -49,6 +52,8 @@ pub struct Arguments {
     settings: options::Loop,
     #[command(flatten)]
     faults: options::Faults,
+    #[command(flatten)]
+    play: Play,
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
@@ -56,19 +61,20 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let mut config = arguments.settings.open(&arguments.config)?;
     config.link.address = arguments.link.unwrap_or(config.link.address);
     let setup = Setup::load(config)?;
-    let mut bench =
-        new_bench(&setup, arguments.episodes, arguments.faults.of_one_end(false)?, arguments.max_gap_ms)?;
+    let (plant, played) = arguments.play.plant(&setup)?;
+    let episodes = arguments.episodes.or(played).unwrap_or(PLANT_EPISODES);
+    let mut bench = new_bench(&setup, plant, episodes, arguments.faults.of_one_end(false)?, arguments.max_gap_ms)?;
     let link = link::open(&setup.config.link, End::Bench, &Arc::default())?;
     let lost = drive(&mut bench, &setup, &*link, arguments.patience_s, &stop, || ())?;
     Ok(Output::new(bench.report())?.failed_with(lost).live_summary())
 }
 
-pub fn new_bench(setup: &Setup, episodes: u32, faults: Vec<Fault>, max_gap_ms: Option<u32>) -> Result<Bench> {
+pub fn new_bench(setup: &Setup, plant: Box<dyn Plant>, episodes: u32, faults: Vec<Fault>, max_gap_ms: Option<u32>) -> Result<Bench> {
     let (nonce, max_gap_ns) =
         (RandomState::new().hash_one(()) as u32, max_gap_ms.map(|ms| u64::from(ms) * NS_PER_MS));
     Bench::new(
         setup,
-        plant::open(&setup.config, setup.config.seed)?,
+        plant,
         bench::Options { episodes, faults, max_gap_ns, nonce },
     )
 }

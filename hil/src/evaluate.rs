@@ -17,7 +17,13 @@ use sbfm_runtime::{
 
 use sbfm_wire::SafeReason;
 
-use crate::score::{ParticleScore, Scores};
+use crate::{
+    data::with_lead,
+    score::{ParticleScore, Scores},
+};
+
+/// More channels than this are only scored together.
+const MAX_SCORED_CHANNELS: usize = 64;
 
 pub trait Forecaster {
     fn particles(&self) -> usize;
@@ -92,15 +98,24 @@ impl Forecaster for Model {
     }
 }
 
-/// For each of the particles' channels, the observed channel that it foretells.
+/// For each of the particles' channels, the observed channel that it foretells. An action is observed a
+/// tick after the sample that it answered, as `NAME@-1`.
 pub fn truth_channels(manifest: &Manifest) -> Vec<Option<usize>> {
-    manifest.particle.counterparts(&manifest.observation)
+    let mut particle = manifest.particle.clone();
+    for name in particle.names.iter_mut().filter(|name| manifest.particle.actions.contains(name)) {
+        if manifest.observation.position(name).is_none() {
+            *name = with_lead(name, -1);
+        }
+    }
+    particle.counterparts(&manifest.observation)
 }
 
 pub struct Evaluation {
     pub forecaster: Box<dyn Forecaster>,
     pub ticks: u64,
     score: ParticleScore,
+    channel_scores: Vec<ParticleScore>,
+    warm_up_ticks: usize,
     horizon: usize,
     truth_channels: Vec<Option<usize>>,
 }
@@ -108,7 +123,19 @@ pub struct Evaluation {
 impl Evaluation {
     pub fn new(forecaster: Box<dyn Forecaster>, horizon: usize, truth_channels: Vec<Option<usize>>) -> Self {
         let score = ParticleScore::new(forecaster.particles(), horizon, truth_channels.len());
-        Self { forecaster, ticks: 0, score, horizon, truth_channels }
+        Self { forecaster, ticks: 0, score, channel_scores: Vec::new(), warm_up_ticks: 0, horizon, truth_channels }
+    }
+
+    /// Leaves the first ticks of each episode unscored.
+    pub fn after(self, warm_up_ticks: usize) -> Self {
+        Self { warm_up_ticks, ..self }
+    }
+
+    /// Also scores each channel alone, since their units may differ.
+    pub fn by_channel(self) -> Self {
+        let count = Some(self.truth_channels.len()).filter(|count| (2..=MAX_SCORED_CHANNELS).contains(count));
+        let alone = |_| ParticleScore::new(self.forecaster.particles(), self.horizon, 1);
+        Self { channel_scores: (0..count.unwrap_or(0)).map(alone).collect(), ..self }
     }
 
     /// `samples` is [ticks, O], with NaN for what is missing. `each` sees every tick's particles.
@@ -129,10 +156,17 @@ impl Evaluation {
             .collect();
         self.forecaster.begin(episode)?;
         self.score.begin_episode();
+        self.channel_scores.iter_mut().for_each(ParticleScore::begin_episode);
         for (tick, sample) in samples.outer_iter().enumerate() {
             let particles = self.forecaster.forecast(tick as u32, &sample.to_vec())?;
             let future = &truth[(tick + 1) * width..];
-            self.score.add(particles, &future[..future.len().min(self.horizon * width)]);
+            let future = &future[..future.len().min(self.horizon * width)];
+            let scored = particles.filter(|_| tick >= self.warm_up_ticks);
+            self.score.add(scored, future);
+            for (channel, score) in self.channel_scores.iter_mut().enumerate() {
+                let own = |values: &[f32]| values.iter().skip(channel).step_by(width).copied().collect::<Vec<_>>();
+                score.add(scored.map(own).as_deref(), &own(future));
+            }
             each(tick as u32, particles)?;
             self.ticks += 1;
         }
@@ -141,5 +175,10 @@ impl Evaluation {
 
     pub fn scores(&self) -> Scores {
         self.score.scores()
+    }
+
+    pub fn channel_scores(&self, channel: usize) -> Option<Scores> {
+        let only = (self.truth_channels.len() == 1).then_some(&self.score);
+        self.channel_scores.get(channel).or(only).map(ParticleScore::scores)
     }
 }

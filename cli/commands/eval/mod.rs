@@ -1,16 +1,21 @@
 mod control;
 mod forecasts;
+mod source;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use sbfm_hil::{evaluate::Model, plant, score::Scores};
-use sbfm_runtime::setup::Setup;
+use sbfm_hil::{data, evaluate::Model, plant, score::Scores};
+use sbfm_runtime::{config::Config, setup::Setup};
 use serde::Serialize;
 use serde_json::json;
 
+use self::source::Source;
+use super::play::Play;
 use crate::{options, output::Output};
+
+const PLANT_EPISODES: u32 = 200;
 
 #[derive(Clone, Copy, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -33,6 +38,8 @@ enum Method {
     Persistence,
     /// Samples from other episodes, at random
     Climatology,
+    /// Ridge regression on the bundle's history, from other episodes, with Gaussian errors
+    Linear,
     /// The plant's expert; for the spill, the linear predictive controller
     Expert,
     /// The spill's own regulator
@@ -54,15 +61,21 @@ pub struct Arguments {
     /// Solver steps for a plan or a forecast, if not the bundle's
     #[arg(long)]
     steps: Option<usize>,
-    #[arg(long, default_value_t = 200, value_parser = value_parser!(u32).range(1..))]
-    episodes: u32,
-    /// Another episode length than the plant's own
+    /// Other logs, for climatology or the linear predictor to learn from
+    #[arg(long, value_name = "DATA", requires = "paths")]
+    train: Vec<PathBuf>,
+    /// Unless given: 200, or all that are played
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    episodes: Option<u32>,
+    /// Another episode length than the plant's own
+    #[arg(long, conflicts_with = "paths", value_parser = value_parser!(u32).range(1..))]
     ticks: Option<u32>,
     #[command(flatten)]
     settings: options::Loop,
     #[command(flatten)]
     record: options::Record,
+    #[command(flatten)]
+    play: Play,
 }
 
 /// Who is scored.
@@ -93,10 +106,10 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     // Those that the config has a name for run the bundle, and the others are the bench's own.
     let of_bundle = arguments.method.and_then(|method| serde_json::from_value(json!(method)).ok());
     (config.steps, config.method) = (arguments.steps.or(config.steps), of_bundle.or(config.method));
-    let mut plant = plant::open(&config, config.seed)?;
+    let source = open_source(&arguments, &config)?;
     let load = || {
         let setup = Setup::load(config.clone())?;
-        plant::require_match(&*plant, &setup.terms).map(|()| setup)
+        source.plant().map_or(Ok(()), |plant| plant::require_match(plant, &setup.terms)).map(|()| setup)
     };
 
     let (subject, engine, nfe, method) = match arguments.method.filter(|_| of_bundle.is_none()) {
@@ -112,13 +125,12 @@ pub fn run(arguments: Arguments) -> Result<Output> {
             (Subject::Model(model.into()), Some(choice.kind), nfe, json!(setup.method))
         }
     };
-    let (episodes, acts) = (arguments.episodes, !plant.actions().is_empty());
-    let extent = Extent { episodes, ticks: arguments.ticks.unwrap_or(plant.episode_ticks()) };
-    let scored = if acts {
-        control::score(subject, &mut *plant, config.latency_ticks, extent)?
-    } else {
-        let setup = load()?;
-        forecasts::score(subject, &mut *plant, &setup, extent)?
+    let (episodes, acts) = (source.episodes(), source.plant().is_some_and(|plant| !plant.actions().is_empty()));
+    let setup = (!acts).then(load).transpose()?;
+    let scored = match (source, setup) {
+        (source, Some(setup)) => forecasts::score(subject, source, &setup)?,
+        (Source::Plant(mut plant, extent), None) => control::score(subject, &mut *plant, config.latency_ticks, extent)?,
+        (Source::Logs { .. }, None) => unreachable!("logs take no actions"),
     };
 
     let described = format!(
@@ -138,4 +150,18 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         .percentiles("plan", "/plan_us")
         .counts("noticed", "/counters")
         .scores("scores", "/scores"))
+}
+
+fn open_source(arguments: &Arguments, config: &Config) -> Result<Source> {
+    if arguments.play.paths.is_empty() {
+        let plant = plant::open(config, config.seed)?;
+        let (episodes, ticks) = (arguments.episodes.unwrap_or(PLANT_EPISODES), arguments.ticks.unwrap_or(plant.episode_ticks()));
+        return Ok(Source::Plant(plant, Extent { episodes, ticks }));
+    }
+    arguments.record.spare(arguments.play.paths.iter().chain(&arguments.train))?;
+    let (bundle, request) = (config.open_bundle()?, arguments.play.reading.request());
+    let read = |paths| data::read_for(paths, &bundle.manifest.observation, &request).map(|logs| logs.episodes);
+    let mut scored = read(&arguments.play.paths)?;
+    scored.truncate(arguments.episodes.map_or(usize::MAX, |count| count as usize));
+    Ok(Source::Logs { scored, train: (!arguments.train.is_empty()).then(|| read(&arguments.train)).transpose()? })
 }

@@ -207,7 +207,7 @@ impl Bench {
     }
 
     pub fn planned_ticks(&self) -> u64 {
-        u64::from(self.options.episodes) * u64::from(self.sampling.plant.episode_ticks())
+        self.sampling.plant.planned_ticks(self.options.episodes)
     }
 
     pub fn report(&mut self) -> Report {

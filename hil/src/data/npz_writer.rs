@@ -13,10 +13,18 @@ use ndarray_npy::{
     WritableElement,
     npy::header::{Header, Layout},
 };
+use py_literal::Value;
 use tempfile::NamedTempFile;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 const BUFFER_BYTES: usize = 1 << 20;
+
+pub fn require_no_input(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    let Ok(resolved) = output.canonicalize() else { return Ok(()) };
+    let is_input = inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|it| it == resolved));
+    ensure!(!is_input, "{} is also an input; choose another name for the output", output.display());
+    Ok(())
+}
 
 /// The file takes its name only once it is whole, so a failed run leaves an older one alone.
 pub struct NpzWriter {
@@ -31,10 +39,7 @@ impl NpzWriter {
     /// `sources` are the run's inputs, which must not be replaced.
     pub fn create(path: &Path, sources: &[&Path]) -> Result<Self> {
         let shown = path.display();
-        let resolved = path.canonicalize().ok();
-        let is_source =
-            sources.iter().any(|source| resolved.is_some() && source.canonicalize().ok() == resolved);
-        ensure!(!is_source, "{shown} is also an input; choose another name for the output");
+        require_no_input(path, sources)?;
         ensure!(
             !path.exists() || path.is_file(),
             "{shown} is not a regular file; choose another name for the output"
@@ -57,7 +62,7 @@ impl NpzWriter {
 
     /// Starts an f32 array. Whatever is not written of it will be NaN.
     pub fn start(&mut self, name: &str, shape: &[usize]) -> Result<()> {
-        self.header::<f32>(name, shape)?;
+        self.header(name, shape, f32::type_descriptor(), size_of::<f32>())?;
         self.owed = shape.iter().product();
         Ok(())
     }
@@ -69,13 +74,21 @@ impl NpzWriter {
         shape: &[usize],
         values: &[T],
     ) -> Result<()> {
-        self.header::<T>(name, shape)?;
+        self.header(name, shape, T::type_descriptor(), size_of::<T>())?;
         self.append(bytemuck::cast_slice(values))
     }
 
-    fn header<T: WritableElement>(&mut self, name: &str, shape: &[usize]) -> Result<()> {
+    /// Writes a list of texts, which NumPy pads to one length in UTF-32.
+    pub fn texts(&mut self, name: &str, texts: &[String]) -> Result<()> {
+        let letters = texts.iter().map(|text| text.chars().count()).fold(1, usize::max);
+        self.header(name, &[texts.len()], Value::String(format!("<U{letters}")), letters * size_of::<u32>())?;
+        let padded = texts.iter().flat_map(|text| text.chars().chain(std::iter::repeat('\0')).take(letters));
+        self.append(&padded.flat_map(|letter| u32::from(letter).to_le_bytes()).collect::<Vec<_>>())
+    }
+
+    fn header(&mut self, name: &str, shape: &[usize], type_descriptor: Value, value_bytes: usize) -> Result<()> {
         self.pad(self.owed)?;
-        let bytes = shape.iter().map(|&size| size as f64).product::<f64>() * size_of::<T>() as f64;
+        let bytes = shape.iter().map(|&size| size as f64).product::<f64>() * value_bytes as f64;
         ensure!(
             bytes <= self.free_bytes,
             "`{name}` of shape {shape:?} takes {:.1} GB, and the disk has {:.1} GB free; keep fewer episodes or ticks",
@@ -85,7 +98,7 @@ impl NpzWriter {
         let options =
             SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
         self.zip.start_file(format!("{name}.npy"), options)?;
-        Header { type_descriptor: T::type_descriptor(), layout: Layout::Standard, shape: shape.to_vec() }
+        Header { type_descriptor, layout: Layout::Standard, shape: shape.to_vec() }
             .write(&mut self.zip)?;
         Ok(())
     }

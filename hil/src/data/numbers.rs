@@ -2,7 +2,9 @@
 
 use anyhow::{Result, bail};
 
-const MISSING: [&str; 7] = ["", "nan", "na", "n/a", "#n/a", "null", "none"];
+const MISSING: [&str; 10] = ["", "nan", "na", "n/a", "#n/a", "#div/0!", "#value!", "#num!", "null", "none"];
+const TRUTHS: [(&str, f64); 2] = [("false", 0.0), ("true", 1.0)];
+const SWITCHES: [(&str, f64); 4] = [("no", 0.0), ("yes", 1.0), ("off", 0.0), ("on", 1.0)];
 
 /// Reads a file's cells, and remembers enough to refuse one whose separators could mean two things.
 #[derive(Default)]
@@ -14,14 +16,23 @@ pub struct Numbers {
 }
 
 /// NaN for a missing sample; `None` if it is no number.
-pub fn parse(cell: &str) -> Option<f32> {
+pub fn parse(cell: &str) -> Option<f64> {
     let rewritten = || cell.replace(',', ".").replace('−', "-").parse().ok();
-    let missing = || MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)).then_some(f32::NAN);
-    cell.parse().ok().or_else(rewritten).or_else(missing)
+    let missing = || MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)).then_some(f64::NAN);
+    cell.parse().ok().or_else(rewritten).or_else(missing).or_else(|| look_up(cell, &TRUTHS))
+}
+
+/// As [`parse`], with more words for on and off.
+pub fn parse_flag(cell: &str) -> Option<f64> {
+    parse(cell).or_else(|| look_up(cell, &SWITCHES))
+}
+
+fn look_up(cell: &str, words: &[(&str, f64)]) -> Option<f64> {
+    words.iter().find(|(word, _)| cell.eq_ignore_ascii_case(word)).map(|&(_, value)| value)
 }
 
 impl Numbers {
-    pub fn read(&mut self, cell: &str, line: u64) -> Option<f32> {
+    pub fn read(&mut self, cell: &str, line: u64) -> Option<f64> {
         if let Some((whole, fraction)) = cell.split_once(',') {
             let whole = whole.trim_start_matches(['-', '+', '−']);
             self.comma_line.get_or_insert(line);

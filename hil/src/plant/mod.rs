@@ -1,5 +1,6 @@
-//! Simulated plants, which know ticks but no clock.
+//! Plants, simulated or played back, which know ticks but no clock.
 
+pub mod playback;
 pub mod pusht;
 #[cfg(test)]
 mod reference;
@@ -58,8 +59,13 @@ pub trait Plant: Send {
         [&[], &[]]
     }
 
-    /// The most that an episode has.
+    /// The most that the episode in hand has.
     fn episode_ticks(&self) -> u32;
+
+    /// The most that so many episodes have together.
+    fn planned_ticks(&self, episodes: u32) -> u64 {
+        u64::from(episodes) * u64::from(self.episode_ticks())
+    }
 
     /// The idle ticks between this episode and the next.
     fn gap_ticks(&self, episode: u32) -> u64;
@@ -129,7 +135,7 @@ pub trait Plant: Send {
 /// The plant of the config's `[plant]` table.
 pub fn open(config: &Config, seed: u64) -> Result<Box<dyn Plant>> {
     let mut table =
-        config.plant.clone().context("the config has no [plant]; add one with name = \"spill\"")?;
+        config.plant.clone().context("the config has no [plant]; add one with name = \"spill\", or use logs with `sbfm forecast` or `sbfm hil --play`")?;
     let name = table.remove("name");
     let name = name.as_ref().and_then(toml::Value::as_str);
     let name = name.context("[plant] needs a name, such as name = \"spill\"")?;

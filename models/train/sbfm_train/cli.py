@@ -1,4 +1,4 @@
-"""`sbfm-train MODEL`: simulates, trains, exports and scores one model."""
+"""`sbfm-train fit DATA` learns a user's logs, and `sbfm-train MODEL` makes one of the shipped models."""
 
 import argparse
 import sys
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import torch
 
+from .fit.command import fit
+from .fit.options import Options, add_options
 from .pusht import stages as pusht
 from .run import SEED_LIMIT, Run
 from .runtime import TrainingError
@@ -18,30 +20,40 @@ MODELS |= dict.fromkeys(["pusht", "pusht-image", "pusht-pfm"], pusht.make)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="sbfm-train", description="Train a model and export its bundle.")
-    parser.add_argument("model", choices=MODELS)
-    parser.add_argument(
-        "--work", type=Path, help="data and checkpoints, to resume from (default: runs/MODEL or runs/pusht)"
-    )
-    parser.add_argument("--out", type=Path, help="the bundle's folder (default: WORK/MODEL)")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--effort", type=float, default=1.0, help="multiplies the data and the steps")
-    parser.add_argument("--demos", type=Path, metavar="F.npz", help="PushT demonstrations to start from")
+    parser = _parser()
     options = parser.parse_args()
     if not 0 < options.effort <= 100 or not 0 <= options.seed < SEED_LIMIT:
         parser.error("--effort must be above 0 and at most 100, and --seed from 0 to 2^32")
-    is_pusht = MODELS[options.model] is pusht.make
-    if options.demos and not is_pusht:
+    is_pusht = MODELS.get(options.model) is pusht.make
+    if getattr(options, "demos", None) and not is_pusht:
         parser.error("--demos is only for the PushT models")
-    work = options.work or Path("runs", "pusht" if is_pusht else options.model)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    out = options.out or work / options.model
-    print(f"training on {device}", file=sys.stderr)
     try:
-        MODELS[options.model](
-            Run(options.model, options.seed, options.effort, work, out, device, options.demos)
-        )
+        if options.model == "fit":
+            fit(Options.of(options), device)
+        else:
+            work = options.work or Path("runs", "pusht" if is_pusht else options.model)
+            out = options.out or work / options.model
+            print(f"training on {device}", file=sys.stderr)
+            run = Run(options.model, options.seed, options.effort, work, out, device, options.demos)
+            MODELS[options.model](run)
     except (TrainingError, OSError) as error:
         parser.exit(2, f"error: {error}\n")
     except KeyboardInterrupt:
-        sys.exit("stopped; the same command goes on from the last checkpoint")
+        resumes = options.model in MODELS
+        sys.exit("stopped; the same command goes on from the last checkpoint" if resumes else "stopped")
+
+
+def _parser() -> argparse.ArgumentParser:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("--seed", type=int, default=0)
+    common.add_argument("--effort", type=float, default=1.0, help="multiplies the steps and simulated data")
+    parser = argparse.ArgumentParser(prog="sbfm-train", description="Train a model and export its bundle.")
+    commands = parser.add_subparsers(dest="model", required=True)
+    add_options(commands.add_parser("fit", parents=[common], help="learn your own logs"))
+    for model in MODELS:
+        add = commands.add_parser(model, parents=[common], help="make this shipped model").add_argument
+        add("--work", type=Path, help="data and checkpoints to resume (default: runs/MODEL or runs/pusht)")
+        add("--out", type=Path, help="the bundle's folder (default: WORK/MODEL)")
+        add("--demos", type=Path, metavar="F.npz", help="PushT demonstrations to start from")
+    return parser

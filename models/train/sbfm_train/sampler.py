@@ -9,7 +9,7 @@ Field = Callable[[Tensor, Tensor], Tensor]
 """x [B, P, …, H] and τ [B] to a velocity shaped like x."""
 
 
-def renoise(particles: Tensor, noise: Tensor, level: float, ticks: int = 1) -> Tensor:
+def renoise(particles: Tensor, noise: Tensor, level: float | Tensor, ticks: int = 1) -> Tensor:
     """(1 − r)·shift(x) + r·ε, where the shift drops the first `ticks` steps and repeats the last one."""
     shifted = torch.cat([particles[..., ticks:], *[particles[..., -1:]] * ticks], dim=-1)
     return (1 - level) * shifted + level * noise

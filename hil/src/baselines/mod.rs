@@ -1,10 +1,14 @@
 //! Forecasts that need no model, to set a model's scores against.
 
+mod linear;
+mod ridge;
+
 use anyhow::Result;
 use ndarray::Array2;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
+pub use self::linear::Linear;
 use crate::evaluate::Forecaster;
 
 /// One particle that repeats the last sample.

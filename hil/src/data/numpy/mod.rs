@@ -1,0 +1,125 @@
+//! Rows from NumPy arrays.
+
+mod columns;
+mod elements;
+mod store;
+
+use std::collections::{BTreeSet, HashMap};
+
+use anyhow::{Context, Result, ensure};
+use ndarray::{Array2, Array4, s};
+
+use self::{
+    columns::Column,
+    elements::{Exact, Text, date_unit_s},
+    store::Store,
+};
+use super::{
+    Request,
+    roles::Roles,
+    rows::{Rows, Scale},
+    times,
+};
+
+/// The arrays with a meaning of their own.
+pub mod key {
+    pub const OBSERVATION: &str = "observation";
+    pub const CHANNELS: &str = "channels";
+    pub const UNITS: &str = "units";
+    pub const EPISODE_ENDS: &str = "episode_ends";
+    pub const PERIOD: &str = "period_s";
+    pub const NOTES: [&str; 4] = [CHANNELS, UNITS, EPISODE_ENDS, PERIOD];
+}
+
+pub fn from_npy(bytes: &[u8], request: &Request) -> Result<Rows> {
+    read(Store::npy(bytes), request)
+}
+
+pub fn from_npz(bytes: &[u8], request: &Request) -> Result<Rows> {
+    read(Store::npz(bytes)?, request)
+}
+
+fn read(mut store: Store, request: &Request) -> Result<Rows> {
+    let (names, columns) = columns::list(&mut store, request)?;
+    let roles = Roles::assign(names, request, |column| columns[column].is_usual)?;
+    let samples = gather(&mut store, &roles.channels.iter().map(|it| &columns[it.column]).collect::<Vec<_>>())?;
+    let (episodes, ticks, ..) = samples.dim();
+    let mut beside = |role: Option<usize>| role.map(|at| read_beside(&mut store, &columns[at], [episodes, ticks], role == roles.time)).transpose();
+    let (times, labels, flags) = (beside(roles.time)?, beside(roles.episode)?, beside(roles.flag)?);
+    let scale = match roles.time.zip(times.as_ref().and_then(|times| times.first())) {
+        Some((at, _)) if date_unit_s(&store.header(&columns[at].array)?.type_descriptor).is_some() => Scale::Time(1.0),
+        Some((at, &first)) => Scale::Time(times::column_unit_s(&roles.names[at], request.time_unit_s, first)?),
+        None => Scale::Ticks(store.list(key::PERIOD)?.first().map(|&Exact(it)| it).filter(|&it| it > 0.0)),
+    };
+    let ends: BTreeSet<_> = store.list(key::EPISODE_ENDS)?.into_iter().map(|Exact(end)| end as usize).collect();
+    ensure!(
+        ends.last().is_none_or(|&last| episodes == 1 && last == ticks),
+        "`episode_ends` must end at the number of ticks, {ticks}"
+    );
+
+    let mut rows = Rows::new(roles, scale, "row");
+    rows.width *= request.shape.iter().product::<usize>();
+    for (episode, samples) in samples.outer_iter().enumerate() {
+        // Episodes of several lengths fill one array with NaN after their ends.
+        let is_padding = |&tick: &usize| episodes > 1 && samples.slice(s![tick, .., ..]).iter().all(|it| it.is_nan());
+        let padding = (1..ticks).rev().take_while(is_padding).count();
+        let (mut label, mut is_flagged) = (None, flags.is_none());
+        rows.end_episode();
+        for (tick, sample) in samples.outer_iter().enumerate().take(ticks - padding) {
+            let given = |column: &Option<Array2<f64>>| Some(column.as_ref()?[[episode, tick]]).filter(|it| it.is_finite());
+            is_flagged = given(&flags).map_or(is_flagged, |flag| flag != 0.0);
+            let is_new = given(&labels).is_some_and(|own| label.replace(own) != Some(own));
+            if is_new || !is_flagged || ends.contains(&tick) {
+                rows.end_episode();
+            }
+            if is_flagged {
+                ensure!(times.is_none() || given(&times).is_some(), "row {tick} has no time");
+                rows.begin_row(tick as u64, given(&times));
+                rows.values.extend(sample);
+            }
+        }
+    }
+    Ok(rows)
+}
+
+/// [episodes, ticks, points, channels]
+fn gather(store: &mut Store, channels: &[&Column]) -> Result<Array4<f32>> {
+    let (first, [episodes, ticks, _, points]) = (&channels[0].array, channels[0].shape);
+    let mut arrays = HashMap::new();
+    for Column { array, shape, .. } in channels {
+        ensure!(
+            shape[..2] == [episodes, ticks],
+            "the arrays `{first}` and `{array}` differ in shape, with {:?} and {:?} episodes and ticks; choose with --channels",
+            [episodes, ticks],
+            &shape[..2]
+        );
+        if !arrays.contains_key(array) {
+            arrays.insert(array, store.samples(array)?.to_shape([episodes, ticks, points, shape[2]])?.into_owned());
+        }
+    }
+    ensure!(episodes * ticks > 0, "it holds no samples");
+    sbfm_runtime::limits::tensor_len(&[episodes, ticks, points, channels.len()])?;
+    let views: Vec<_> = channels.iter().map(|it| arrays[&it.array].slice(s![.., .., .., it.index])).collect();
+    Ok(ndarray::stack(ndarray::Axis(3), &views)?)
+}
+
+/// A column of times, flags or labels, as [episodes, ticks]. One row of it may serve every episode.
+fn read_beside(store: &mut Store, column: &Column, extent: [usize; 2], is_time: bool) -> Result<Array2<f64>> {
+    let (name, [episodes, ticks, width, _]) = (&column.array, column.shape);
+    let is_text = store.header(name)?.type_descriptor.as_string().is_some_and(|kind| kind.starts_with("<U"));
+    let values = if is_text { numbered(store, name, is_time)? } else { store.read(name)?.mapv(|Exact(value)| value) };
+    let values = values.to_shape([episodes, ticks, width])?;
+    let own = values.slice(s![.., .., column.index]);
+    let fits = own.broadcast(extent).filter(|_| ticks == extent[1]);
+    Ok(fits.with_context(|| format!("`{name}` has {ticks} ticks, and the samples have {}", extent[1]))?.to_owned())
+}
+
+/// Texts as numbers: dates as their times, or labels each with a number of its own.
+fn numbered(store: &mut Store, name: &str, is_time: bool) -> Result<ndarray::ArrayD<f64>> {
+    let (mut dates, mut labels) = (times::Dates::new(None), HashMap::new());
+    let texts = store.read::<Text>(name)?;
+    Ok(texts.map(|Text(text)| {
+        let next = labels.len() as f64;
+        if is_time { dates.read(text, None).unwrap_or(f64::NAN) } else { *labels.entry(text.clone()).or_insert(next) }
+    }))
+}

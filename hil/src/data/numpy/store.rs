@@ -1,0 +1,58 @@
+//! The arrays of a `.npy` or `.npz` file, each read only when it is needed.
+
+use std::io::Cursor;
+
+use anyhow::{Context, Result};
+use ndarray::ArrayD;
+use ndarray_npy::{ReadNpyExt, ReadableElement, npy::header::Header};
+use sbfm_runtime::arrays::{self, Archive};
+use zip::ZipArchive;
+
+use super::{elements::Exact, key};
+
+pub struct Store<'a> {
+    bytes: &'a [u8],
+    /// `None` for a `.npy` file.
+    zip: Option<ZipArchive<Cursor<&'a [u8]>>>,
+    pub names: Vec<String>,
+}
+
+impl<'a> Store<'a> {
+    pub fn npy(bytes: &'a [u8]) -> Self {
+        Self { bytes, zip: None, names: vec![key::OBSERVATION.into()] }
+    }
+
+    pub fn npz(bytes: &'a [u8]) -> Result<Self> {
+        let names = Archive::new(bytes)?.names();
+        Ok(Self { bytes, zip: Some(ZipArchive::new(Cursor::new(bytes))?), names })
+    }
+
+    fn with<T>(&mut self, name: &str, read: impl FnOnce(&mut dyn std::io::Read) -> Result<T>) -> Result<T> {
+        let Some(zip) = &mut self.zip else { return read(&mut &*self.bytes) };
+        read(&mut zip.by_name(&format!("{name}.npy"))?).with_context(|| format!("the array `{name}`"))
+    }
+
+    pub fn header(&mut self, name: &str) -> Result<Header> {
+        self.with(name, |mut source| Header::from_reader(&mut source).context("it is not a NumPy array"))
+    }
+
+    pub fn read<T: ReadableElement>(&mut self, name: &str) -> Result<ArrayD<T>> {
+        self.with(name, |source| Ok(ArrayD::read_npy(source)?))
+    }
+
+    /// An array that the file need not have, flattened.
+    pub fn list<T: ReadableElement>(&mut self, name: &str) -> Result<Vec<T>> {
+        let is_there = self.names.iter().any(|known| known == name);
+        Ok(is_there.then(|| self.read(name)).transpose()?.into_iter().flatten().collect())
+    }
+
+    pub fn samples(&mut self, name: &str) -> Result<ArrayD<f32>> {
+        if self.header(name)?.type_descriptor.as_string().is_some_and(|kind| kind == "|b1") {
+            return Ok(self.read(name)?.mapv(|Exact(truth)| truth as f32));
+        }
+        match self.zip {
+            None => arrays::read_npy(self.bytes),
+            Some(_) => Archive::new(self.bytes)?.read(name),
+        }
+    }
+}

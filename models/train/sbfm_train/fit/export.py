@@ -1,0 +1,72 @@
+"""Writes a fitted network as a bundle."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..bundle import BundleWriter, Case
+from .network import LEVELS, FittedFlow
+from .norms import FORECAST_SPANS, OBSERVED_SPANS, Norms
+from .series import Series
+from .task import Task
+
+CHECK_PARTICLES = 3
+COLLAPSED_SHARE = 1e-4
+"""Of the linear model's error. The network's own spread may go down to a hundredth of that."""
+
+
+class Export:
+    """One file serves as the prior and as the update, at any of the levels."""
+
+    def __init__(self, network: FittedFlow, series: Series, task: Task, norms: Norms, folder: Path) -> None:
+        self.folder, self._writer = folder, BundleWriter(folder)
+        self._files = self._writer.network("flow", network, _check_inputs(series), ["velocity"])
+        count = len(task.forecast)
+        observed = _channels(task.train.names, task.train.units, norms, OBSERVED_SPANS)
+        particle = _channels(task.forecast, task.train.units[:count], norms, FORECAST_SPANS)
+        particle |= {"horizon": task.horizon, "min_spread": _min_spread(network, norms, count)}
+        self._tables = {
+            "observation": observed | {"history": task.history, "padding": "repeat"},
+            "particle": particle | ({"actions": task.actions} if task.actions else {}),
+            "prior": {**self._files, "steps": 1},
+        }
+        self.use_level(LEVELS[0])
+
+    def use_level(self, renoise: float) -> None:
+        self._writer.manifest({**self._tables, "update": {**self._files, "steps": 1, "renoise": renoise}})
+
+
+def shortest(values: NDArray[np.float32]) -> list[float]:
+    """The shortest decimals that read back as the same f32."""
+    return [float(str(value)) for value in values.astype(np.float32)]
+
+
+def _channels(names: list[str], units: list[str], norms: Norms, spans: float) -> dict[str, object]:
+    low, high = norms.limits(spans)
+    numbers = {"mean": norms.mean, "scale": norms.scale, "min": low, "max": high}
+    table: dict[str, object] = {
+        "channels": names,
+        "units": units,
+        "transform": "log" if norms.log else "none",
+    }
+    return table | {key: shortest(values[: len(names)]) for key, values in numbers.items()}
+
+
+def _min_spread(network: FittedFlow, norms: Norms, count: int) -> float:
+    """0 where the errors are near f32's resolution, since particles then rightly coincide."""
+    errors = network.encoder.usual_spread.view(-1, count).mean(dim=0).cpu().numpy() * norms.scale[:count]
+    size = np.maximum(abs(norms.low), abs(norms.high))[:count]
+    errors = np.where(COLLAPSED_SHARE * errors > np.finfo(np.float32).eps * size / 100, errors, 0)
+    return float(f"{COLLAPSED_SHARE * (errors * (np.exp(norms.low[:count]) if norms.log else 1)).mean():.2g}")
+
+
+def _check_inputs(series: Series) -> list[Case]:
+    at, cases = series.settled(len(LEVELS)), list[Case]()
+    rows = zip(LEVELS, series.future(at)[0].cpu(), series.context(at).cpu(), at.tick.cpu(), strict=True)
+    for tau, future, context, tick in rows:
+        noise = torch.randn(CHECK_PARTICLES, series.horizon, series.channels)
+        x = (1 - tau) * future.view_as(noise[0]) + tau * noise
+        cases.append({"x": x, "tau": torch.tensor([tau]), "context": context[None], "tick": tick[None]})
+    return cases

@@ -1,0 +1,37 @@
+"""The report as text."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from .scores import BASELINES
+
+METHODS = ("model", *BASELINES)
+SCORES = ("energy", "rmse")
+
+
+def summary(report: dict[str, Any]) -> str:
+    gaps, ticks, out = report["gaps"], report["ticks"], Path(report["out"])
+    config, test = (shlex.quote(str(out / name)) for name in ("config.toml", "test.npz"))
+    lines = {
+        "ticks": ", ".join(f"{count} {part}" for part, count in ticks.items()),
+        "gaps": f"{gaps['count']}, of {gaps['ticks']} tick(s) in all" if gaps["count"] else "none",
+        "observed": f"{', '.join(report['observed'])}; {report['history']} ticks back",
+        "forecast": f"{', '.join(report['channels'])}; {report['horizon']} ticks ahead",
+        "network": f"{report['width']} wide; {report['tick_us']:.0f} µs a tick, of {report['period_us']} µs",
+        "re-noise": report["renoise"],
+        "wrote": out,
+        "try": f"sbfm demo {config} --play {test}",
+    }
+    table = _table(report["channels"])
+    return "\n".join([*(f"{label:12} {text}" for label, text in lines.items()), "", *table])
+
+
+def _table(channels: dict[str, Any]) -> list[str]:
+    rows = [["test scores", "", *METHODS]]
+    for name, methods in channels.items():
+        for score in SCORES:
+            numbers = [f"{methods[it][score]:.4g}" if score in methods[it] else "none" for it in METHODS]
+            rows.append([name if score == SCORES[0] else "", score, *numbers])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

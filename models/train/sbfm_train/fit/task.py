@@ -1,0 +1,120 @@
+"""What is to be learnt: the channels' roles, the windows, and the parts of the data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..runtime import TrainingError, sbfm
+from .logs import Logs
+from .options import MAX_PERIOD_US, Options
+
+HISTORY_HORIZONS = 4
+USUAL_WINDOW_VALUES = 1024
+MAX_WINDOW_VALUES = 4096
+"""Of the history, and of the horizon. The linear start costs the square of each."""
+MAX_FORECAST_CHANNELS = 64
+LEAST_SCORED_TICKS = 20
+ACTION_LEAD = "@-1"
+"""An action is observed a tick after the sample that it answered."""
+
+
+@dataclass(frozen=True)
+class Task:
+    train: Logs
+    validation: Logs
+    test: Logs
+    """In all three, the forecast channels come first, and the last of those are the actions."""
+    forecast: list[str]
+    actions: list[str]
+    history: int
+    horizon: int
+    warm_up: int
+    """The ticks at the start of each episode that are not scored."""
+    period_us: int
+    described: dict[str, Any]
+    """The report of `sbfm convert`."""
+
+
+def read_task(options: Options, work: Path) -> Task:
+    if len(options.safe) != len(options.actions):
+        raise TrainingError("give --safe a value for each of --actions: what to send when there is no answer")
+    logs, described, plain = _read(options, work / "logs.npz")
+    actions = [name.removesuffix(ACTION_LEAD) for name in logs.names[plain : plain + len(options.actions)]]
+    forecast, horizon = logs.names[:plain] + actions, options.horizon
+    if not 1 <= len(forecast) <= MAX_FORECAST_CHANNELS:
+        raise TrainingError(
+            f"{len(forecast)} channels would be forecast; name 1 to {MAX_FORECAST_CHANNELS} with --channels"
+        )
+    history = options.history or _usual_history(logs, options)
+    _require_windows(options, history, len(logs.names), len(forecast))
+    _require_samples(logs, options.log)
+    warm_up = history if 2 * logs.ticks_beyond(history) >= len(logs) else 0
+    parts = logs.split()
+    if min(part.ticks_beyond(warm_up + horizon) for part in parts) < LEAST_SCORED_TICKS:
+        raise TrainingError(
+            f"{len(logs)} ticks in {len(logs.ends)} episode(s) are too few to train, validate and test on, "
+            f"with a history of {history} and a horizon of {horizon}; give more, or lower those"
+        )
+    period_us = options.period_us or _period_us(described["period_s"])
+    return Task(*parts, forecast, actions, history, horizon, warm_up, period_us, described)
+
+
+def _read(options: Options, file: Path) -> tuple[Logs, dict[str, Any], int]:
+    """With the number of channels that have no other role."""
+    beside = [name + ACTION_LEAD for name in options.actions] + options.inputs + options.known
+    beside += [f"{name}@+{options.horizon}" for name in options.known]
+    # The actions' own columns are asked for so that they are not taken for channels, and then dropped.
+    also = [f"--also={name}" for name in beside + options.actions]
+    channels = [f"--channels={name}" for name in options.channels]
+    data = [path.absolute() for path in options.data]
+    described = sbfm("convert", *data, *channels, *also, *options.reading, "--out", file)
+    logs = Logs.load(file)
+    return (
+        logs.only(list(range(len(logs.names) - len(options.actions)))),
+        described,
+        len(logs.names) - len(also),
+    )
+
+
+def _usual_history(logs: Logs, options: Options) -> int:
+    most = min(USUAL_WINDOW_VALUES // len(logs.names), int(logs.lengths.max()) // 2)
+    return max(min(HISTORY_HORIZONS * options.horizon, most), options.horizon + 1 if options.known else 2)
+
+
+def _require_windows(options: Options, history: int, observed: int, forecast: int) -> None:
+    for name, ticks, channels in [("history", history, observed), ("horizon", options.horizon, forecast)]:
+        if ticks * channels > MAX_WINDOW_VALUES:
+            raise TrainingError(
+                f"a {name} of {ticks} ticks of {channels} channel(s) is past the limit of "
+                f"{MAX_WINDOW_VALUES} values; lower --{name}, or use --resample or fewer --channels"
+            )
+    if options.known and history <= options.horizon:
+        raise TrainingError(
+            "with --known, --history must be above --horizon, to hold all that is known ahead"
+        )
+
+
+def _require_samples(logs: Logs, log: bool) -> None:
+    given = np.isfinite(logs.values)
+    if 2 * given.all(axis=1).sum() < len(logs):
+        rarest = int(given.sum(axis=0).argmin())
+        raise TrainingError(
+            f"most ticks lack a sample: `{logs.names[rarest]}` has {given[:, rarest].sum()} in {len(logs)}; "
+            "leave it out with --channels, or --resample to its period"
+        )
+    for name, column in zip(logs.names, logs.values.T, strict=True):
+        if log and (column <= 0).any():
+            raise TrainingError(f"--log needs values above 0, and `{name}` goes down to {np.nanmin(column)}")
+
+
+def _period_us(period_s: float | None) -> int:
+    if period_s is None:
+        raise TrainingError("the logs have no time column, so give the loop's period with --period-us")
+    if not 1 <= period_s * 1e6 <= MAX_PERIOD_US:
+        raise TrainingError(
+            f"the rows are {period_s:g} s apart, and a loop's period is from 1 µs to 71 minutes; "
+            "give one with --period-us, or use --resample"
+        )
+    return round(period_s * 1e6)

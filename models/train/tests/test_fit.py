@@ -1,0 +1,132 @@
+"""From logs to a running loop, as docs/logs.md has it."""
+
+import json
+import sys
+import tomllib
+
+import numpy as np
+import pytest
+from sbfm_train import cli
+from sbfm_train.fit.logs import Logs
+from sbfm_train.fit.norms import Norms
+from sbfm_train.fit.scores import choose_level
+from sbfm_train.fit.sizing import choose_width
+from sbfm_train.runtime import TrainingError, sbfm
+
+LOCKSTEP = "--set=pacing=lockstep"
+
+
+@pytest.fixture
+def fit(tmp_path, monkeypatch, capfd):
+    """Runs the command in an empty folder. Gives its status, and what it printed to each stream."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(words):
+        monkeypatch.setattr(sys, "argv", ["sbfm-train", "fit", *words.split()])
+        try:
+            cli.main()
+        except SystemExit as stop:
+            return stop.code, *capfd.readouterr()
+        return 0, *capfd.readouterr()
+
+    return run
+
+
+def write_tank_log(file, ticks):
+    """A tank whose level follows the square of a scheduled inflow, as a German spreadsheet saves it."""
+    random = np.random.default_rng(1)
+    inflow, level = np.repeat(random.uniform(-1, 1, ticks // 4), 4), np.zeros(ticks)
+    for tick in range(1, ticks):
+        level[tick] = 0.7 * level[tick - 1] + inflow[tick] ** 2 + 0.02 * random.normal()
+    rows = [f"{2 * tick};{level[tick]:.4f};ok;{inflow[tick]:.4f}".replace(".", ",") for tick in range(ticks)]
+    rows[100] = "200;;ok;0"
+    del rows[200:203]
+    lines = ["Tank 7", "", "Time (ms);Level (m);note;Inflow", *rows]
+    file.write_text("\r\n".join(lines), encoding="utf-8-sig")
+
+
+def test_a_spreadsheet_becomes_a_loop_that_beats_the_linear_predictor(fit, tmp_path):
+    write_tank_log(tmp_path / "tank.csv", 6000)
+    status, out, errors = fit("tank.csv --known inflow --horizon 4 --history 8 --effort 0.5 --json")
+    assert status == 0, errors
+    report = json.loads(out)
+    assert report["observed"] == ["Level", "inflow", "inflow@+4"]
+    assert (report["period_us"], report["gaps"]["ticks"], report["warnings"]) == (2000, 3, [])
+    energy = {method: scores["energy"] for method, scores in report["channels"]["Level"].items()}
+    assert energy["model"] < 0.7 * energy["linear"] < 0.7 * energy["persistence"]
+    assert report["channels"]["Level"]["model"]["coverage_error"] < 0.1
+    manifest = tomllib.loads((tmp_path / "fitted/bundle/model.toml").read_text())
+    assert (manifest["update"]["renoise"], manifest["particle"]["units"]) == (report["renoise"], ["m"])
+
+    again = sbfm("forecast", "fitted/bundle", "fitted/test.npz", "--warm-up", report["warm_up"])
+    assert again["scores"] == report["channels"]["Level"]["model"]
+    played = sbfm("demo", "fitted/config.toml", "--play", "tank.csv", LOCKSTEP)
+    assert (played["ticks"], played["invalid_answers"]) == (6000, 0)
+
+
+def test_a_random_walk_gets_a_plain_warning(fit, tmp_path):
+    np.save(tmp_path / "walk.npy", np.random.default_rng(2).normal(size=(40, 200, 1)).cumsum(axis=1))
+    status, out, errors = fit("walk.npy --period-us 10000 --horizon 4 --effort 0.1 --width 16")
+    assert status == 0, errors
+    assert "warning: the model does not beat the linear predictor on `x0`" in errors
+    assert "5600 training, 1200 validation, 1200 test" in out
+    assert all(word in out for word in ("persistence", "linear", "energy", "rmse"))
+
+
+def test_a_recorded_controller_is_imitated_within_its_limits(fit, tmp_path):
+    sbfm("eval", "spill-regulate", "--episodes", 20, "--record", "run.mcap")
+    action = sbfm("convert", "run.mcap")["channels"][-1]
+    options = f"--actions {action['name']} --safe 0 --horizon 2 --history 16 --width 16 --effort 0.1"
+    status, out, errors = fit(f"run.mcap {options} --json")
+    assert status == 0, errors
+    scores = json.loads(out)["channels"][action["name"]]
+    assert scores["model"]["rmse"] < 0.8 * scores["persistence"]["rmse"]
+    limits = tomllib.loads((tmp_path / "fitted/config.toml").read_text())["actions"]
+    assert action["min"] - 1e-6 <= limits["min"][0] < limits["max"][0] <= action["max"] + 1e-6
+    assert sbfm("demo", "fitted/config.toml", "--play", "fitted/test.npz", LOCKSTEP)["ticks"] == 3 * 430
+
+
+@pytest.mark.parametrize(
+    ("options", "phrase"),
+    [
+        ("--channels height", "height"),
+        ("--horizon 100", "too few"),
+        ("--horizon 0", "from 1 to 4096"),
+        ("--history 4000", "past the limit"),
+        ("--actions inflow", "--safe"),
+        ("--known inflow --history 4", "--history must be above"),
+        ("--log", "above 0"),
+        ("--time-column none", "--period-us"),
+        ("--out old", "--overwrite"),
+        ("old/test.npz --out old --overwrite", "also an input"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(fit, tmp_path, options, phrase):
+    write_tank_log(tmp_path / "tank.csv", 700)
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/test.npz").write_text("precious")
+    status, _, errors = fit(f"tank.csv {options}")
+    assert status == 2 and phrase in errors, errors
+    assert (tmp_path / "old/test.npz").read_text() == "precious"
+    assert not (tmp_path / "fitted").exists()
+
+
+@pytest.mark.parametrize(("ends", "cuts"), [([1000], [700, 850]), ([690, 870, 1000], [690, 870])])
+def test_the_parts_follow_each_other_and_the_norms_know_only_the_first(ends, cuts):
+    ramp = np.arange(1000, dtype=np.float32)[:, None]
+    parts = Logs(ramp, np.array(ends), ["ramp"], [""]).split()
+    assert [part.values.tolist() for part in parts] == [part.tolist() for part in np.split(ramp, cuts)]
+    assert [part.ends.tolist() for part in parts] == [[len(part)] for part in parts]
+    assert Norms.of(parts[0], log=False).mean == (cuts[0] - 1) / 2
+
+
+def test_the_width_is_the_largest_that_the_period_and_the_data_allow():
+    assert [choose_width(10**6, period_us, float) for period_us in (1000, 130, 20)] == [128, 64, 16]
+    assert choose_width(1000, 1000, float) == 32
+    with pytest.raises(TrainingError, match="takes 16 µs"):
+        choose_width(10**6, 10, float)
+
+
+def test_the_level_is_the_steadiest_of_those_that_score_best():
+    tried = {0.2: (1.1, 1.0), 0.6: (1.002, 2.0), 1.0: (1.0, 3.0)}
+    assert choose_level({level: {"energy": it[0], "jump": it[1]} for level, it in tried.items()}) == 0.6
