@@ -7,7 +7,10 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use sbfm_hil::{data, faults::{Fault, Kind}};
+use sbfm_hil::{
+    data,
+    faults::{Fault, Kind},
+};
 use sbfm_runtime::{config::Config, engine::EngineKind, recording::Destination};
 
 /// These take the place of the config's settings.

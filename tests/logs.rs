@@ -42,7 +42,11 @@ fn with_no_channel_named_every_saved_form_gives_the_same_logs() {
     ] {
         let logs = read(form);
         assert_eq!(logs.names, ["level", "flow"], "{form}");
-        assert_eq!((values(&logs), logs.period_s), (vec![vec![0.5, 2.0, 1.25, -1.0, 3.0, 6.0]], Some(2.0)), "{form}");
+        assert_eq!(
+            (values(&logs), logs.period_s),
+            (vec![vec![0.5, 2.0, 1.25, -1.0, 3.0, 6.0]], Some(2.0)),
+            "{form}"
+        );
     }
 }
 
@@ -97,7 +101,9 @@ fn a_flag_or_a_label_marks_episodes() {
 #[test]
 fn resampling_averages_faster_rows_and_holds_slower_ones() {
     let resampled = |text: &str, period_s| {
-        values(&try_read("a.csv", text, &Request { resample_s: Some(period_s), ..Request::default() }).unwrap())
+        values(
+            &try_read("a.csv", text, &Request { resample_s: Some(period_s), ..Request::default() }).unwrap(),
+        )
     };
     assert_eq!(resampled("t,level\n0,1\n0.1,3\n0.2,\n0.3,5\n0.4,6\n0.5,8\n", 0.2), [[2.0, 5.0, 7.0]]);
     assert_eq!(resampled("t,level\n0,1\n1,3\n2,5\n", 0.5), [[1.0, 1.0, 3.0, 3.0, 5.0]]);
@@ -154,7 +160,8 @@ fn a_recording_gives_the_samples_and_the_actions_of_its_run() {
     let report = folder.json("convert run.mcap --out logs.npz");
     assert_eq!((number(&report, "/episodes"), number(&report, "/period_s")), (2.0, 1e-4));
     let logs = folder.array("logs.npz", "observation");
-    let column = |name| folder.array("truth.npz", name).slice(s![.., .., 0]).iter().copied().collect::<Array1<_>>();
+    let column =
+        |name| folder.array("truth.npz", name).slice(s![.., .., 0]).iter().copied().collect::<Array1<_>>();
     assert_eq!(logs.slice(s![.., 0]), column("observation"));
     assert_eq!(logs.slice(s![.., -1]), column("action"));
 }
@@ -192,6 +199,7 @@ fn played_logs_reach_the_runtime_as_they_are() {
     let runtime = folder.start(&format!("run {options} --episodes 2 --record run.mcap")).ready();
     assert_eq!(folder.json(&format!("hil {options} --play logs.csv"))["ticks"], 250);
     runtime.wait().expect(0);
-    let [played, heard] = ["logs.csv", "run.mcap"].map(|name| Logs::read(&[folder.path(name)], &Request::default()).unwrap());
+    let [played, heard] =
+        ["logs.csv", "run.mcap"].map(|name| Logs::read(&[folder.path(name)], &Request::default()).unwrap());
     assert_eq!(values(&heard), values(&played));
 }

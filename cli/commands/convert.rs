@@ -2,7 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use sbfm_hil::data::{ChannelSummary, Gaps, Logs, NpzWriter, Request, parse_duration_s, parse_unit_s, show_duration};
+use sbfm_hil::data::{
+    ChannelSummary, Gaps, Logs, NpzWriter, Request, parse_duration_s, parse_unit_s, show_duration,
+};
 use serde_json::json;
 
 use crate::output::Output;
@@ -81,7 +83,10 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     };
     let writer = out.as_ref().map(create).transpose()?;
     let trimmed = |names: Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();
-    let logs = Logs::read(&data, &Request { channels: trimmed(channels), also: trimmed(also), ..reading.request() })?;
+    let logs = Logs::read(
+        &data,
+        &Request { channels: trimmed(channels), also: trimmed(also), ..reading.request() },
+    )?;
     writer.map(|writer| logs.write(writer)).transpose()?;
 
     let channels: Vec<_> = (0..logs.names.len()).map(|channel| logs.summary(channel)).collect();
@@ -118,6 +123,7 @@ fn describe_gaps(Gaps { count, ticks, splits, longest }: &Gaps) -> impl Iterator
         0 => "none".to_owned(),
         _ => format!("{count}, of {ticks} tick(s) in all; {splits} of them start an episode"),
     };
-    let listed = longest.iter().map(|gap| format!("{} tick(s) before {} of {}", gap.ticks, gap.before, gap.file));
+    let listed =
+        longest.iter().map(|gap| format!("{} tick(s) before {} of {}", gap.ticks, gap.before, gap.file));
     [total].into_iter().chain(listed)
 }

@@ -66,7 +66,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     arguments.record.spare(&arguments.play.paths)?;
     let (plant, played) = arguments.play.plant(&setup)?;
     let episode_us = u64::from(plant.episode_ticks()) * u64::from(setup.config.period_us);
-    let episodes = arguments.episodes.or(played).unwrap_or((LONGEST_US / episode_us).clamp(1, EPISODES) as u32);
+    let episodes =
+        arguments.episodes.or(played).unwrap_or((LONGEST_US / episode_us).clamp(1, EPISODES) as u32);
     let mut bench = hil::new_bench(&setup, plant, episodes, bench_faults, Some(BEAM_OFF_MS))?;
     let link = link::open(&setup.config.link, End::Bench, &Arc::default())?;
 

@@ -73,7 +73,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         ("climatology", evaluate(Box::new(climatology))),
     ];
     if let Some(train) = &train {
-        baselines.push(("linear", evaluate(Box::new(Linear::fit(&train.episodes, &setup, arguments.warm_up)?))));
+        baselines
+            .push(("linear", evaluate(Box::new(Linear::fit(&train.episodes, &setup, arguments.warm_up)?))));
     }
     let (model, choice) = Model::start(&setup, arguments.record.destination())?;
     let mut evaluation = evaluate(Box::new(model));
@@ -115,6 +116,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         .line("ticks", format!("{ticks} in {} episode(s)", episodes.len()))
         .counts("noticed", "/counters")
         .scores("model", "/scores");
-    let output = baselines.iter().fold(output, |output, (name, _)| output.scores(name, &format!("/baselines/{name}")));
+    let output =
+        baselines.iter().fold(output, |output, (name, _)| output.scores(name, &format!("/baselines/{name}")));
     Ok(output.lines("wrote", arguments.out.map(|path| path.display().to_string())))
 }

@@ -58,25 +58,26 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Output> {
     let stop = signals::stop_flag()?;
-    let mut config = arguments.settings.open(&arguments.config)?;
-    config.link.address = arguments.link.unwrap_or(config.link.address);
-    let setup = Setup::load(config)?;
+    let setup = Setup::load(arguments.settings.open(&arguments.config)?.with_link(arguments.link))?;
     let (plant, played) = arguments.play.plant(&setup)?;
     let episodes = arguments.episodes.or(played).unwrap_or(PLANT_EPISODES);
-    let mut bench = new_bench(&setup, plant, episodes, arguments.faults.of_one_end(false)?, arguments.max_gap_ms)?;
+    let mut bench =
+        new_bench(&setup, plant, episodes, arguments.faults.of_one_end(false)?, arguments.max_gap_ms)?;
     let link = link::open(&setup.config.link, End::Bench, &Arc::default())?;
     let lost = drive(&mut bench, &setup, &*link, arguments.patience_s, &stop, || ())?;
     Ok(Output::new(bench.report())?.failed_with(lost).live_summary())
 }
 
-pub fn new_bench(setup: &Setup, plant: Box<dyn Plant>, episodes: u32, faults: Vec<Fault>, max_gap_ms: Option<u32>) -> Result<Bench> {
+pub fn new_bench(
+    setup: &Setup,
+    plant: Box<dyn Plant>,
+    episodes: u32,
+    faults: Vec<Fault>,
+    max_gap_ms: Option<u32>,
+) -> Result<Bench> {
     let (nonce, max_gap_ns) =
         (RandomState::new().hash_one(()) as u32, max_gap_ms.map(|ms| u64::from(ms) * NS_PER_MS));
-    Bench::new(
-        setup,
-        plant,
-        bench::Options { episodes, faults, max_gap_ns, nonce },
-    )
+    Bench::new(setup, plant, bench::Options { episodes, faults, max_gap_ns, nonce })
 }
 
 /// Runs the bench in real time, while another thread shows its progress and calls `watch`.

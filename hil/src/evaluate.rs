@@ -123,7 +123,15 @@ pub struct Evaluation {
 impl Evaluation {
     pub fn new(forecaster: Box<dyn Forecaster>, horizon: usize, truth_channels: Vec<Option<usize>>) -> Self {
         let score = ParticleScore::new(forecaster.particles(), horizon, truth_channels.len());
-        Self { forecaster, ticks: 0, score, channel_scores: Vec::new(), warm_up_ticks: 0, horizon, truth_channels }
+        Self {
+            forecaster,
+            ticks: 0,
+            score,
+            channel_scores: Vec::new(),
+            warm_up_ticks: 0,
+            horizon,
+            truth_channels,
+        }
     }
 
     /// Leaves the first ticks of each episode unscored.
@@ -164,7 +172,8 @@ impl Evaluation {
             let scored = particles.filter(|_| tick >= self.warm_up_ticks);
             self.score.add(scored, future);
             for (channel, score) in self.channel_scores.iter_mut().enumerate() {
-                let own = |values: &[f32]| values.iter().skip(channel).step_by(width).copied().collect::<Vec<_>>();
+                let own =
+                    |values: &[f32]| values.iter().skip(channel).step_by(width).copied().collect::<Vec<_>>();
                 score.add(scored.map(own).as_deref(), &own(future));
             }
             each(tick as u32, particles)?;

@@ -32,7 +32,9 @@ pub fn score(subject: Subject, mut source: Source, setup: &Setup) -> Result<Scor
             Box::new(Climatology::new(&source.others(0)?, particles, horizon, &truth, setup.config.seed))
         }
         // Its episodes run on, so that every tick has a whole future to learn from.
-        Subject::Baseline(Method::Linear) => Box::new(Linear::fit(&source.others(horizon as u32)?, setup, 0)?),
+        Subject::Baseline(Method::Linear) => {
+            Box::new(Linear::fit(&source.others(horizon as u32)?, setup, 0)?)
+        }
         Subject::Baseline(_) => bail!("this method only acts, and here nothing takes actions"),
     };
     let mut evaluation = Evaluation::new(forecaster, horizon, truth);

@@ -125,11 +125,14 @@ pub fn run(arguments: Arguments) -> Result<Output> {
             (Subject::Model(model.into()), Some(choice.kind), nfe, json!(setup.method))
         }
     };
-    let (episodes, acts) = (source.episodes(), source.plant().is_some_and(|plant| !plant.actions().is_empty()));
+    let (episodes, acts) =
+        (source.episodes(), source.plant().is_some_and(|plant| !plant.actions().is_empty()));
     let setup = (!acts).then(load).transpose()?;
     let scored = match (source, setup) {
         (source, Some(setup)) => forecasts::score(subject, source, &setup)?,
-        (Source::Plant(mut plant, extent), None) => control::score(subject, &mut *plant, config.latency_ticks, extent)?,
+        (Source::Plant(mut plant, extent), None) => {
+            control::score(subject, &mut *plant, config.latency_ticks, extent)?
+        }
         (Source::Logs { .. }, None) => unreachable!("logs take no actions"),
     };
 
@@ -155,13 +158,18 @@ pub fn run(arguments: Arguments) -> Result<Output> {
 fn open_source(arguments: &Arguments, config: &Config) -> Result<Source> {
     if arguments.play.paths.is_empty() {
         let plant = plant::open(config, config.seed)?;
-        let (episodes, ticks) = (arguments.episodes.unwrap_or(PLANT_EPISODES), arguments.ticks.unwrap_or(plant.episode_ticks()));
+        let (episodes, ticks) =
+            (arguments.episodes.unwrap_or(PLANT_EPISODES), arguments.ticks.unwrap_or(plant.episode_ticks()));
         return Ok(Source::Plant(plant, Extent { episodes, ticks }));
     }
     arguments.record.spare(arguments.play.paths.iter().chain(&arguments.train))?;
     let (bundle, request) = (config.open_bundle()?, arguments.play.reading.request());
-    let read = |paths| data::read_for(paths, &bundle.manifest.observation, &request).map(|logs| logs.episodes);
+    let read =
+        |paths| data::read_for(paths, &bundle.manifest.observation, &request).map(|logs| logs.episodes);
     let mut scored = read(&arguments.play.paths)?;
     scored.truncate(arguments.episodes.map_or(usize::MAX, |count| count as usize));
-    Ok(Source::Logs { scored, train: (!arguments.train.is_empty()).then(|| read(&arguments.train)).transpose()? })
+    Ok(Source::Logs {
+        scored,
+        train: (!arguments.train.is_empty()).then(|| read(&arguments.train)).transpose()?,
+    })
 }

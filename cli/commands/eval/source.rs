@@ -44,9 +44,10 @@ impl Source {
                 let ticks = plant.episode_ticks() + more_ticks;
                 CLIMATE_EPISODES.map(|episode| simulate(&mut **plant, episode, ticks)).collect()
             }
-            Self::Logs { train, .. } => {
-                train.as_deref().map(Cow::Borrowed).context("this method learns from other logs; give them with --train")
-            }
+            Self::Logs { train, .. } => train
+                .as_deref()
+                .map(Cow::Borrowed)
+                .context("this method learns from other logs; give them with --train"),
         }
     }
 

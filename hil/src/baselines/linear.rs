@@ -45,7 +45,8 @@ impl Linear {
             width <= MAX_INPUTS && targets <= MAX_TARGETS,
             "the linear predictor takes up to {MAX_INPUTS} values a tick, and forecasts up to {MAX_TARGETS}"
         );
-        let (history, truth_channels) = (manifest.history().min(MAX_INPUTS / width), truth_channels(manifest));
+        let (history, truth_channels) =
+            (manifest.history().min(MAX_INPUTS / width), truth_channels(manifest));
         let norms: Vec<_> = (0..width).map(|channel| mean_and_deviation(episodes, channel)).collect();
         let filled: Vec<_> = episodes.iter().map(|episode| standardised(episode, &norms)).collect();
         let cases = choose_cases(episodes, first_tick, [history, horizon], setup.config.seed);
@@ -57,15 +58,22 @@ impl Linear {
 
         let fold = |index: usize| {
             let mut fold = Fold::new(history * width + 1, targets);
-            for batch in cases[index * cases.len() / FOLDS..(index + 1) * cases.len() / FOLDS].chunks(BATCH_CASES) {
+            for batch in
+                cases[index * cases.len() / FOLDS..(index + 1) * cases.len() / FOLDS].chunks(BATCH_CASES)
+            {
                 let input = |case: usize, at: usize| {
                     let (episode, tick) = batch[case];
                     let row = (tick + 1 + at / width).checked_sub(history);
-                    if at == history * width { 1.0 } else { row.map_or(0.0, |row| filled[episode][[row, at % width]].into()) }
+                    if at == history * width {
+                        1.0
+                    } else {
+                        row.map_or(0.0, |row| filled[episode][[row, at % width]].into())
+                    }
                 };
                 let target = |case: usize, at: usize| {
                     let (episode, tick) = batch[case];
-                    truth_channels[at % channels].map_or(0.0, |truth| filled[episode][[tick + 1 + at / channels, truth]].into())
+                    truth_channels[at % channels]
+                        .map_or(0.0, |truth| filled[episode][[tick + 1 + at / channels, truth]].into())
                 };
                 let inputs = Mat::from_fn(batch.len(), history * width + 1, input);
                 fold.add(inputs.as_ref(), Mat::from_fn(batch.len(), targets, target).as_ref());
@@ -149,7 +157,12 @@ fn standardised(episode: &Array2<f32>, norms: &[(f64, f64)]) -> Array2<f32> {
 }
 
 /// (episode, newest tick), in order of time. They are thinned at random, since a stride could match a ripple.
-fn choose_cases(episodes: &[Array2<f32>], first_tick: usize, [history, horizon]: [usize; 2], seed: u64) -> Vec<(usize, usize)> {
+fn choose_cases(
+    episodes: &[Array2<f32>],
+    first_tick: usize,
+    [history, horizon]: [usize; 2],
+    seed: u64,
+) -> Vec<(usize, usize)> {
     let (mut all, mut whole) = (Vec::new(), Vec::new());
     for (index, episode) in episodes.iter().enumerate() {
         let mut whole_from = 0;

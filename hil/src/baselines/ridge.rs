@@ -24,7 +24,12 @@ pub struct Ridge {
 
 impl Fold {
     pub fn new(inputs: usize, targets: usize) -> Self {
-        Self { cases: 0, inputs: Mat::zeros(inputs, inputs), crossed: Mat::zeros(inputs, targets), squares: vec![0.0; targets] }
+        Self {
+            cases: 0,
+            inputs: Mat::zeros(inputs, inputs),
+            crossed: Mat::zeros(inputs, targets),
+            squares: vec![0.0; targets],
+        }
     }
 
     /// A case on each row.
@@ -32,7 +37,10 @@ impl Fold {
         self.cases += inputs.nrows();
         self.inputs += inputs.transpose() * inputs;
         self.crossed += inputs.transpose() * targets;
-        self.squares.iter_mut().zip(targets.col_iter()).for_each(|(sum, target)| *sum += target.squared_norm_l2());
+        self.squares
+            .iter_mut()
+            .zip(targets.col_iter())
+            .for_each(|(sum, target)| *sum += target.squared_norm_l2());
     }
 
     fn squared_errors(&self, weights: &Mat<f64>) -> impl Iterator<Item = f64> {
@@ -55,7 +63,8 @@ impl Ridge {
         };
         let total = |(_, errors): &(f64, Vec<f64>)| errors.iter().sum::<f64>();
         let best = STRENGTHS.into_iter().filter_map(validate).min_by(|a, b| total(a).total_cmp(&total(b)));
-        let solved = best.and_then(|(strength, errors)| Some(Self { weights: solve(folds.iter(), strength)?, errors }));
+        let solved = best
+            .and_then(|(strength, errors)| Some(Self { weights: solve(folds.iter(), strength)?, errors }));
         solved.context("the linear predictor has no solution")
     }
 }

@@ -16,7 +16,8 @@ pub fn read(path: &Path, observed: &Channels) -> Result<Vec<Array2<f32>>> {
 /// The bundle's channels, with NaN for a sample that is missing or that it does not believe.
 pub fn read_for(paths: &[impl AsRef<Path>], observed: &Channels, request: &Request) -> Result<Logs> {
     ensure!(observed.images.is_empty(), "a bundle that sees images cannot be run on a file");
-    let request = Request { channels: observed.names.clone(), shape: observed.shape.clone(), ..request.clone() };
+    let request =
+        Request { channels: observed.names.clone(), shape: observed.shape.clone(), ..request.clone() };
     let mut logs = Logs::read(paths, &request)?;
     for (channel, (name, unit)) in logs.names.iter().zip(&logs.units).enumerate() {
         if units_differ(unit, observed.unit(channel)) {

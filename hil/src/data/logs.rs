@@ -96,7 +96,9 @@ impl Logs {
         let mut episodes = timeline.episodes(&path.display().to_string(), &mut self.gaps)?;
         for episode in &mut episodes {
             let columns = episode.columns_mut().into_iter().zip(channels.iter().cycle());
-            columns.filter(|(_, source)| source.lead != 0).for_each(|(column, source)| shift(column, source.lead));
+            columns
+                .filter(|(_, source)| source.lead != 0)
+                .for_each(|(column, source)| shift(column, source.lead));
         }
         Ok(episodes)
     }
@@ -116,7 +118,14 @@ impl Logs {
             (given, sum, min, max) = (given + 1, sum + f64::from(value), min.min(value), max.max(value));
         }
         let (name, unit) = (self.names[channel].clone(), self.units[channel].clone());
-        ChannelSummary { name, unit, missing: self.ticks() - given, min, mean: (sum / given as f64) as f32, max }
+        ChannelSummary {
+            name,
+            unit,
+            missing: self.ticks() - given,
+            min,
+            mean: (sum / given as f64) as f32,
+            max,
+        }
     }
 
     /// As a file that reads back the same. Episodes lie end to end, since their lengths may differ widely.

@@ -42,7 +42,9 @@ pub fn with_lead(name: &str, lead: i32) -> String {
 pub fn find_name(names: &[String], wanted: &str) -> Result<Option<usize>> {
     let plainly = plain(wanted);
     let tests: [&dyn Fn(&str) -> bool; 3] =
-        [&|name| name == wanted, &|name| plain(name) == plainly, &|name| plain(split_unit(name).0) == plainly];
+        [&|name| name == wanted, &|name| plain(name) == plainly, &|name| {
+            plain(split_unit(name).0) == plainly
+        }];
     for test in tests.into_iter().take(if plainly.is_empty() { 1 } else { 3 }) {
         let found: Vec<_> = (0..names.len()).filter(|&index| test(&names[index])).collect();
         ensure!(found.len() < 2, "`{wanted}` is there {} times; rename all but one", found.len());

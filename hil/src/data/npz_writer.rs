@@ -21,7 +21,8 @@ const BUFFER_BYTES: usize = 1 << 20;
 
 pub fn require_no_input(output: &Path, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
     let Ok(resolved) = output.canonicalize() else { return Ok(()) };
-    let is_input = inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|it| it == resolved));
+    let is_input =
+        inputs.into_iter().any(|input| input.as_ref().canonicalize().is_ok_and(|it| it == resolved));
     ensure!(!is_input, "{} is also an input; choose another name for the output", output.display());
     Ok(())
 }
@@ -86,7 +87,13 @@ impl NpzWriter {
         self.append(&padded.flat_map(|letter| u32::from(letter).to_le_bytes()).collect::<Vec<_>>())
     }
 
-    fn header(&mut self, name: &str, shape: &[usize], type_descriptor: Value, value_bytes: usize) -> Result<()> {
+    fn header(
+        &mut self,
+        name: &str,
+        shape: &[usize],
+        type_descriptor: Value,
+        value_bytes: usize,
+    ) -> Result<()> {
         self.pad(self.owed)?;
         let bytes = shape.iter().map(|&size| size as f64).product::<f64>() * value_bytes as f64;
         ensure!(
@@ -98,8 +105,7 @@ impl NpzWriter {
         let options =
             SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
         self.zip.start_file(format!("{name}.npy"), options)?;
-        Header { type_descriptor, layout: Layout::Standard, shape: shape.to_vec() }
-            .write(&mut self.zip)?;
+        Header { type_descriptor, layout: Layout::Standard, shape: shape.to_vec() }.write(&mut self.zip)?;
         Ok(())
     }
 

@@ -97,7 +97,8 @@ impl Roles {
 fn label(chosen: Vec<(&str, usize, i32)>, names: &[String]) -> Result<Vec<Source>> {
     let mut uses = HashMap::<_, usize>::new();
     chosen.iter().for_each(|&(name, _, lead)| *uses.entry((split_unit(name).0, lead)).or_default() += 1);
-    let tidy = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").replace(char::is_control, "");
+    let tidy =
+        |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").replace(char::is_control, "");
     let mut seen = HashSet::new();
     let source = |&(name, column, lead): &(&str, usize, i32)| {
         // The brackets of `pressure (inlet)` and `pressure (outlet)` tell them apart, and are no units.

@@ -29,7 +29,17 @@ pub struct Rows {
 impl Rows {
     pub fn new(roles: Roles, scale: Scale, noun: &'static str) -> Self {
         let (values, times, starts, numbers) = Default::default();
-        Self { width: roles.channels.len(), roles, values, times, scale, starts, noun, numbers, has_ended: true }
+        Self {
+            width: roles.channels.len(),
+            roles,
+            values,
+            times,
+            scale,
+            starts,
+            noun,
+            numbers,
+            has_ended: true,
+        }
     }
 
     pub fn end_episode(&mut self) {

@@ -65,14 +65,17 @@ impl<'a> Timeline<'a> {
             }
         };
         let in_units = |period_s: f64| {
-            let advice = "it has no time column to resample by; name one with --time-column, or give --sample-period";
+            let advice =
+                "it has no time column to resample by; name one with --time-column, or give --sample-period";
             unit_s.map(|unit_s| period_s / unit_s).context(advice)
         };
         let resampled = request.resample_s.map(in_units).transpose()?;
-        let own_period_s = step.zip(unit_s).and_then(|(step, unit_s)| format!("{:.5e}", step * unit_s).parse().ok());
+        let own_period_s =
+            step.zip(unit_s).and_then(|(step, unit_s)| format!("{:.5e}", step * unit_s).parse().ok());
         let step = step.or(resampled).unwrap_or(1.0);
         let stretch = resampled.map_or(1.0, |tick| step / tick);
-        limits::tensor_len(&[(rows.values.len() as f64 * stretch) as usize]).context("resample it less finely")?;
+        limits::tensor_len(&[(rows.values.len() as f64 * stretch) as usize])
+            .context("resample it less finely")?;
         let (max_gap_ticks, period_s) = (request.max_gap_ticks as u64, request.resample_s.or(own_period_s));
         Ok(Self { rows, max_gap_ticks, step, resampled, unit_s, period_s })
     }
@@ -87,7 +90,8 @@ impl<'a> Timeline<'a> {
             for row in run.start + 1..run.end {
                 let Some(empty) = self.ticks_since_last(run.start, row)?.checked_sub(1) else { continue };
                 self.push_mean(std::mem::replace(&mut first, row)..row, &mut values);
-                let is_gap = empty > 0 && rows.times[row] - rows.times[row - 1] >= MAX_UNBROKEN_STEPS * self.step;
+                let is_gap =
+                    empty > 0 && rows.times[row] - rows.times[row - 1] >= MAX_UNBROKEN_STEPS * self.step;
                 let splits = is_gap && empty > self.max_gap_ticks;
                 if is_gap {
                     gaps.add(Gap { file: file.into(), before: rows.place(row), ticks: empty, splits });
@@ -98,7 +102,8 @@ impl<'a> Timeline<'a> {
                     continue;
                 }
                 let ticks = ((earlier_values + values.len()) / width).saturating_add(empty as usize);
-                limits::tensor_len(&[ticks, width]).context("its gaps are too long to fill; lower --max-gap")?;
+                limits::tensor_len(&[ticks, width])
+                    .context("its gaps are too long to fill; lower --max-gap")?;
                 match is_gap {
                     true => values.resize(values.len() + empty as usize * width, f32::NAN),
                     false => (0..empty).for_each(|_| values.extend_from_within(values.len() - width..)),
@@ -143,7 +148,8 @@ impl<'a> Timeline<'a> {
     fn push_mean(&self, rows: Range<usize>, values: &mut Vec<f32>) {
         values.extend((0..self.rows.width).map(|channel| {
             let given = rows.clone().map(|row| self.rows.row(row)[channel]).filter(|value| value.is_finite());
-            let (sum, count) = given.fold((0.0, 0.0), |(sum, count), value| (sum + f64::from(value), count + 1.0));
+            let (sum, count) =
+                given.fold((0.0, 0.0), |(sum, count), value| (sum + f64::from(value), count + 1.0));
             (sum / count) as f32
         }));
     }

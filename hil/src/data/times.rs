@@ -107,7 +107,8 @@ impl Dates {
                 let parts = strtime::parse(format, text).ok()?;
                 Some((parts.to_date().ok()?, parts.to_time().ok(), parts.offset()))
             };
-            let (index, parts) = self.formats.iter().enumerate().find_map(|(at, it)| Some((at, parse(it)?)))?;
+            let (index, parts) =
+                self.formats.iter().enumerate().find_map(|(at, it)| Some((at, parse(it)?)))?;
             self.formats.swap(0, index);
             Some(parts)
         };

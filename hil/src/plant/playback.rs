@@ -69,7 +69,10 @@ impl Plant for Playback {
     }
 
     fn step(&mut self, _: Option<&[f32]>, sample: &mut [f32]) {
-        sample.iter_mut().zip(self.episodes[self.episode].row(self.tick)).for_each(|(out, &value)| *out = value);
+        sample
+            .iter_mut()
+            .zip(self.episodes[self.episode].row(self.tick))
+            .for_each(|(out, &value)| *out = value);
         self.tick += 1;
     }
 }

@@ -24,7 +24,8 @@ pub struct Column {
 
 /// With their names. The main array is `observation`, or the only one.
 pub fn list(store: &mut Store, request: &Request) -> Result<(Vec<String>, Vec<Column>)> {
-    let arrays: Vec<_> = store.names.iter().filter(|name| !key::NOTES.contains(&name.as_str())).cloned().collect();
+    let arrays: Vec<_> =
+        store.names.iter().filter(|name| !key::NOTES.contains(&name.as_str())).cloned().collect();
     let main = find_name(&arrays, key::OBSERVATION)?.or((arrays.len() == 1).then_some(0));
     let (mut names, mut columns) = (Vec::new(), Vec::new());
     let of = |array: &String, shape: [usize; 4], is_usual| {
@@ -34,9 +35,12 @@ pub fn list(store: &mut Store, request: &Request) -> Result<(Vec<String>, Vec<Co
     for (_, array) in arrays.iter().enumerate().filter(|&(index, _)| Some(index) != main) {
         let header = store.header(array)?;
         let is_text = header.type_descriptor.as_string().is_none_or(|kind| kind.contains(['U', 'S', 'O']));
-        let shape = extent(&header.shape, &request.shape, Some(1)).filter(|shape| shape[2] <= MAX_SIDE_COLUMNS);
+        let shape =
+            extent(&header.shape, &request.shape, Some(1)).filter(|shape| shape[2] <= MAX_SIDE_COLUMNS);
         let Some(shape) = shape else { continue };
-        names.extend((0..shape[2]).map(|at| if shape[2] == 1 { array.clone() } else { format!("{array}{at}") }));
+        names.extend(
+            (0..shape[2]).map(|at| if shape[2] == 1 { array.clone() } else { format!("{array}{at}") }),
+        );
         columns.extend(of(array, shape, main.is_none() && !is_text && shape[0] * shape[1] > 1));
     }
     if let Some(main) = main {
@@ -48,10 +52,16 @@ pub fn list(store: &mut Store, request: &Request) -> Result<(Vec<String>, Vec<Co
 }
 
 /// Unless the file names them, they are the wanted channels that no other array is.
-fn main_columns(store: &mut Store, array: &String, others: &[String], request: &Request) -> Result<(Vec<String>, [usize; 4])> {
+fn main_columns(
+    store: &mut Store,
+    array: &str,
+    others: &[String],
+    request: &Request,
+) -> Result<(Vec<String>, [usize; 4])> {
     let mut units = store.list(key::UNITS)?.into_iter().map(|Text(unit)| unit);
     let listed = store.list(key::CHANNELS)?.into_iter();
-    let listed: Vec<_> = listed.map(|Text(name)| with_unit(&name, &units.next().unwrap_or_default())).collect();
+    let listed: Vec<_> =
+        listed.map(|Text(name)| with_unit(&name, &units.next().unwrap_or_default())).collect();
     let mut wanted = if request.channels.is_empty() { Vec::new() } else { base_names(request.wanted()) };
     wanted.retain(|name| matches!(find_name(others, name), Ok(None)));
     let expected = [listed.len(), wanted.len()].into_iter().find(|&count| count > 0);
@@ -60,16 +70,19 @@ fn main_columns(store: &mut Store, array: &String, others: &[String], request: &
     sbfm_runtime::limits::tensor_len(&own)?;
     ensure!(!own.contains(&0), "it holds no samples");
     let count = expected.map_or("channels".into(), |count| count.to_string());
-    let advice = format!("its array has shape {own:?}; save it as [ticks, {count}] or [episodes, ticks, {count}]");
-    let Some(shape) = extent(&own, &request.shape, expected).filter(|it| it[2] <= sbfm_runtime::limits::MAX_STEP_VALUES) else {
+    let advice =
+        format!("its array has shape {own:?}; save it as [ticks, {count}] or [episodes, ticks, {count}]");
+    let Some(shape) =
+        extent(&own, &request.shape, expected).filter(|it| it[2] <= sbfm_runtime::limits::MAX_STEP_VALUES)
+    else {
         bail!("{advice}{}", if expected.is_none() { ", or name its channels with --channels" } else { "" });
     };
     if !listed.is_empty() {
         ensure!(listed.len() == shape[2], "`channels` has {count} names, and {advice}");
         return Ok((listed, shape));
     }
-    if wanted.is_empty() && shape[2] == 1 && ![key::OBSERVATION, "arr_0"].contains(&array.as_str()) {
-        wanted.push(array.clone());
+    if wanted.is_empty() && shape[2] == 1 && ![key::OBSERVATION, "arr_0"].contains(&array) {
+        wanted.push(array.to_owned());
     }
     let names = for_unnamed(shape[2], wanted.clone());
     ensure!(wanted.iter().all(|name| names.contains(name)), "{wanted:?} are wanted, and {advice}");
@@ -91,7 +104,9 @@ fn extent(shape: &[usize], grid: &[usize], columns: Option<usize>) -> Option<[us
     }
     match *shape {
         [ticks] => Some([1, ticks, 1, 1]),
-        [ticks, width] if Some(width) == columns || (width <= TABLE_COLUMNS && ticks > width) => Some([1, ticks, width, 1]),
+        [ticks, width] if Some(width) == columns || (width <= TABLE_COLUMNS && ticks > width) => {
+            Some([1, ticks, width, 1])
+        }
         [episodes, ticks] if columns == Some(1) => Some([episodes, ticks, 1, 1]),
         [episodes, ticks, width] => Some([episodes, ticks, width, 1]),
         _ => None,

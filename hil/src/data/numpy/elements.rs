@@ -29,7 +29,11 @@ fn refuse_past_limit(shape: &[usize]) -> Result<usize, ReadDataError> {
 }
 
 impl ReadableElement for Exact {
-    fn read_to_end_exact_vec<R: Read>(mut reader: R, descriptor: &Value, len: usize) -> Result<Vec<Self>, ReadDataError> {
+    fn read_to_end_exact_vec<R: Read>(
+        mut reader: R,
+        descriptor: &Value,
+        len: usize,
+    ) -> Result<Vec<Self>, ReadDataError> {
         refuse_past_limit(&[len])?;
         if let Some(unit_s) = date_unit_s(descriptor) {
             let counts = i64::read_to_end_exact_vec(reader, &Value::String("<i8".into()), len)?;
@@ -51,11 +55,23 @@ impl ReadableElement for Exact {
 }
 
 impl ReadableElement for Text {
-    fn read_to_end_exact_vec<R: Read>(reader: R, descriptor: &Value, len: usize) -> Result<Vec<Self>, ReadDataError> {
+    fn read_to_end_exact_vec<R: Read>(
+        reader: R,
+        descriptor: &Value,
+        len: usize,
+    ) -> Result<Vec<Self>, ReadDataError> {
         let letters = descriptor.as_string().and_then(|text| text.strip_prefix("<U")?.parse().ok());
-        let letters: usize = letters.filter(|&letters| letters > 0).ok_or_else(|| ReadDataError::WrongDescriptor(descriptor.clone()))?;
-        let codes = u32::read_to_end_exact_vec(reader, &Value::String("<u4".into()), refuse_past_limit(&[len, letters])?)?;
-        let text = |codes: &[u32]| codes.iter().filter(|&&code| code != 0).filter_map(|&code| char::from_u32(code)).collect();
+        let letters: usize = letters
+            .filter(|&letters| letters > 0)
+            .ok_or_else(|| ReadDataError::WrongDescriptor(descriptor.clone()))?;
+        let codes = u32::read_to_end_exact_vec(
+            reader,
+            &Value::String("<u4".into()),
+            refuse_past_limit(&[len, letters])?,
+        )?;
+        let text = |codes: &[u32]| {
+            codes.iter().filter(|&&code| code != 0).filter_map(|&code| char::from_u32(code)).collect()
+        };
         Ok(codes.chunks(letters).map(text).map(Self).collect())
     }
 }

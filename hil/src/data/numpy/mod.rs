@@ -42,16 +42,25 @@ pub fn from_npz(bytes: &[u8], request: &Request) -> Result<Rows> {
 fn read(mut store: Store, request: &Request) -> Result<Rows> {
     let (names, columns) = columns::list(&mut store, request)?;
     let roles = Roles::assign(names, request, |column| columns[column].is_usual)?;
-    let samples = gather(&mut store, &roles.channels.iter().map(|it| &columns[it.column]).collect::<Vec<_>>())?;
+    let samples =
+        gather(&mut store, &roles.channels.iter().map(|it| &columns[it.column]).collect::<Vec<_>>())?;
     let (episodes, ticks, ..) = samples.dim();
-    let mut beside = |role: Option<usize>| role.map(|at| read_beside(&mut store, &columns[at], [episodes, ticks], role == roles.time)).transpose();
+    let mut beside = |role: Option<usize>| {
+        role.map(|at| read_beside(&mut store, &columns[at], [episodes, ticks], role == roles.time))
+            .transpose()
+    };
     let (times, labels, flags) = (beside(roles.time)?, beside(roles.episode)?, beside(roles.flag)?);
     let scale = match roles.time.zip(times.as_ref().and_then(|times| times.first())) {
-        Some((at, _)) if date_unit_s(&store.header(&columns[at].array)?.type_descriptor).is_some() => Scale::Time(1.0),
-        Some((at, &first)) => Scale::Time(times::column_unit_s(&roles.names[at], request.time_unit_s, first)?),
+        Some((at, _)) if date_unit_s(&store.header(&columns[at].array)?.type_descriptor).is_some() => {
+            Scale::Time(1.0)
+        }
+        Some((at, &first)) => {
+            Scale::Time(times::column_unit_s(&roles.names[at], request.time_unit_s, first)?)
+        }
         None => Scale::Ticks(store.list(key::PERIOD)?.first().map(|&Exact(it)| it).filter(|&it| it > 0.0)),
     };
-    let ends: BTreeSet<_> = store.list(key::EPISODE_ENDS)?.into_iter().map(|Exact(end)| end as usize).collect();
+    let ends: BTreeSet<_> =
+        store.list(key::EPISODE_ENDS)?.into_iter().map(|Exact(end)| end as usize).collect();
     ensure!(
         ends.last().is_none_or(|&last| episodes == 1 && last == ticks),
         "`episode_ends` must end at the number of ticks, {ticks}"
@@ -61,12 +70,15 @@ fn read(mut store: Store, request: &Request) -> Result<Rows> {
     rows.width *= request.shape.iter().product::<usize>();
     for (episode, samples) in samples.outer_iter().enumerate() {
         // Episodes of several lengths fill one array with NaN after their ends.
-        let is_padding = |&tick: &usize| episodes > 1 && samples.slice(s![tick, .., ..]).iter().all(|it| it.is_nan());
+        let is_padding =
+            |&tick: &usize| episodes > 1 && samples.slice(s![tick, .., ..]).iter().all(|it| it.is_nan());
         let padding = (1..ticks).rev().take_while(is_padding).count();
         let (mut label, mut is_flagged) = (None, flags.is_none());
         rows.end_episode();
         for (tick, sample) in samples.outer_iter().enumerate().take(ticks - padding) {
-            let given = |column: &Option<Array2<f64>>| Some(column.as_ref()?[[episode, tick]]).filter(|it| it.is_finite());
+            let given = |column: &Option<Array2<f64>>| {
+                Some(column.as_ref()?[[episode, tick]]).filter(|it| it.is_finite())
+            };
             is_flagged = given(&flags).map_or(is_flagged, |flag| flag != 0.0);
             let is_new = given(&labels).is_some_and(|own| label.replace(own) != Some(own));
             if is_new || !is_flagged || ends.contains(&tick) {
@@ -94,7 +106,10 @@ fn gather(store: &mut Store, channels: &[&Column]) -> Result<Array4<f32>> {
             &shape[..2]
         );
         if !arrays.contains_key(array) {
-            arrays.insert(array, store.samples(array)?.to_shape([episodes, ticks, points, shape[2]])?.into_owned());
+            arrays.insert(
+                array,
+                store.samples(array)?.to_shape([episodes, ticks, points, shape[2]])?.into_owned(),
+            );
         }
     }
     ensure!(episodes * ticks > 0, "it holds no samples");
@@ -107,11 +122,14 @@ fn gather(store: &mut Store, channels: &[&Column]) -> Result<Array4<f32>> {
 fn read_beside(store: &mut Store, column: &Column, extent: [usize; 2], is_time: bool) -> Result<Array2<f64>> {
     let (name, [episodes, ticks, width, _]) = (&column.array, column.shape);
     let is_text = store.header(name)?.type_descriptor.as_string().is_some_and(|kind| kind.starts_with("<U"));
-    let values = if is_text { numbered(store, name, is_time)? } else { store.read(name)?.mapv(|Exact(value)| value) };
+    let values =
+        if is_text { numbered(store, name, is_time)? } else { store.read(name)?.mapv(|Exact(value)| value) };
     let values = values.to_shape([episodes, ticks, width])?;
     let own = values.slice(s![.., .., column.index]);
     let fits = own.broadcast(extent).filter(|_| ticks == extent[1]);
-    Ok(fits.with_context(|| format!("`{name}` has {ticks} ticks, and the samples have {}", extent[1]))?.to_owned())
+    Ok(fits
+        .with_context(|| format!("`{name}` has {ticks} ticks, and the samples have {}", extent[1]))?
+        .to_owned())
 }
 
 /// Texts as numbers: dates as their times, or labels each with a number of its own.
@@ -120,6 +138,10 @@ fn numbered(store: &mut Store, name: &str, is_time: bool) -> Result<ndarray::Arr
     let texts = store.read::<Text>(name)?;
     Ok(texts.map(|Text(text)| {
         let next = labels.len() as f64;
-        if is_time { dates.read(text, None).unwrap_or(f64::NAN) } else { *labels.entry(text.clone()).or_insert(next) }
+        if is_time {
+            dates.read(text, None).unwrap_or(f64::NAN)
+        } else {
+            *labels.entry(text.clone()).or_insert(next)
+        }
     }))
 }

@@ -26,7 +26,10 @@ pub fn header(head: &[StringRecord]) -> Option<(usize, usize)> {
     let names = |row: &StringRecord| filled_width(row) > last && any(row, is_text) && !any(row, is_number);
     let precedes_data = |pair: &[usize]| {
         let next = &head[pair[1]];
-        (names(&head[pair[0]]) || holds_units(&head[pair[0]])) && next.len() > last && !names(next) && !holds_units(next)
+        (names(&head[pair[0]]) || holds_units(&head[pair[0]]))
+            && next.len() > last
+            && !names(next)
+            && !holds_units(next)
     };
     let found = filled.windows(2).find(|pair| precedes_data(pair))?[0];
     let above = found.checked_sub(1).filter(|&above| holds_units(&head[found]) && names(&head[above]));

@@ -42,7 +42,9 @@ impl Layout {
             let first = format!("the file starts with {:.120}", format!("{first:?}"));
             match &base_names(&request.channels)[..] {
                 [] => bail!("it holds no samples under a row of names; {first}"),
-                channels => bail!("no row names the bundle's channels, {channels:?}; {first}; name its columns so"),
+                channels => {
+                    bail!("no row names the bundle's channels, {channels:?}; {first}; name its columns so")
+                }
             }
         };
         let data = &found.head[found.skipped..];
@@ -109,7 +111,8 @@ fn guessed(heads: &Heads) -> Option<Candidate<'_>> {
         candidate.has_even_words().then_some((columns, candidate))
     });
     // A title of one word over a table with no header is no header.
-    let candidates = candidates.filter(|(_, it)| it.first_data().is_some_and(|row| filled_width(row) <= it.names.len()));
+    let candidates =
+        candidates.filter(|(_, it)| it.first_data().is_some_and(|row| filled_width(row) <= it.names.len()));
     candidates.min_by_key(|(columns, it)| (it.delimiter == b' ', Reverse(*columns))).map(|(_, it)| it)
 }
 

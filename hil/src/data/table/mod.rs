@@ -84,8 +84,9 @@ impl<'a> Cells<'a> {
             record.get(column).with_context(cut)
         };
         if let Some(flag) = roles.flag.map(cell).transpose()? {
-            let value = numbers::parse_flag(flag)
-                .with_context(|| format!("line {line}: the flag `{flag:.40}` is neither a number, true nor false"))?;
+            let value = numbers::parse_flag(flag).with_context(|| {
+                format!("line {line}: the flag `{flag:.40}` is neither a number, true nor false")
+            })?;
             self.is_flagged = if value.is_nan() { self.is_flagged } else { value != 0.0 };
         }
         if !self.is_flagged {
@@ -100,7 +101,8 @@ impl<'a> Cells<'a> {
         for source in &roles.channels {
             let (cell, name) = (cell(source.column)?, &source.name);
             let value = self.numbers.read(cell, line);
-            let value = value.with_context(|| format!("line {line}: `{cell:.40}` is not a number for `{name}`"))?;
+            let value =
+                value.with_context(|| format!("line {line}: `{cell:.40}` is not a number for `{name}`"))?;
             rows.values.push(value as f32);
         }
         let day = roles.date.and_then(|column| record.get(column));
@@ -110,9 +112,17 @@ impl<'a> Cells<'a> {
         Ok(())
     }
 
-    fn time(&mut self, cell: &str, day: Option<&str>, header: &str, line: u64, rows: &mut Rows) -> Result<f64> {
+    fn time(
+        &mut self,
+        cell: &str,
+        day: Option<&str>,
+        header: &str,
+        line: u64,
+        rows: &mut Rows,
+    ) -> Result<f64> {
         if self.has_dates.is_none() {
-            let number = numbers::parse(cell).filter(|it| it.is_finite() && self.request.time_format.is_none());
+            let number =
+                numbers::parse(cell).filter(|it| it.is_finite() && self.request.time_format.is_none());
             let unit_s = number.map(|first| times::column_unit_s(header, self.request.time_unit_s, first));
             rows.scale = Scale::Time(unit_s.transpose()?.unwrap_or(1.0));
             self.has_dates = Some(number.is_none());
