@@ -117,7 +117,7 @@ fn doubtful_files_are_refused_with_the_cause() {
     let cases: [(&str, &[u8], &str); 16] = [
         ("a.csv", b"", "empty"),
         ("a.csv", b"level\n", "no samples"),
-        ("a.csv", b"time,height\n0,1\n", "no row names the bundle's channels"),
+        ("a.csv", b"time,height\n0,1\n", "no row names the wanted channels"),
         ("a.csv", b"level\n1\nhigh\n", "line 3: `high` is not a number"),
         ("a.csv", b"level,level\n1,2\n", "2 times"),
         ("a.csv", b"t,level\n0,1,5\n", "line 2 has 3 cells"),

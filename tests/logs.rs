@@ -51,9 +51,27 @@ fn with_no_channel_named_every_saved_form_gives_the_same_logs() {
 }
 
 #[test]
+fn a_column_with_thousands_separators_is_refused_and_not_left_out() {
+    for level in ["1,234.5", "1.234,5", "-1 234,5", "1'234"] {
+        let text = format!("flow;level\n1;{level}\n2;{level}\n");
+        Folder::new()
+            .write("a.csv", text)
+            .refuses("convert a.csv", &["line 2", "`level`", "thousands separators"]);
+    }
+}
+
+#[test]
+fn a_structured_array_is_refused_with_the_way_out() {
+    let header = "{'descr': [('level', '<f8')], 'fortran_order': False, 'shape': (1,)}\n";
+    let bytes = [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header.as_bytes(), &[0; 8]].concat();
+    Folder::new().write("a.npy", bytes).refuses("convert a.npy", &["named fields", "np.savez"]);
+}
+
+#[test]
 fn times_may_be_numbers_dates_or_the_clock() {
     for (header, times) in [
         ("time_min", ["0", "30", "60"]),
+        ("millis", ["0", "1800000", "3600000"]),
         ("timestamp", ["1767225600", "1767227400", "1767229200"]),
         ("Time", ["2026-03-29T00:30:00Z", "2026-03-29T03:00:00+02:00", "2026-03-29T01:30:00Z"]),
         ("date", ["31.12.2025 23:30", "01.01.2026 00:00", "01.01.2026 00:30"]),
@@ -117,6 +135,9 @@ fn doubtful_times_are_refused_with_the_way_out() {
         ("t,level\n0,1\n1,1\n2,1\n2.2,1\n3.2,1\n", "", ["line 5", "--resample"]),
         ("t,level\n0,1\n,1\n", "", ["line 3", "not a time"]),
         ("time,level\n1767225600000,1\n", "", ["too large", "--time-unit"]),
+        ("timestamp,level\n46032,1\n46032.25,2\n", "", ["could count days", "--time-unit"]),
+        ("date,level\n20260131,1\n20260201,2\n", "", ["spell a date", "--time-format"]),
+        ("date,level\n2026-01-02,1\n", "--time-format %d/%m/%Y", ["line 2", "not a time"]),
         ("level\n1\n2\n", "--resample 1s", ["no time column", "--sample-period"]),
         ("t,level\n0,1\n1000,2\n", "--resample 1ns", ["past the limit", "less finely"]),
         ("t,level\n0,1\n1,1\n2,1\n1e10,2\n", "--max-gap 99999999999", ["past the limit", "--max-gap"]),
@@ -190,6 +211,17 @@ fn eval_and_forecast_score_logs_alike_and_a_sine_is_linear() {
     let settled = folder.json("forecast model logs.csv --train logs.csv --warm-up 6");
     assert!(number(&settled, "/baselines/linear/rmse") < 1e-3, "{settled}");
     assert!(number(&settled, "/baselines/persistence/rmse") > 0.5, "{settled}");
+}
+
+#[test]
+fn the_demo_plays_logs_at_their_pace_and_its_recording_cannot_replace_them() {
+    let (folder, start) = (folder_with_logs(), std::time::Instant::now());
+    let report = folder.json("demo --play logs.csv loop.toml --set period_us=4000 --record run.mcap");
+    assert_eq!((number(&report, "/episodes"), number(&report, "/ticks")), (2.0, 250.0));
+    assert!(start.elapsed().as_millis() >= 248 * 4);
+    for command in ["demo loop.toml --play", "eval loop.toml --play", "forecast model"] {
+        folder.refuses(&format!("{command} run.mcap --record run.mcap --overwrite"), &["also an input"]);
+    }
 }
 
 #[test]

@@ -32,7 +32,8 @@ pub struct Arguments {
 #[derive(Args)]
 #[command(next_help_heading = "Reading logs")]
 pub struct Reading {
-    /// Unless given: time, timestamp, datetime, elapsed, t or date. `none` takes rows as one period apart
+    /// Unless given: time, timestamp, datetime, elapsed, seconds, millis, t or date. `none` takes rows as one
+    /// period apart
     #[arg(long, value_name = "NAME")]
     time_column: Option<String>,
     /// Of times that are numbers: ns, us, ms, s, min, h or d. Unless given: as the column's name says, or s

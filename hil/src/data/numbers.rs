@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 
 const MISSING: [&str; 10] = ["", "nan", "na", "n/a", "#n/a", "#div/0!", "#value!", "#num!", "null", "none"];
+const GROUPING: [char; 7] = [',', '.', ' ', '\u{a0}', '\u{202f}', '\'', '’'];
 const TRUTHS: [(&str, f64); 2] = [("false", 0.0), ("true", 1.0)];
 const SWITCHES: [(&str, f64); 4] = [("no", 0.0), ("yes", 1.0), ("off", 0.0), ("on", 1.0)];
 
@@ -25,6 +26,13 @@ pub fn parse(cell: &str) -> Option<f64> {
 /// As [`parse`], with more words for on and off.
 pub fn parse_flag(cell: &str) -> Option<f64> {
     parse(cell).or_else(|| look_up(cell, &SWITCHES))
+}
+
+/// As in `1,234.5` or `1 234`, which [`parse`] does not take.
+pub fn is_grouped(cell: &str) -> bool {
+    let groups: Vec<_> = cell.trim_start_matches(['-', '+', '−']).split(GROUPING).collect();
+    groups.iter().all(|group| !group.is_empty() && group.bytes().all(|letter| letter.is_ascii_digit()))
+        && matches!(groups[..], [first, second, ..] if first.len() <= 3 && second.len() == 3)
 }
 
 fn look_up(cell: &str, words: &[(&str, f64)]) -> Option<f64> {

@@ -1,5 +1,7 @@
 //! Times in a column: numbers in some unit, dates, or the clock.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, ensure};
 use jiff::{
     SignedDuration,
@@ -22,12 +24,15 @@ const UNITS: [(f64, &[&str]); 7] = [
     (1e-9, &["ns", "nanoseconds"]),
 ];
 /// The likeliest first.
-const NAMES: [&str; 7] = ["time", "timestamp", "datetime", "elapsed", "elapsedtime", "t", "date"];
+const NAMES: [&str; 9] =
+    ["time", "timestamp", "datetime", "elapsed", "elapsedtime", "seconds", "millis", "t", "date"];
 /// Beside ISO 8601, the dates that can be read only one way.
 const DATES: [&str; 4] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y"];
 const CLOCKS: [&str; 4] = ["", " %H:%M", " %H:%M:%S%.f", " %H:%M:%S%.f%:z"];
 /// In seconds this is the year 5138, so such a count is of something smaller.
 const MAX_PLAIN_SECONDS: f64 = 1e11;
+/// What spreadsheets keep for the years 1970 to 2099.
+const SPREADSHEET_DAYS: Range<f64> = 25_569.0..73_051.0;
 
 fn unit_s(word: &str) -> Option<f64> {
     UNITS.iter().find(|(_, names)| names.contains(&word)).map(|&(seconds, _)| seconds)
@@ -78,6 +83,12 @@ pub fn column_unit_s(header: &str, given_s: Option<f64>, first: f64) -> Result<f
         unit_s.is_some() || first < MAX_PLAIN_SECONDS,
         "`{header}` starts at {first}, which is too large for seconds; give its unit with --time-unit"
     );
+    let name = split_time_unit(header).0;
+    ensure!(
+        unit_s.is_some()
+            || !(name.starts_with("date") || name == "timestamp" && SPREADSHEET_DAYS.contains(&first)),
+        "`{header}` starts at {first}, which could count days or spell a date; give --time-unit or --time-format"
+    );
     Ok(unit_s.unwrap_or(1.0))
 }
 
@@ -85,24 +96,30 @@ pub fn column_unit_s(header: &str, given_s: Option<f64>, first: f64) -> Result<f
 pub struct Dates {
     /// The one that read the last cell is first.
     formats: Vec<String>,
+    /// The user gave the format, and no other is taken.
+    is_strict: bool,
     last_clock_s: f64,
 }
 
 impl Dates {
     pub fn new(format: Option<&String>) -> Self {
         let usual = || DATES.iter().flat_map(|date| CLOCKS.map(|clock| format!("{date}{clock}"))).collect();
-        Self { formats: format.map_or_else(usual, |format| vec![format.clone()]), last_clock_s: 0.0 }
+        let formats = format.map_or_else(usual, |format| vec![format.clone()]);
+        Self { formats, is_strict: format.is_some(), last_clock_s: 0.0 }
     }
 
     /// `day` is from a column of its own, if there is one.
     pub fn read(&mut self, cell: &str, day: Option<&str>) -> Option<f64> {
-        let with_day = day.and_then(|day| self.date(&format!("{day} {cell}")));
-        with_day.or_else(|| self.date(cell)).or_else(|| self.clock(cell).filter(|_| day.is_none()))
+        let from_clock = match day {
+            Some(day) => self.date(&format!("{day} {cell}")),
+            None => self.clock(cell),
+        };
+        from_clock.or_else(|| self.date(cell))
     }
 
     fn date(&mut self, text: &str) -> Option<f64> {
-        let iso = || Pieces::parse(text).ok().map(|it| (it.date(), it.time(), it.to_numeric_offset()));
-        let mut formatted = || {
+        let iso = Pieces::parse(text).ok().filter(|_| !self.is_strict);
+        let formatted = || {
             let parse = |format| {
                 let parts = strtime::parse(format, text).ok()?;
                 Some((parts.to_date().ok()?, parts.to_time().ok(), parts.offset()))
@@ -112,13 +129,15 @@ impl Dates {
             self.formats.swap(0, index);
             Some(parts)
         };
-        let (date, time, offset) = formatted().or_else(iso)?;
+        let (date, time, offset) =
+            iso.map(|it| (it.date(), it.time(), it.to_numeric_offset())).or_else(formatted)?;
         let moment = DateTime::from_parts(date, time.unwrap_or_default());
         Some(offset.unwrap_or(Offset::UTC).to_timestamp(moment).ok()?.as_duration().as_secs_f64())
     }
 
     fn clock(&mut self, text: &str) -> Option<f64> {
-        let time: Time = format!("{}{text}", if text.find(':')? == 1 { "0" } else { "" }).parse().ok()?;
+        let hour_digits = text.find(':').filter(|&digits| digits <= 2 && !self.is_strict)?;
+        let time: Time = format!("{}{text}", "0".repeat(2 - hour_digits)).parse().ok()?;
         let of_day_s = SignedDuration::as_secs_f64(&time.duration_since(Time::midnight()));
         // A clock that falls back by more than half a day has passed midnight.
         let days = ((self.last_clock_s - of_day_s) / DAY_S).round().max(0.0);

@@ -6,6 +6,7 @@ import tomllib
 
 import numpy as np
 import pytest
+from sbfm_bench import Bench, Runtime
 from sbfm_train import cli
 from sbfm_train.fit.logs import Logs
 from sbfm_train.fit.norms import Norms
@@ -73,17 +74,42 @@ def test_a_random_walk_gets_a_plain_warning(fit, tmp_path):
     assert all(word in out for word in ("persistence", "linear", "energy", "rmse"))
 
 
-def test_a_recorded_controller_is_imitated_within_its_limits(fit, tmp_path):
+def test_a_recording_is_fitted_and_played(fit):
     sbfm("eval", "spill-regulate", "--episodes", 20, "--record", "run.mcap")
-    action = sbfm("convert", "run.mcap")["channels"][-1]
-    options = f"--actions {action['name']} --safe 0 --horizon 2 --history 16 --width 16 --effort 0.1"
-    status, out, errors = fit(f"run.mcap {options} --json")
+    status, out, errors = fit(
+        "run.mcap --channels intensity --log --horizon 2 --width 16 --effort 0.1 --json"
+    )
     assert status == 0, errors
-    scores = json.loads(out)["channels"][action["name"]]
-    assert scores["model"]["rmse"] < 0.8 * scores["persistence"]["rmse"]
+    report = json.loads(out)
+    scores = report["channels"]["intensity"]
+    assert report["period_us"] == 100 and scores["model"]["energy"] < scores["persistence"]["energy"]
+    assert sbfm("demo", "fitted/config.toml", "--play", "run.mcap", LOCKSTEP)["ticks"] == 20 * 430
+
+
+def close_loop(control, ticks, seed):
+    """Rows of a level that runs away unless it is held, and of the valve that answered it."""
+    random, level, valve, rows = np.random.default_rng(seed), 0.0, 0.0, []
+    for _ in range(ticks):
+        valve = control(level, valve)
+        rows.append((level, valve))
+        level = 1.05 * level + valve + 0.3 * random.normal()
+    return np.array(rows)
+
+
+def test_a_logged_controller_is_imitated_in_a_closed_loop(fit, tmp_path):
+    logged = close_loop(lambda level, _: -np.tanh(2 * level) / 2, 4000, seed=3)
+    np.savez(tmp_path / "rig.npz", level=logged[:, 0], valve=logged[:, 1])
+    status, _, errors = fit("rig.npz --actions valve --safe 0 --horizon 2 --period-us 10000 --effort 0.5")
+    assert status == 0, errors
     limits = tomllib.loads((tmp_path / "fitted/config.toml").read_text())["actions"]
-    assert action["min"] - 1e-6 <= limits["min"][0] < limits["max"][0] <= action["max"] + 1e-6
-    assert sbfm("demo", "fitted/config.toml", "--play", "fitted/test.npz", LOCKSTEP)["ticks"] == 3 * 430
+    assert -0.5 <= limits["min"][0] < limits["safe"][0] < limits["max"][0] <= 0.5
+
+    observed, actions = {"level": "", "valve@-1": ""}, {"valve": ""}
+    with Runtime("fitted/config.toml") as runtime, Bench(runtime.link, 10_000, observed, actions) as bench:
+        bench.begin()
+        level, valve = close_loop(lambda *sample: bench.step(np.array(sample)).action[0], 500, seed=4).T
+    assert np.abs(valve + np.tanh(2 * level) / 2).mean() < 0.02
+    assert level.std() < 0.4
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,17 @@ pub struct Exact(pub f64);
 
 pub struct Text(pub String);
 
+pub fn is_text(descriptor: &Value) -> bool {
+    descriptor.as_string().is_some_and(|kind| kind.starts_with("<U"))
+}
+
+/// Of a column of times: they are read as seconds, whatever its name says.
+pub fn holds_dates(descriptor: &Value) -> bool {
+    is_text(descriptor) || date_unit_s(descriptor).is_some()
+}
+
 /// The seconds in one count of a `datetime64` or a `timedelta64`.
-pub fn date_unit_s(descriptor: &Value) -> Option<f64> {
+fn date_unit_s(descriptor: &Value) -> Option<f64> {
     let text = descriptor.as_string()?;
     match text.strip_prefix("<M8[").or(text.strip_prefix("<m8["))?.strip_suffix(']')? {
         "m" => parse_unit_s("min").ok(),

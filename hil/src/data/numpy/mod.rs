@@ -11,14 +11,14 @@ use ndarray::{Array2, Array4, s};
 
 use self::{
     columns::Column,
-    elements::{Exact, Text, date_unit_s},
+    elements::{Exact, Text, holds_dates, is_text},
     store::Store,
 };
 use super::{
     Request,
     roles::Roles,
     rows::{Rows, Scale},
-    times,
+    times::{self, Dates},
 };
 
 /// The arrays with a meaning of their own.
@@ -46,14 +46,12 @@ fn read(mut store: Store, request: &Request) -> Result<Rows> {
         gather(&mut store, &roles.channels.iter().map(|it| &columns[it.column]).collect::<Vec<_>>())?;
     let (episodes, ticks, ..) = samples.dim();
     let mut beside = |role: Option<usize>| {
-        role.map(|at| read_beside(&mut store, &columns[at], [episodes, ticks], role == roles.time))
-            .transpose()
+        let dates = (role == roles.time).then(|| Dates::new(request.time_format.as_ref()));
+        role.map(|at| read_beside(&mut store, &columns[at], [episodes, ticks], dates)).transpose()
     };
     let (times, labels, flags) = (beside(roles.time)?, beside(roles.episode)?, beside(roles.flag)?);
     let scale = match roles.time.zip(times.as_ref().and_then(|times| times.first())) {
-        Some((at, _)) if date_unit_s(&store.header(&columns[at].array)?.type_descriptor).is_some() => {
-            Scale::Time(1.0)
-        }
+        Some((at, _)) if holds_dates(&store.header(&columns[at].array)?.type_descriptor) => Scale::Time(1.0),
         Some((at, &first)) => {
             Scale::Time(times::column_unit_s(&roles.names[at], request.time_unit_s, first)?)
         }
@@ -101,7 +99,8 @@ fn gather(store: &mut Store, channels: &[&Column]) -> Result<Array4<f32>> {
     for Column { array, shape, .. } in channels {
         ensure!(
             shape[..2] == [episodes, ticks],
-            "the arrays `{first}` and `{array}` differ in shape, with {:?} and {:?} episodes and ticks; choose with --channels",
+            "the arrays `{first}` and `{array}` differ in shape, with {:?} and {:?} episodes and ticks; \
+             choose with --channels, or if they are episodes, give each a file",
             [episodes, ticks],
             &shape[..2]
         );
@@ -119,11 +118,18 @@ fn gather(store: &mut Store, channels: &[&Column]) -> Result<Array4<f32>> {
 }
 
 /// A column of times, flags or labels, as [episodes, ticks]. One row of it may serve every episode.
-fn read_beside(store: &mut Store, column: &Column, extent: [usize; 2], is_time: bool) -> Result<Array2<f64>> {
+fn read_beside(
+    store: &mut Store,
+    column: &Column,
+    extent: [usize; 2],
+    dates: Option<Dates>,
+) -> Result<Array2<f64>> {
     let (name, [episodes, ticks, width, _]) = (&column.array, column.shape);
-    let is_text = store.header(name)?.type_descriptor.as_string().is_some_and(|kind| kind.starts_with("<U"));
-    let values =
-        if is_text { numbered(store, name, is_time)? } else { store.read(name)?.mapv(|Exact(value)| value) };
+    let values = if is_text(&store.header(name)?.type_descriptor) {
+        numbered(store, name, dates)?
+    } else {
+        store.read(name)?.mapv(|Exact(value)| value)
+    };
     let values = values.to_shape([episodes, ticks, width])?;
     let own = values.slice(s![.., .., column.index]);
     let fits = own.broadcast(extent).filter(|_| ticks == extent[1]);
@@ -133,12 +139,12 @@ fn read_beside(store: &mut Store, column: &Column, extent: [usize; 2], is_time: 
 }
 
 /// Texts as numbers: dates as their times, or labels each with a number of its own.
-fn numbered(store: &mut Store, name: &str, is_time: bool) -> Result<ndarray::ArrayD<f64>> {
-    let (mut dates, mut labels) = (times::Dates::new(None), HashMap::new());
+fn numbered(store: &mut Store, name: &str, mut dates: Option<Dates>) -> Result<ndarray::ArrayD<f64>> {
+    let mut labels = HashMap::new();
     let texts = store.read::<Text>(name)?;
     Ok(texts.map(|Text(text)| {
         let next = labels.len() as f64;
-        if is_time {
+        if let Some(dates) = &mut dates {
             dates.read(text, None).unwrap_or(f64::NAN)
         } else {
             *labels.entry(text.clone()).or_insert(next)

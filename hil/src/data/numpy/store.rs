@@ -47,7 +47,10 @@ impl<'a> Store<'a> {
     }
 
     pub fn samples(&mut self, name: &str) -> Result<ArrayD<f32>> {
-        if self.header(name)?.type_descriptor.as_string().is_some_and(|kind| kind == "|b1") {
+        let descriptor = self.header(name)?.type_descriptor;
+        let advice =
+            "it has named fields; save an array for each, as in np.savez(file, level=table['level'])";
+        if descriptor.as_string().context(advice)? == "|b1" {
             return Ok(self.read(name)?.mapv(|Exact(truth)| truth as f32));
         }
         match self.zip {

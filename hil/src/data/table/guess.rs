@@ -3,6 +3,7 @@
 use csv::StringRecord;
 
 use super::cells::{filled_width, holds_units, is_blank, is_number, is_text};
+use crate::data::numbers::is_grouped;
 
 /// The columns in which more rows have a number than a text.
 fn numeric_columns(rows: &[&StringRecord]) -> Vec<usize> {
@@ -40,5 +41,6 @@ pub fn header(head: &[StringRecord]) -> Option<(usize, usize)> {
 pub fn holds_samples(data: &[StringRecord], column: usize) -> bool {
     let cells = || data.iter().filter_map(|row| row.get(column));
     let count = |test: fn(&str) -> bool| cells().filter(|cell| test(cell)).count();
-    count(is_number) >= count(is_text)
+    // Those with thousands separators are refused later, which is better than leaving their column out.
+    count(is_number) + count(is_grouped) >= count(|cell| is_text(cell) && !is_grouped(cell))
 }

@@ -43,7 +43,7 @@ impl Layout {
             match &base_names(&request.channels)[..] {
                 [] => bail!("it holds no samples under a row of names; {first}"),
                 channels => {
-                    bail!("no row names the bundle's channels, {channels:?}; {first}; name its columns so")
+                    bail!("no row names the wanted channels, {channels:?}; {first}")
                 }
             }
         };

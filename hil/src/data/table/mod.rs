@@ -101,8 +101,11 @@ impl<'a> Cells<'a> {
         for source in &roles.channels {
             let (cell, name) = (cell(source.column)?, &source.name);
             let value = self.numbers.read(cell, line);
-            let value =
-                value.with_context(|| format!("line {line}: `{cell:.40}` is not a number for `{name}`"))?;
+            let value = value.with_context(|| {
+                let advice =
+                    if numbers::is_grouped(cell) { "; save it without thousands separators" } else { "" };
+                format!("line {line}: `{cell:.40}` is not a number for `{name}`{advice}")
+            })?;
             rows.values.push(value as f32);
         }
         let day = roles.date.and_then(|column| record.get(column));

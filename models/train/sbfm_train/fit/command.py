@@ -88,6 +88,7 @@ def _fit(task: Task, options: Options, device: torch.device, work: Path) -> dict
         "out": str(options.out),
         "ticks": {"training": len(task.train), "validation": len(task.validation), "test": len(task.test)},
         "gaps": task.described["gaps"],
+        "ignored": task.described["ignored"],
         "observed": task.train.names,
         "history": task.history,
         "horizon": task.horizon,

@@ -16,6 +16,8 @@ LEAST_CASES = 10
 SURPRISE_TICKS = 16
 LEAST_ERROR = 1e-6
 """Deviations. Below this an error is f32's rounding."""
+LEAST_SURPRISE = 3e-4
+"""Deviations. A channel may be foretold exactly, as one known ahead is, and rounding is no surprise."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def fit_linear(train: Series, validation: Series) -> LinearModel:
     covariance = errors.T @ errors / len(errors) / (1 - used) ** 2
     covariance.diagonal().add_(LEAST_ERROR**2)
 
-    gram.diagonal().add_(max(strength / 100, STRENGTHS[0]))
+    gram.diagonal().add_(max(strength / 100, LEAST_SURPRISE**2))
     newest = min(SURPRISE_TICKS, train.history - 1) * train.observed
     picked = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)[:, -newest:]
     surprises = torch.linalg.solve_triangular(torch.linalg.cholesky(gram).T, picked, upper=True)

@@ -16,6 +16,7 @@ def summary(report: dict[str, Any]) -> str:
     lines = {
         "ticks": ", ".join(f"{count} {part}" for part, count in ticks.items()),
         "gaps": f"{gaps['count']}, of {gaps['ticks']} tick(s) in all" if gaps["count"] else "none",
+        "ignored": ", ".join(report["ignored"]) or "none",
         "observed": f"{', '.join(report['observed'])}; {report['history']} ticks back",
         "forecast": f"{', '.join(report['channels'])}; {report['horizon']} ticks ahead",
         "network": f"{report['width']} wide; {report['tick_us']:.0f} µs a tick, of {report['period_us']} µs",

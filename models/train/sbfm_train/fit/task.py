@@ -111,7 +111,7 @@ def _require_samples(logs: Logs, log: bool) -> None:
 
 def _period_us(period_s: float | None) -> int:
     if period_s is None:
-        raise TrainingError("the logs have no time column, so give the loop's period with --period-us")
+        raise TrainingError("no time column was found; name one with --time-column, or give --period-us")
     if not 1 <= period_s * 1e6 <= MAX_PERIOD_US:
         raise TrainingError(
             f"the rows are {period_s:g} s apart, and a loop's period is from 1 µs to 71 minutes; "
