@@ -235,3 +235,17 @@ fn played_logs_reach_the_runtime_as_they_are() {
         ["logs.csv", "run.mcap"].map(|name| Logs::read(&[folder.path(name)], &Request::default()).unwrap());
     assert_eq!(values(&heard), values(&played));
 }
+
+#[test]
+fn the_linear_predictor_pads_an_episodes_start_as_the_bundle_does() {
+    let folder = Folder::new();
+    Files::tracking()
+        .replacing("[observation]", "[observation]\npadding = 'repeat'")
+        .write(&folder.path("model"));
+    // Each episode swings from rest, so that the tick before its first would have had the same sample.
+    let swing = |row: u32| sample(row / 20) * (0.5 * ((row % 20) as f32 + 0.5)).cos();
+    let rows: String = (0..400).map(|row| format!("{},{}\n", row / 20, swing(row))).collect();
+    let report =
+        folder.write("a.csv", format!("episode,level\n{rows}")).json("forecast model a.csv --train a.csv");
+    assert!(number(&report, "/baselines/linear/rmse") < 1e-3, "{report}");
+}

@@ -6,6 +6,7 @@ use ndarray::{Array2, s};
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use sbfm_runtime::{
+    bundle::Padding,
     noise::{Noise, Purpose},
     setup::Setup,
 };
@@ -27,6 +28,8 @@ pub struct Linear {
     /// Each observed channel's mean and deviation.
     norms: Vec<(f64, f64)>,
     truth_channels: Vec<Option<usize>>,
+    /// The first sample stands for the ticks before it.
+    repeats: bool,
     /// [history, O] standardised, and then 1.
     window: Vec<f64>,
     /// [H, D] standardised.
@@ -47,6 +50,7 @@ impl Linear {
         );
         let (history, truth_channels) =
             (manifest.history().min(MAX_INPUTS / width), truth_channels(manifest));
+        let repeats = manifest.observation.padding == Padding::Repeat;
         let norms: Vec<_> = (0..width).map(|channel| mean_and_deviation(episodes, channel)).collect();
         let filled: Vec<_> = episodes.iter().map(|episode| standardised(episode, &norms)).collect();
         let cases = choose_cases(episodes, first_tick, [history, horizon], setup.config.seed);
@@ -63,7 +67,7 @@ impl Linear {
             {
                 let input = |case: usize, at: usize| {
                     let (episode, tick) = batch[case];
-                    let row = (tick + 1 + at / width).checked_sub(history);
+                    let row = (tick + 1 + at / width).checked_sub(history).or(repeats.then_some(0));
                     if at == history * width {
                         1.0
                     } else {
@@ -87,6 +91,7 @@ impl Linear {
             noise: Noise::new(setup.config.seed),
             episode: 0,
             particles: vec![0.0; particles * targets],
+            repeats,
             norms,
             truth_channels,
         })
@@ -117,6 +122,11 @@ impl Forecaster for Linear {
                 true => (f64::from(sample[channel]) - mean) / deviation,
                 false => forecast().map_or(*newest, |own| self.expected[own]),
             };
+        }
+        if tick == 0 && self.repeats {
+            (0..values - width)
+                .step_by(width)
+                .for_each(|at| self.window.copy_within(values - width..values, at));
         }
         let expected = self.ridge.weights.transpose() * ColRef::from_slice(&self.window);
         self.expected.iter_mut().zip(expected.iter()).for_each(|(kept, &value)| *kept = value);

@@ -1,6 +1,6 @@
-//! Ridge regression, with its strength chosen by cross-validation.
+//! Ridge regression, with each target's strength chosen by cross-validation.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use faer::{Mat, MatRef, Side, linalg::solvers::Solve};
 
 /// For each case, on standardised inputs.
@@ -61,11 +61,19 @@ impl Ridge {
             }
             Some((strength, squares.iter().map(|sum| (sum.max(0.0) / cases).sqrt()).collect::<Vec<_>>()))
         };
-        let total = |(_, errors): &(f64, Vec<f64>)| errors.iter().sum::<f64>();
-        let best = STRENGTHS.into_iter().filter_map(validate).min_by(|a, b| total(a).total_cmp(&total(b)));
-        let solved = best
-            .and_then(|(strength, errors)| Some(Self { weights: solve(folds.iter(), strength)?, errors }));
-        solved.context("the linear predictor has no solution")
+        let (inputs, targets) = folds[0].crossed.shape();
+        let mut best = Self { weights: Mat::zeros(inputs, targets), errors: vec![f64::INFINITY; targets] };
+        for (strength, errors) in STRENGTHS.into_iter().filter_map(validate) {
+            let Some(weights) = solve(folds.iter(), strength) else { continue };
+            for (target, (least, error)) in best.errors.iter_mut().zip(errors).enumerate() {
+                if error < *least {
+                    *least = error;
+                    best.weights.col_mut(target).copy_from(weights.col(target));
+                }
+            }
+        }
+        ensure!(best.errors.iter().all(|error| error.is_finite()), "the linear predictor has no solution");
+        Ok(best)
     }
 }
 

@@ -38,6 +38,9 @@ def _actions_text(task: Task, safe: list[float]) -> str:
     # Each episode's first is missing, so no step is taken across two of them.
     step = np.fmax.reduce(abs(np.diff(logged, axis=0)), axis=0, initial=0)
     return f"""
+[planning]
+particle = "central"
+
 [actions]   # the extremes of the training part; check them against the plant before closing a loop
 min = {shortest(low)}
 max = {shortest(high)}

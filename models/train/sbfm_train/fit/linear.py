@@ -36,24 +36,33 @@ def fit_linear(train: Series, validation: Series) -> LinearModel:
     (inputs, targets), (held_inputs, held_targets) = _cases(train), _cases(validation)
     gram, crossed = inputs.T @ inputs / len(inputs), inputs.T @ targets / len(inputs)
     power, axes = torch.linalg.eigh(gram)
-    solutions = {it: axes / (power.clamp(min=0) + it) @ (axes.T @ crossed) for it in STRENGTHS}
+    power, crossed = power.clamp(min=0).unsqueeze(1), axes.T @ crossed
 
-    def held_error(strength: float) -> float:
-        errors = (held_inputs @ solutions[strength] - held_targets).abs().mean(dim=0)
-        return (errors + LEAST_ERROR).log().mean().item()
+    def solve(strength: Tensor) -> Tensor:
+        return axes @ (crossed / (power + strength))
 
-    strength = min(STRENGTHS, key=held_error)
-    errors = inputs @ solutions[strength] - targets
+    def held_errors(strength: Tensor) -> Tensor:
+        errors = (held_inputs @ solve(strength) - held_targets).abs().mean(dim=0)
+        return (errors + LEAST_ERROR).log().view(-1, train.channels).mean(dim=0)
+
+    # Each channel has its own, since a clean one wants next to none, and a noisy one much.
+    strengths = gram.new_tensor(STRENGTHS)
+    best = torch.stack([held_errors(strength) for strength in strengths]).argmin(dim=0)
+    strength = strengths[best].repeat(train.horizon)
+    weights = solve(strength)
     # Errors on the fitted cases are too small, by the share of them that the weights use up.
-    used = min(0.9, (power / (power + strength)).sum().item() / len(inputs))
-    covariance = errors.T @ errors / len(errors) / (1 - used) ** 2
+    used = ((power / (power + strength)).sum(dim=0) / len(inputs)).clamp(max=0.9)
+    errors = (inputs @ weights - targets) / (1 - used)
+    covariance = errors.T @ errors / len(errors)
     covariance.diagonal().add_(LEAST_ERROR**2)
 
-    gram.diagonal().add_(max(strength / 100, LEAST_SURPRISE**2))
+    gram.diagonal().add_(max(strength.min().item() / 100, LEAST_SURPRISE**2))
     newest = min(SURPRISE_TICKS, train.history - 1) * train.observed
     picked = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)[:, -newest:]
+    # An action's surprise would only be the model's own error.
+    picked = picked * (1 - train.is_action.repeat(newest // train.observed)).to(picked)
     surprises = torch.linalg.solve_triangular(torch.linalg.cholesky(gram).T, picked, upper=True)
-    return LinearModel(solutions[strength], surprises, covariance)
+    return LinearModel(weights, surprises, covariance)
 
 
 def _cases(series: Series) -> tuple[Tensor, Tensor]:

@@ -22,6 +22,9 @@ LOG_SPREADS = (-5.0, 9.0)
 AGE_GAIN = 10.0
 """The spread at an episode's start may be a thousand times the usual, which must not take long to learn."""
 BLOCKS = 2
+ACTION_DITHER = 0.3
+"""Deviations. Logged actions follow the samples exactly and the model's own will not, so layers that learnt
+to lean on that would feed each small error back, until the loop ran away."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Encoder(nn.Module):
 
     age_rates: Tensor
     usual_spread: Tensor
+    is_action: Tensor
 
     def __init__(self, linear: LinearModel, series: Series, width: int) -> None:
         super().__init__()
@@ -44,6 +48,7 @@ class Encoder(nn.Module):
         # Only many episodes can show what depends on the time since their start.
         oldest = max(series.history, series.usual_episode_ticks if series.has_many_episodes else 0)
         self.register_buffer("age_rates", 1 / (oldest * torch.tensor(AGE_SHARES)))
+        self.register_buffer("is_action", series.is_action.repeat(series.history - 1))
         path, surprises = self.forecast.out_features, self.surprises.out_features
         self.read = zeroed(nn.Linear(self.forecast.in_features, width))
         self.read_newest = nn.Linear(series.observed, width, bias=False)
@@ -57,6 +62,8 @@ class Encoder(nn.Module):
         """Of windows […, (C − 1)·O], and the observations so far […]."""
         age = F.relu(1 - (tick.unsqueeze(-1) - 1) * self.age_rates)
         held, surprises = (it.clamp(-DEVIATIONS, DEVIATIONS) for it in (window, self.surprises(window)))
+        if self.training:
+            held = held + ACTION_DITHER * self.is_action * torch.randn_like(held)
         surprises = torch.cat([surprises, surprises.abs() - 0.8], dim=-1)
         # Adam moves every weight alike, so a layer with many inputs is slowed to the pace of one with few.
         features = self.read(held) * held.shape[-1] ** -0.5 + self.read_age(age)

@@ -38,6 +38,8 @@ class Series:
         values = torch.from_numpy(norms.apply(logs.values)).to(device)
         self.device, self.horizon, self.channels = device, task.horizon, len(task.forecast)
         self.history, self.observed, self._warm_up = task.history, len(logs.names), task.warm_up
+        self.is_action = torch.zeros(self.observed)
+        self.is_action[self.channels - len(task.actions) : self.channels] = 1
         self.has_many_episodes = len(logs.ends) >= MANY_EPISODES
         self.usual_episode_ticks = float(np.median(logs.lengths))
         self._bounds = torch.from_numpy(np.append(0, logs.ends)).to(device)

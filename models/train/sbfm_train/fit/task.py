@@ -50,7 +50,7 @@ def read_task(options: Options, work: Path) -> Task:
     history = options.history or _usual_history(logs, options)
     _require_windows(options, history, len(logs.names), len(forecast))
     _require_samples(logs, options.log)
-    warm_up = history if 2 * logs.ticks_beyond(history) >= len(logs) else 0
+    warm_up = history if 2 * logs.ticks_beyond(history + horizon) >= logs.ticks_beyond(horizon) else 0
     parts = logs.split()
     if min(part.ticks_beyond(warm_up + horizon) for part in parts) < LEAST_SCORED_TICKS:
         raise TrainingError(

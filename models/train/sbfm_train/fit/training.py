@@ -41,7 +41,7 @@ def train(network: FittedFlow, data: Series, held: Series, effort: float, work: 
         _sized(ENCODER, data).scaled(effort),
         work / "mean-and-spread.pt",
     )
-    network.encoder.requires_grad_(False)
+    network.encoder.requires_grad_(False).eval()
     pool, held_at = _Pool(network, data), held.settled(VALIDATION_CASES // 4)
     _optimise_best(
         network.shaper,
@@ -96,7 +96,7 @@ def _advance(
     network: FittedFlow, data: Series, at: Moments, x: Tensor, level: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The deployed update of particles [B, P, H·D] to the moments `at`, and its energy score."""
-    paths = x.unflatten(2, (data.horizon, data.channels)).transpose(2, 3)
+    paths = torch.unflatten(x, 2, (data.horizon, data.channels)).transpose(2, 3)
     source = renoise(paths, torch.randn_like(paths), level.view(-1, 1, 1, 1)).transpose(2, 3).flatten(2)
     beliefs, (truth, known) = network.beliefs(data.context(at), at.tick), data.future(at)
     x = network.land(source, level, beliefs)
