@@ -39,7 +39,7 @@ def fit_linear(train: Series, validation: Series) -> LinearModel:
     power, crossed = power.clamp(min=0).unsqueeze(1), axes.T @ crossed
 
     def solve(strength: Tensor) -> Tensor:
-        return axes @ (crossed / (power + strength))
+        return torch.mm(axes, crossed / (power + strength))
 
     def held_errors(strength: Tensor) -> Tensor:
         errors = (held_inputs @ solve(strength) - held_targets).abs().mean(dim=0)

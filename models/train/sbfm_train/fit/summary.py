@@ -21,6 +21,7 @@ def summary(report: dict[str, Any]) -> str:
         "forecast": f"{', '.join(report['channels'])}; {report['horizon']} ticks ahead",
         "network": f"{report['width']} wide; {report['tick_us']:.0f} µs a tick, of {report['period_us']} µs",
         "re-noise": report["renoise"],
+        "warm-up": f"{report['warm_up']} ticks of each episode are not scored here; a live run scores all",
         "wrote": out,
         "try": f"sbfm demo {config} --play {test}",
     }

@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -53,8 +54,9 @@ def train(network: FittedFlow, data: Series, held: Series, effort: float, work: 
 
 
 def _sized(schedule: Schedule, data: Series) -> Schedule:
-    steps = max(LEAST_STEPS, MAX_PASSES * len(data) / schedule.batch)
-    return schedule.scaled(min(1, steps / schedule.steps))
+    """Little data gets fewer steps and smaller ones, and so stays nearer to the linear model."""
+    share = min(1, max(LEAST_STEPS, MAX_PASSES * len(data) / schedule.batch) / schedule.steps)
+    return replace(schedule.scaled(share), learning_rate=schedule.learning_rate * share**0.5)
 
 
 def _optimise_best(
