@@ -155,7 +155,9 @@ fn rows_of(path: &Path, request: &Request) -> Result<Rows> {
     match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("npy") => numpy::from_npy(&bytes()?, request),
         Some("npz") => numpy::from_npz(&bytes()?, request),
-        _ if !request.shape.is_empty() => bail!("only NumPy files can hold fields; save them as .npy"),
+        _ if !request.shape.is_empty() => {
+            bail!("a table cannot hold fields, nor are they read from a recording; save them as .npy")
+        }
         Some("mcap") => recording::read(path, request),
         Some(kind @ ("xlsx" | "xls" | "ods" | "parquet" | "mat" | "h5" | "gz" | "zip")) => {
             bail!(".{kind} files are not read; save it as CSV or .npz")
