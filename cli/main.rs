@@ -44,6 +44,8 @@ enum Command {
     Report(report::Arguments),
     /// Stream a CSV, .npy or .npz file through a model
     Forecast(forecast::Arguments),
+    /// Read logs or recordings, and write them as one clean .npz file
+    Convert(convert::Arguments),
     /// Write a plant's episodes to a file
     Simulate(simulate::Arguments),
     /// Score a model or a baseline on a plant, in lockstep
@@ -74,6 +76,7 @@ fn main() -> ExitCode {
         Command::Replay(arguments) => replay::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Forecast(arguments) => forecast::run(arguments),
+        Command::Convert(arguments) => convert::run(arguments),
         Command::Simulate(arguments) => simulate::run(arguments),
         Command::Eval(arguments) => eval::run(arguments),
         Command::Tune(arguments) => tune::run(arguments),

@@ -14,6 +14,7 @@ mod engines;
 mod faults;
 mod library;
 mod live;
+mod logs;
 mod operators;
 mod parsers;
 mod planning;

@@ -1,11 +1,13 @@
 pub mod board;
 pub mod check;
+pub mod convert;
 pub mod demo;
 pub mod deploy;
 pub mod doctor;
 pub mod eval;
 pub mod forecast;
 pub mod hil;
+mod play;
 pub mod replay;
 pub mod report;
 pub mod rollback;
