@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use sbfm_runtime::{
     engine::EngineKind,
-    graph::tick::{self, buffer},
+    graph::{BufferId, probe},
     noise::{Noise, Purpose},
 };
 use tract_onnx::prelude::*;
@@ -146,7 +146,9 @@ fn agrees(shape: [i64; 3], layers: &[(u8, usize, usize)], engine: EngineKind) {
         .replacing("channels = [\"level\"]", &names)
         .replacing("channels = [\"level\"]", &names)
         .bundle();
-    let program = tick::probe(&bundle.manifest, &bundle.prior().unwrap(), rows as usize, &[1]).unwrap();
+    let sizes = shape.map(|size| size as usize);
+    // One row of the time and the context, so that there is work to share.
+    let program = probe(&bundle.prior().unwrap(), &[&sizes, &[1], &sizes[1..]], sizes[0]).unwrap();
     let mut engine = engine.build(&program).unwrap();
     let stock = tract_onnx::onnx()
         .model_for_read(&mut &onnx[..])
@@ -158,9 +160,8 @@ fn agrees(shape: [i64; 3], layers: &[(u8, usize, usize)], engine: EngineKind) {
 
     // Twice, since a stale buffer only shows on the second run.
     for round in 0..2 {
-        let sizes = shape.map(|size| size as usize);
         let inputs =
-            [(buffer::SOURCE, &sizes[..]), (buffer::TAU, &sizes[..1]), (buffer::CONTEXT, &sizes[..])].map(
+            [(BufferId(0), &sizes[..]), (BufferId(1), &sizes[..1]), (BufferId(2), &sizes[..])].map(
                 |(input, shape)| {
                     Noise::new(4).fill(Purpose::Check, round, input.0 as u32, engine.input(input));
                     let repeated: Vec<_> =

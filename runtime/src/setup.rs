@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use crate::{
-    bundle::{Bundle, Part},
+    bundle::Bundle,
     config::{Actions, Config, Method},
     controller::Sampler,
     engine::{Engine, EngineKind, gpu, verify},
@@ -70,10 +70,7 @@ impl Setup {
         let method = config.method.unwrap_or(Method::of(&bundle.manifest));
         let bundle = config.apply_method(bundle)?;
         let manifest = &bundle.manifest;
-        let mut fixed = None;
-        for part in Part::ALL {
-            fixed = fixed.or(bundle.network(part)?.and_then(|network| network.fixed_particles()));
-        }
+        let fixed = bundle.fixed_particles()?;
         let particles = *config.particles.get_or_insert(fixed.unwrap_or(DEFAULT_PARTICLES));
         let most = limits::MAX_PARTICLES;
         ensure!(

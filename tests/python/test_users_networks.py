@@ -1,67 +1,108 @@
-"""Networks as users export them match PyTorch on every engine, tick after tick."""
+"""Networks as users export them match PyTorch on every CPU engine, tick after tick."""
+
+import tomllib
 
 import numpy as np
 import pytest
+import tomli_w
 import torch
 from sbfm_train.runtime import sbfm
-from torch import nn
+from users_networks import (
+    ARRANGE,
+    CHANNELS,
+    GRID,
+    HISTORY,
+    HORIZON,
+    DiT,
+    Gru,
+    Lstm,
+    Mlp,
+    Transformer,
+    UNet1d,
+    UNet3d,
+)
 
-HISTORY, HORIZON, CHANNELS, PARTICLES = 6, 5, 2, 4
-MANIFEST = f"""format = 1
-observation = {{ channels = ["a", "b"], history = {HISTORY} }}
-particle = {{ channels = ["a", "b"], horizon = {HORIZON} }}
-prior = {{ file = "net.onnx", steps = 1 }}
-update = {{ file = "net.onnx", steps = 1, renoise = 0.0, start = 0.5 }}
-"""
+PARTICLES, TICKS = 5, 6
 
 
-class Network(nn.Module):
-    def __init__(self, kind):
-        super().__init__()
-        self.encoder = {"gru": nn.GRU, "lstm": nn.LSTM}.get(kind, nn.RNN)(CHANNELS, 16, batch_first=True)
-        self.flat = nn.Linear(HISTORY * CHANNELS, 16)
-        self.embed = nn.Linear(CHANNELS + 16, 16)
-        self.attend = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, activation="gelu", batch_first=True)
-        self.out = nn.Conv1d(16, CHANNELS, 3, padding=1)
-        self.kind = kind
+def export(network, example, file, dynamo, symbolic):
+    """With the exporter's own names, opset and side file."""
+    batch = [network.axes[0].split().index("batch"), 0, network.axes[1].split().index("batch")]
+    options = {}
+    if symbolic and dynamo:
+        options = {"dynamic_shapes": [{axis: "batch"} for axis in batch]}
+    elif symbolic:
+        axes = {name: {axis: "batch"} for name, axis in zip("abc", batch, strict=True)}
+        options = {"input_names": list(axes), "dynamic_axes": axes}
+    torch.onnx.export(network, example, file, dynamo=dynamo, verbose=False, **options)
 
-    def forward(self, x, tau, context):
-        code = (
-            self.flat(context.flatten(1)) if self.kind == "transformer" else self.encoder(context)[0][:, -1]
+
+def matches_pytorch(folder, kind, dynamo, symbolic):
+    torch.manual_seed(0)
+    network, grid = kind().eval(), [GRID, GRID] if kind is UNet3d else []
+    samples, (as_x, as_context) = torch.randn(TICKS, *grid, CHANNELS), map(ARRANGE.get, kind.axes)
+
+    def arguments(x, tick):
+        context = torch.cat([torch.zeros_like(samples[:HISTORY]), samples[: tick + 1]])[-HISTORY:]
+        contexts = context.expand(PARTICLES, *context.shape)
+        return as_x(x).contiguous(), torch.full([PARTICLES], 7.5), as_context(contexts).contiguous()
+
+    export(
+        network,
+        arguments(torch.randn(PARTICLES, HORIZON, *grid, CHANNELS), 0),
+        folder / "net.onnx",
+        dynamo,
+        symbolic,
+    )
+    inspected = sbfm("inspect", folder / "net.onnx")
+    draft = tomllib.loads(inspected["draft"])
+    names, channels = draft["tensors"], {"channels": ["a", "b"], "shape": grid}
+    manifest = {
+        "format": 1,
+        "observation": {**channels, "history": HISTORY},
+        "particle": {**channels, "horizon": HORIZON},
+        "prior": {"file": "net.onnx", "steps": 1},
+        "update": {"file": "net.onnx", "steps": 1, "renoise": 0.0, "start": 0.25},
+        "flow": {"time": {"noise": 0, "data": 10}},
+        "tensors": names,
+        "axes": dict(zip([names["x"], names["context"]], kind.axes, strict=True)),
+    }
+    assert draft["axes"] == {
+        name: axes for name, axes in manifest["axes"].items() if axes != "batch time channel"
+    }
+    (folder / "model.toml").write_text(tomli_w.dumps(manifest))
+    np.save(folder / "data.npy", samples.flatten(1).numpy())
+
+    for engine in ("tract", "ort-cpu"):
+        out = folder / f"{engine}.npz"
+        sbfm(
+            "forecast",
+            folder,
+            folder / "data.npy",
+            "--engine",
+            engine,
+            "--particles",
+            PARTICLES,
+            "--out",
+            out,
         )
-        hidden = self.embed(torch.cat([x, code[:, None].expand(x.shape[0], HORIZON, -1)], dim=-1))
-        hidden = hidden + torch.sin(3 * tau)
-        return self.out(
-            (self.attend(hidden) if self.kind == "transformer" else hidden).transpose(1, 2)
-        ).transpose(1, 2)
+        particles = torch.from_numpy(np.load(out)["particles"][0]).reshape(
+            TICKS, PARTICLES, HORIZON, *grid, CHANNELS
+        )
+        for tick in range(1, TICKS):
+            x = particles[tick - 1][:, [*range(1, HORIZON), -1]]
+            with torch.no_grad():
+                expected = as_x(x) + 0.25 * network(*arguments(x, tick))
+            torch.testing.assert_close(as_x(particles[tick]), expected, atol=2e-5, rtol=1e-5)
+    check = sbfm(
+        "check", folder, "--period-us", 10**7, "--back-to-back", "--duration-ms", 20, "--engine", "tract"
+    )
+    assert check["allocations"] == 0
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("kind", "dynamo", "tau_shape"),
-    [("transformer", True, ()), ("gru", False, (1,)), ("lstm", False, (1, 1, 1)), ("rnn", False, ())],
-)
-def test_an_export_with_default_options_matches_pytorch_and_does_not_allocate(
-    tmp_path, kind, dynamo, tau_shape
-):
-    torch.manual_seed(0)
-    network, samples, tau = Network(kind).eval(), torch.randn(12, CHANNELS), torch.full(tau_shape, 0.5)
-    contexts = nn.functional.pad(samples, (0, 0, HISTORY - 1, 0)).unfold(0, HISTORY, 1).mT
-    example = (torch.randn(PARTICLES, HORIZON, CHANNELS), tau, contexts[:1].contiguous())
-    names = {"input_names": ["x", "tau", "context"], "output_names": ["velocity"]}
-    torch.onnx.export(network, example, tmp_path / "net.onnx", dynamo=dynamo, **names)
-    (tmp_path / "model.toml").write_text(MANIFEST)
-    np.save(tmp_path / "data.npy", samples.numpy())
-
-    for engine in ("tract", "ort-cpu"):
-        sbfm("forecast", tmp_path, tmp_path / "data.npy", "--engine", engine, "--out", tmp_path / "out.npz")
-        particles = torch.from_numpy(np.load(tmp_path / "out.npz")["particles"][0])
-        for tick in range(1, len(samples)):
-            x = particles[tick - 1][:, [*range(1, HORIZON), -1]]
-            with torch.no_grad():
-                expected = x - 0.5 * network(x, tau, contexts[tick : tick + 1])
-            torch.testing.assert_close(particles[tick], expected, atol=2e-5, rtol=1e-5)
-    check = sbfm(
-        "check", tmp_path, "--period-us", 10**6, "--back-to-back", "--duration-ms", 20, "--engine", "tract"
-    )
-    assert check["allocations"] == 0
+@pytest.mark.parametrize("symbolic", [True, False], ids=["symbolic", "fixed"])
+@pytest.mark.parametrize("dynamo", [True, False], ids=["default", "older"])
+@pytest.mark.parametrize("kind", [Mlp, Gru, Lstm, Transformer, DiT, UNet1d, UNet3d])
+def test_an_export_as_it_comes_matches_pytorch_and_does_not_allocate(tmp_path, kind, dynamo, symbolic):
+    matches_pytorch(tmp_path, kind, dynamo, symbolic)

@@ -59,7 +59,7 @@ class Bench:
     ) -> None:
         """Channels are given in order, as names with their units, such as `{"depth": "m"}` or, on a grid,
         `{"depth[64,64]": "m"}`; images as names with their shapes."""
-        self._shapes = {name: tuple(shape) for name, shape in (images or {}).items()}
+        self.images = {name: tuple(shape) for name, shape in (images or {}).items()}
         self._channels, self._actions, self._timeout_s = (
             list(observations),
             values_of(actions or ()),
@@ -68,7 +68,7 @@ class Bench:
         self._episode, self._tick = -1, 0
         self._is_running = False
         self._waiting: deque[Values | None] = deque()
-        units = {name: f"u8[{','.join(map(str, shape))}]" for name, shape in self._shapes.items()}
+        units = {name: f"u8[{','.join(map(str, shape))}]" for name, shape in self.images.items()}
         self._link = Link(link, baud, timeout_s)
         try:
             self.terms = self._shake_hands(period_us, {**observations, **units}, actions or {})
@@ -129,8 +129,8 @@ class Bench:
         if values.size != values_of(self._channels):
             raise ValueError(f"the observation has {values.size} values, for the channels {self._channels}")
         given = [(picture.dtype.name, picture.shape) for picture in pictures]
-        if given != [("uint8", shape) for shape in self._shapes.values()]:
-            raise ValueError(f"the images are {given}, and must be uint8 of the shapes {self._shapes}")
+        if given != [("uint8", shape) for shape in self.images.values()]:
+            raise ValueError(f"the images are {given}, and must be uint8 of the shapes {self.images}")
         return b"".join(part.tobytes() for part in [values, *pictures])
 
     def _shake_hands(self, period_us: int, observed: Mapping[str, str], actions: Mapping[str, str]) -> Terms:

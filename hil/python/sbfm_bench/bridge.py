@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .bench import Bench, Status
 
@@ -34,9 +34,10 @@ def play(
     seed: int,
     split: Split = lambda observation: [observation],
     idle: Callable[[Any], ArrayLike] | None = None,
+    on_step: Callable[[Any, NDArray[Any]], object] = lambda observation, action: None,
 ) -> Episode:
     """`idle` gives the action for an observation until the first answer takes effect, if the latency is
-    above one tick. Unless given, that action is zero."""
+    above one tick. Unless given, that action is zero. `on_step` sees each observation and its action."""
     observation, _ = environment.reset(seed=seed)
     episode, is_over = Episode(), False
     bench.begin()
@@ -44,6 +45,7 @@ def play(
         answer, space = bench.step(*split(observation)), environment.action_space
         action = answer.action if answer.action is not None else idle(observation) if idle else None
         shaped = np.zeros(space.shape or ()) if action is None else np.reshape(action, space.shape or ())
+        on_step(observation, shaped)
         observation, reward, terminated, truncated, info = environment.step(shaped.astype(space.dtype))
         episode.score = max(episode.score, float(reward))
         episode.total_reward += float(reward)
@@ -53,6 +55,26 @@ def play(
         is_over = terminated or truncated
     bench.end()
     return episode
+
+
+def rollout(
+    environment: Environment,
+    bench: Bench,
+    seed: int,
+    split: Split = lambda observation: [observation],
+    idle: Callable[[Any], ArrayLike] | None = None,
+) -> tuple[Episode, dict[str, NDArray[Any]]]:
+    """As `play`, and also the episode as training takes it: `observation`, each image and `action`."""
+    rows: list[list[NDArray[Any]]] = []
+
+    def keep(observation: object, action: NDArray[Any]) -> None:
+        # Copies, since an environment may fill the same arrays again.
+        channels, *images = map(np.array, split(observation))
+        rows.append([channels.ravel(), *images, action.flatten()])
+
+    episode = play(environment, bench, seed, split, idle, keep)
+    columns = map(np.stack, zip(*rows, strict=True))
+    return episode, dict(zip(["observation", *bench.images, "action"], columns, strict=True))
 
 
 def scores(episodes: Iterable[Episode]) -> dict[str, float]:

@@ -6,7 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from sbfm_bench.gym import make_environment
+from sbfm_bench import Bench, Runtime
+from sbfm_bench.bridge import rollout
+from sbfm_bench.gym import PERIOD_US, STATE, TARGET, make_environment
 
 
 def run(*arguments, **options):
@@ -26,6 +28,15 @@ def test_a_run_repeats_records_and_replays(tmp_path):
     first, second = run(*arguments), run(*arguments, "--record", tmp_path / "run.mcap")
     assert first.stdout == second.stdout and "nfe              3" in first.stdout
     assert subprocess.run(["sbfm", "replay", tmp_path / "run.mcap"], check=False).returncode == 0
+
+
+def test_a_rollout_holds_each_observation_beside_the_action_that_answered_it():
+    environment = make_environment(sees=False)
+    with Runtime("pusht") as runtime, Bench(runtime.link, PERIOD_US, STATE, TARGET) as bench:
+        outcome, data = rollout(environment, bench, seed=3)
+    assert list(data) == ["observation", "action"] and len(data["action"]) == outcome.steps
+    again = [environment.reset(seed=3)[0], *(environment.step(action)[0] for action in data["action"][:-1])]
+    np.testing.assert_allclose(data["observation"], again)
 
 
 def test_mistakes_end_with_status_two_and_one_line(tmp_path):

@@ -44,10 +44,15 @@ pub struct Channels {
     pub(super) history: usize,
     pub padding: Padding,
     pub images: Vec<Image>,
+    /// Networks see (byte − mean) / scale. Each is empty, one number, or a number for each colour.
+    pub(super) image_mean: Vec<f32>,
+    pub(super) image_scale: Vec<f32>,
     /// Normalised observations are held within ± this.
     clip: Option<f32>,
 
     pub(super) horizon: usize,
+    /// The step that is for the tick after the newest observation.
+    pub first_step: usize,
     /// Particles whose 5 to 95 % band is on average narrower than this have collapsed.
     pub min_spread: Option<f32>,
     /// The channels that drive the plant.
@@ -166,21 +171,26 @@ impl Channels {
 
     pub(super) fn validate_as_observation(&self) -> Result<()> {
         ensure!(self.history > 0, "`history` must be at least 1 tick");
-        let misplaced = self.horizon > 0 || self.min_spread.is_some() || !self.actions.is_empty();
-        ensure!(!misplaced, "`horizon`, `min_spread` and `actions` belong in [particle]");
+        let misplaced = self.horizon > 0 || self.first_step > 0 || self.min_spread.is_some() || !self.actions.is_empty();
+        ensure!(!misplaced, "`horizon`, `first_step`, `min_spread` and `actions` belong in [particle]");
         ensure!(self.clip.is_none_or(|clip| clip > 0.0), "`clip` must be above 0");
         self.images.iter().try_for_each(Image::validate)?;
+        for (key, len) in [("image_mean", self.image_mean.len()), ("image_scale", self.image_scale.len())] {
+            let fits = len <= 1 || self.images.iter().all(|image| image.shape.last() == Some(&len));
+            ensure!(fits, "`{key}` must have one entry, or as many as the last axis of every image");
+        }
         limits::tensor_len(&[self.history, self.image_values()])?;
         self.validate(self.history)
     }
 
     pub(super) fn validate_as_particle(&self) -> Result<()> {
         ensure!(self.horizon > 0, "`horizon` must be at least 1 step");
+        ensure!(self.first_step < self.horizon, "`first_step` must be below `horizon`");
         let misplaced = self.history > 0
             || self.clip.is_some()
             || self.padding != Padding::Zeros
-            || !self.images.is_empty();
-        ensure!(!misplaced, "`history`, `clip`, `padding` and `images` belong in [observation]");
+            || self.images.len() + self.image_mean.len() + self.image_scale.len() > 0;
+        ensure!(!misplaced, "`history`, `clip`, `padding` and the keys of images belong in [observation]");
         ensure!(self.min_spread.is_none_or(|spread| spread >= 0.0), "`min_spread` must not be negative");
         let mut seen = HashSet::new();
         for action in &self.actions {
@@ -225,8 +235,8 @@ impl Channels {
         for (key, len) in lists {
             ensure!(len == 0 || len == count, "`{key}` has {len} entries for {count} channels");
         }
-        ensure!(self.mean.iter().all(|mean| mean.is_finite()), "`mean` must be finite");
-        ensure!(self.scale.iter().all(|&scale| scale.is_normal() && scale > 0.0), "`scale` must be above 0");
+        ensure!(self.mean.iter().chain(&self.image_mean).all(|mean| mean.is_finite()), "`mean` must be finite");
+        ensure!(self.scale.iter().chain(&self.image_scale).all(|&scale| scale.is_normal() && scale > 0.0), "`scale` must be above 0");
         let ordered = (0..count).all(|channel| !self.range(channel).is_empty());
         let numbers = self.min.iter().chain(&self.max).all(|limit| !limit.is_nan());
         ensure!(ordered && numbers, "`min` must not be above `max`");

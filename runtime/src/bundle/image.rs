@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::limits;
 
-/// Bytes in row-major order. Networks get them as they are, from 0 to 255.
+/// Bytes in row-major order, with the colours last.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct Image {

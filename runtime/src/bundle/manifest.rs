@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{Channels, Posterior};
+use super::{Axes, Channels, Diffusion, Flow, Layout, Posterior};
 use crate::{files, limits};
 
 const FORMAT: i64 = 1;
@@ -22,7 +22,13 @@ pub struct Manifest {
     pub decoder: Option<Decoder>,
     pub posterior: Option<Posterior>,
     #[serde(default)]
+    pub flow: Flow,
+    pub diffusion: Option<Diffusion>,
+    #[serde(default)]
     pub tensors: TensorNames,
+    /// By the networks' names for the tensors.
+    #[serde(default)]
+    pub axes: BTreeMap<String, Axes>,
     #[serde(default)]
     pub sha256: BTreeMap<String, String>,
     /// The ticks that an update shifts the particles by. It is the config's to say.
@@ -31,7 +37,8 @@ pub struct Manifest {
 }
 
 /// The networks that a bundle may have.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Part {
     Encoder,
     Prior,
@@ -93,16 +100,19 @@ pub struct TensorNames {
     pub context: String,
     pub tick: String,
     pub code: String,
-    pub velocity: String,
+    #[serde(alias = "velocity")]
+    pub output: String,
     pub log_variance: String,
     pub decoded: String,
+    /// Inputs that take only some of the observed channels.
+    pub observed: BTreeMap<String, Vec<String>>,
 }
 
 impl Default for TensorNames {
     fn default() -> Self {
-        let [x, tau, context, tick, code, velocity, log_variance, decoded] =
+        let [x, tau, context, tick, code, output, log_variance, decoded] =
             ["x", "tau", "context", "tick", "code", "velocity", "log_variance", "decoded"].map(String::from);
-        Self { x, tau, context, tick, code, velocity, log_variance, decoded }
+        Self { x, tau, context, tick, code, output, log_variance, decoded, observed: BTreeMap::new() }
     }
 }
 
@@ -112,6 +122,8 @@ impl Manifest {
         let mut manifest = Self { replan_ticks: 1, ..files::parse_toml(text)? };
         manifest.observation.validate_as_observation().context("in [observation]")?;
         manifest.particle.validate_as_particle().context("in [particle]")?;
+        manifest.flow.validate().context("in [flow]")?;
+        manifest.validate_tensors()?;
         manifest.validate_method()?;
         manifest.observation.spread_over_grid();
         manifest.particle.spread_over_grid();
@@ -129,7 +141,31 @@ impl Manifest {
         );
         let latent = limits::tensor_len(&self.latent_axes()).context("in [decoder]")?;
         ensure!(latent > 0, "`latent_channels` must be at least 1");
-        Ok(())
+        self.validate_solver()
+    }
+
+    fn validate_tensors(&self) -> Result<()> {
+        let TensorNames { x, context, output, decoded, observed, .. } = &self.tensors;
+        for (input, channels) in observed {
+            ensure!(!channels.is_empty(), "in [tensors.observed]: `{input}` has no channels");
+            for channel in channels {
+                ensure!(
+                    self.observation.position(channel).is_some(),
+                    "in [tensors.observed]: `{channel}` is not among the `channels` of [observation]"
+                );
+            }
+        }
+        let images = self.observation.images.iter().map(|image| &image.name);
+        let known: Vec<_> = [x, context, output, decoded].into_iter().chain(observed.keys()).chain(images).collect();
+        self.axes.keys().try_for_each(|name| {
+            ensure!(known.contains(&name), "in [axes]: `{name}` is none of {known:?}; use the network's own name");
+            Ok(())
+        })
+    }
+
+    /// How the networks have the tensor `name`, of which `row` is one batch entry in our order.
+    pub(super) fn layout_of(&self, name: &str, row: &[usize]) -> Result<Layout> {
+        self.axes.get(name).map_or(Ok(Layout::unchanged(1 + row.len())), |axes| axes.layout(row))
     }
 
     /// C: ticks in the context.
@@ -137,9 +173,9 @@ impl Manifest {
         self.observation.history
     }
 
-    /// H: steps in a particle.
+    /// H: the steps of a particle that are still to come. Only the networks see those before them.
     pub fn horizon(&self) -> usize {
-        self.particle.horizon
+        self.particle.horizon - self.particle.first_step
     }
 
     /// [N, H, D]
@@ -150,8 +186,12 @@ impl Manifest {
     /// The axes of one particle, as the flow has it.
     pub fn latent_axes(&self) -> Vec<usize> {
         let channels = self.decoder.as_ref().and_then(|decoder| decoder.latent_channels);
-        [vec![self.horizon()], channels.map_or_else(|| self.particle.axes(), |channels| vec![channels])]
-            .concat()
+        channels.map_or_else(|| self.decoded_axes(), |channels| vec![self.particle.horizon, channels])
+    }
+
+    /// The same after the decoder.
+    pub(super) fn decoded_axes(&self) -> Vec<usize> {
+        [vec![self.particle.horizon], self.particle.axes()].concat()
     }
 
     /// The values of one particle, as the flow has it.

@@ -1,10 +1,17 @@
 //! A bundle: a manifest and the files that it names, held in memory.
 
+mod axes;
 mod channels;
+mod diffusion;
+mod draft;
+mod flow;
 mod image;
+mod input;
 mod manifest;
 mod network;
+mod onnx_file;
 mod posterior;
+mod solver;
 
 use std::{
     collections::BTreeMap,
@@ -15,12 +22,20 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
 pub use self::{
+    axes::{Axes, Layout},
     channels::{Channels, Padding, Transform},
+    diffusion::Diffusion,
+    draft::draft_manifest,
+    flow::{Flow, Prediction},
     image::Image,
+    input::{Input, Role},
     manifest::{Manifest, Part, Prior, TensorNames, Update},
-    network::{Network, Role},
+    network::Network,
+    onnx_file::{Declared, OnnxFile},
     posterior::{Posterior, Sampler},
+    solver::SolverStep,
 };
+pub(crate) use self::onnx_file::weight_shape;
 use crate::{files, limits, shipped};
 
 pub const MANIFEST_FILE: &str = "model.toml";
@@ -59,6 +74,14 @@ impl Bundle {
         .with_context(|| format!("in the bundle {}", folder.display()))
     }
 
+    /// The files in `folder`, under a manifest that is not among them.
+    pub fn with_manifest(manifest: &str, folder: &Path) -> Result<Self> {
+        Self::gather(|file| match file {
+            MANIFEST_FILE => Ok(manifest.into()),
+            _ => files::read_at_most(&folder.join(file), limits::MAX_BUNDLE_FILE_BYTES),
+        })
+    }
+
     pub fn from_files(files: &BTreeMap<String, Vec<u8>>) -> Result<Self> {
         Self::gather(|file| files.get(file).cloned().ok_or_else(|| anyhow!("the bundle has no {file}")))
     }
@@ -71,9 +94,10 @@ impl Bundle {
         manifest.sha256.keys().try_for_each(|name| bundle.add(name, &read))?;
         for (file, checks) in Part::ALL.into_iter().filter_map(|part| manifest.files_of(part)) {
             [file].into_iter().chain(checks).try_for_each(|name| bundle.add(name, &read))?;
-            let side_files =
-                network::side_files(file, &bundle.files[file]).with_context(|| format!("in {file}"))?;
-            side_files.iter().try_for_each(|name| bundle.add(name, &read))?;
+            let onnx = OnnxFile::decode(file, &bundle.files[file]).with_context(|| format!("in {file}"))?;
+            for name in onnx.side_files() {
+                bundle.add(&name, &read).with_context(|| format!("{file} has its weights in {name}"))?;
+            }
         }
         for (name, expected) in &bundle.manifest.sha256 {
             let found = hex::encode(Sha256::digest(&bundle.files[name]));
@@ -111,6 +135,13 @@ impl Bundle {
 
     pub fn network(&self, part: Part) -> Result<Option<Network>> {
         self.manifest.files_of(part).map(|(file, _)| self.parse(part, file)).transpose()
+    }
+
+    /// The number of particles, if a network was exported for just one.
+    pub fn fixed_particles(&self) -> Result<Option<usize>> {
+        Part::ALL.into_iter().try_fold(None, |fixed, part| {
+            Ok(fixed.or(self.network(part)?.and_then(|network| network.fixed_particles())))
+        })
     }
 
     pub fn prior(&self) -> Result<Network> {

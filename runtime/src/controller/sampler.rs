@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use super::runner::{Job, Moment, Runner, Work};
 use crate::{
-    bundle::Manifest,
+    bundle::{Manifest, SolverStep},
     engine::Engine,
     graph::{
         BufferId,
-        tick::{self, Step, buffer},
+        tick::{Step, buffer},
     },
     noise::{Noise, Purpose},
 };
@@ -17,7 +17,7 @@ use crate::{
 pub struct Sampler {
     engine: Box<dyn Engine>,
     noise: Noise,
-    prior_steps: usize,
+    prior_steps: Vec<SolverStep>,
     has_encoder: bool,
     is_stochastic: bool,
     /// What the work done ahead is good for. Anything that moves the particles clears it.
@@ -26,12 +26,12 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// `engine` runs the program that [`tick::compose`] gave for this manifest.
+    /// `engine` runs the program that [`crate::graph::tick::compose`] gave for this manifest.
     pub fn new(manifest: &Manifest, engine: Box<dyn Engine>, seed: u64) -> Self {
         Self {
             engine,
             noise: Noise::new(seed),
-            prior_steps: manifest.prior.steps,
+            prior_steps: manifest.prior_steps(),
             has_encoder: manifest.encoder.is_some(),
             is_stochastic: manifest.posterior.as_ref().is_some_and(|posterior| posterior.is_stochastic()),
             ready_for: None,
@@ -67,10 +67,12 @@ impl Sampler {
             self.run(&[Step::Encode])?;
         }
         for step in from..until {
-            self.engine.input(buffer::TAU)[0] = tick::flow_time(1.0, step, self.prior_steps);
+            let SolverStep { time, weights } = self.prior_steps[step];
+            self.engine.input(buffer::TAU)[0] = time;
+            self.engine.input(buffer::WEIGHTS).copy_from_slice(&weights);
             self.run(&[Step::Prior, Step::Adopt])?;
         }
-        if until == self.prior_steps { self.run(&[Step::Publish]) } else { Ok(()) }
+        if until == self.prior_steps.len() { self.run(&[Step::Publish]) } else { Ok(()) }
     }
 
     fn draw(&mut self, purpose: Purpose, moment: Moment, into: BufferId) {

@@ -9,9 +9,9 @@ use super::{
 };
 use crate::{
     arrays::Archive,
-    bundle::{Bundle, Network, Part, Role},
+    bundle::{Bundle, Network, Part, SolverStep},
     graph::{
-        BufferId, Place, Rewrites,
+        BufferId, Place, Rewrites, probe,
         tick::{self, Step, buffer},
     },
     noise::{Noise, Purpose},
@@ -21,7 +21,13 @@ use crate::{
 const TOLERANCE: f32 = 1e-3;
 /// Particles do not interact, so a few, repeated, stand for any number.
 const REFERENCE_PARTICLES: usize = 3;
-const ROUNDS: u32 = 2;
+/// Between them they run every stage, and each ends in something that can be read.
+const SCRIPTS: [&[Step]; 3] = [
+    &[Step::Load, Step::Encode, Step::Prior, Step::Adopt, Step::Shift, Step::Adopt, Step::Save],
+    &[Step::Ahead, Step::React, Step::Save],
+    &[Step::Encode, Step::Publish],
+];
+const ROUNDS: usize = 2 * SCRIPTS.len();
 
 /// Runs each network on the inputs that its exporter stored, and compares with the stored outputs.
 pub fn check_pairs(bundle: &Bundle, kind: EngineKind) -> Result<()> {
@@ -38,48 +44,33 @@ pub fn check_pairs(bundle: &Bundle, kind: EngineKind) -> Result<()> {
 
 fn check_network(bundle: &Bundle, kind: EngineKind, network: &Network, checks: &str) -> Result<()> {
     let mut archive = Archive::new(&bundle.files()[checks])?;
-    let mut read = |name: &str| -> Result<ArrayD<f32>> {
+    let mut read = |name: &String| -> Result<(String, ArrayD<f32>)> {
         let array = archive.read(name)?;
-        ensure!(array.ndim() >= 2 && !array.is_empty(), "`{name}` must be [pairs, rows, …]");
-        Ok(array)
+        ensure!(array.ndim() >= 1 && !array.is_empty(), "`{name}` must have an axis for the pairs in front");
+        Ok((name.clone(), array))
     };
-    let outputs: Vec<_> =
-        network.outputs.iter().map(|name| Ok((name, read(name)?))).collect::<Result<_>>()?;
-    let inputs: Vec<_> =
-        network.inputs.iter().map(|input| Ok((input, read(&input.name)?))).collect::<Result<_>>()?;
-    let code = inputs.iter().find(|(input, _)| input.role == Role::Code);
-    let code = code.map_or(vec![1], |(_, array)| [&[1], &array.shape()[2..]].concat());
-    let (pairs, rows) = (outputs[0].1.shape()[0], outputs[0].1.shape()[1]);
-    let program = tick::probe(&bundle.manifest, network, rows, &code)?;
-    let (mut engine, history) = (kind.build(&program)?, bundle.manifest.history());
+    let outputs: Vec<_> = network.outputs.iter().map(&mut read).collect::<Result<_>>()?;
+    let inputs: Vec<_> = network.inputs.iter().map(|input| read(&input.declared.name)).collect::<Result<_>>()?;
+    let pairs = outputs[0].1.shape()[0];
+    let row_values = network.output_row.as_ref().map(|(row, _)| row.iter().product::<usize>());
+    let rows = row_values.map_or(1, |values| (outputs[0].1.len() / pairs).div_ceil(values));
+    let shapes: Vec<_> = inputs.iter().map(|(_, array)| &array.shape()[1..]).collect();
+    let program = probe(network, &shapes, rows)?;
+    let mut engine = kind.build(&program)?;
     for pair in 0..pairs {
-        let values_of = |name: &str, array: &ArrayD<f32>, count: usize| {
+        let values_of = |(name, array): &(String, ArrayD<f32>), count: usize| {
             let given = array.outer_iter().nth(pair).filter(|given| given.len() == count);
             let given = given.with_context(|| format!("`{name}` must hold {count} values for each pair"));
             given.map(|given| given.iter().copied().collect::<Vec<_>>())
         };
-        for (input, array) in &inputs {
-            let mut places: Vec<_> = match &input.role {
-                Role::X => engine.input(buffer::SOURCE).iter_mut().collect(),
-                Role::Tau => engine.input(buffer::TAU).iter_mut().collect(),
-                Role::Context => engine.input(buffer::CONTEXT).iter_mut().collect(),
-                Role::Tick => engine.input(buffer::TICK).iter_mut().collect(),
-                Role::Code => engine.input(buffer::CODE).iter_mut().collect(),
-                Role::Image { values, .. } => {
-                    let images = engine.input(buffer::IMAGES);
-                    images
-                        .chunks_mut(images.len() / history)
-                        .flat_map(|tick| &mut tick[values.clone()])
-                        .collect()
-                }
-            };
-            let given = values_of(&input.name, array, places.len())?;
-            places.iter_mut().zip(given).for_each(|(place, given)| **place = given);
+        for (index, input) in inputs.iter().enumerate() {
+            let places = engine.input(BufferId(index));
+            places.copy_from_slice(&values_of(input, places.len())?);
         }
         engine.run(0)?;
-        for ((name, array), &(_, buffer)) in outputs.iter().zip(&program.stages[0].outputs) {
+        for (output, &(_, buffer)) in outputs.iter().zip(&program.stages[0].outputs) {
             let found = engine.output(buffer);
-            compare(found, &values_of(name, array, found.len())?).with_context(|| format!("pair {pair}"))?;
+            compare(found, &values_of(output, found.len())?).with_context(|| format!("pair {pair}"))?;
         }
     }
     Ok(())
@@ -96,17 +87,14 @@ pub fn against_plain(
     let few = if fixed_particles { particles } else { particles.min(REFERENCE_PARTICLES) };
     let plain = tick::compose(bundle, few, Rewrites::Plain)?;
     let mut reference = Plan::new(&plain, Kernels::Stock)?;
-    let scripts: [&[Step]; 3] = [
-        &[Step::Load, Step::Encode, Step::Prior, Step::Adopt, Step::Shift, Step::Adopt, Step::Save],
-        &[Step::Ahead, Step::React, Step::Save],
-        &[Step::Encode, Step::Publish],
-    ];
-    let latent = bundle.manifest.latent_values();
-    for (round, script) in (0..ROUNDS).flat_map(|_| scripts).enumerate() {
+    let mut gave_numbers = [false; SCRIPTS.len()];
+    let (latent, prior_steps) = (bundle.manifest.latent_values(), bundle.manifest.prior_steps());
+    for round in 0..ROUNDS {
+        let script = round % SCRIPTS.len();
         let inputs = plain.buffers.iter().enumerate().filter(|(_, buffer)| buffer.place == Place::Input);
         for input in inputs.map(|(index, _)| BufferId(index)) {
             let values = reference.input(input);
-            invent(input, round as u32, values);
+            invent(input, round, prior_steps[prior_steps.len() * round / ROUNDS], values);
             // A draw for each step or direction is a block of rows, one for each particle.
             let blocks = engine.input(input).chunks_mut(particles * latent).zip(values.chunks(few * latent));
             if matches!(input, buffer::SOURCE | buffer::BROWNIAN | buffer::PROBES) {
@@ -116,12 +104,13 @@ pub fn against_plain(
                 engine.input(input).copy_from_slice(values);
             }
         }
-        for &step in script {
+        for &step in SCRIPTS[script] {
             reference.run(step as usize)?;
             engine.run(step as usize)?;
             let written = plain.stages[step as usize].outputs.iter().map(|&(_, buffer)| buffer);
             for output in written.filter(|buffer| plain.buffers[buffer.0].place == Place::Output) {
                 let (found, expected) = (engine.output(output), reference.output(output));
+                gave_numbers[script] |= expected.iter().any(|value| value.is_finite());
                 let blocks = if output == buffer::READOUT { 2 } else { 1 };
                 let mut pairs =
                     found.chunks(found.len() / blocks).zip(expected.chunks(expected.len() / blocks));
@@ -132,16 +121,23 @@ pub fn against_plain(
             }
         }
     }
+    if gave_numbers.contains(&false) {
+        log::warn!("the rewritten graph is unchecked, since the networks give no finite value on trial inputs");
+    }
     Ok(())
 }
 
-fn invent(input: BufferId, round: u32, values: &mut [f32]) {
-    Noise::new(0).fill(Purpose::Check, round, input.0 as u32, values);
-    for value in values {
+/// The step is a real one, since a network may look its time up in a table.
+fn invent(input: BufferId, round: usize, step: SolverStep, values: &mut [f32]) {
+    Noise::new(0).fill(Purpose::Check, round as u32, input.0 as u32, values);
+    for (index, value) in values.iter_mut().enumerate() {
         *value = match input {
             buffer::TICK => (1 + 2 * round) as f32,
-            buffer::TAU => 3.0 / (3 + round) as f32,
+            buffer::TAU => step.time,
+            buffer::WEIGHTS => step.weights[index],
             buffer::IMAGES => (128.0 + 64.0 * *value).round().clamp(0.0, 255.0),
+            // For a network that takes a root or a logarithm of what it observes.
+            buffer::CONTEXT if round >= SCRIPTS.len() => value.abs(),
             buffer::PROBES => value.signum(),
             _ => *value,
         };

@@ -1,16 +1,15 @@
 //! Builds a graph node by node. Rewrite 1 happens here: what is constant is folded, and what was
 //! computed before is reused.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::{HashMap, hash_map::Entry}, sync::Arc};
 
 use anyhow::{Context, Result};
-use prost::Message;
 use tract_onnx::{
     pb::{AttributeProto, NodeProto, attribute_proto::AttributeType, tensor_proto::DataType},
     prelude::*,
 };
 
-use super::{Graph, Node, Value, ValueId, from_front, infer};
+use super::{Graph, Layer, Node, Value, ValueId, from_front, infer};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rewrites {
@@ -26,6 +25,9 @@ pub(super) struct Builder {
     pub rewrites: Rewrites,
     constants: HashMap<Arc<Tensor>, ValueId>,
     computed: HashMap<(Vec<u8>, Ids, Vec<bool>), Ids>,
+    /// These two spare a large network being read and inferred again for each solver step.
+    pub weights: HashMap<String, Vec<ValueId>>,
+    inferred: HashMap<Layer, Vec<Value>>,
 }
 
 pub(super) fn operator(kind: &str, attribute: Vec<AttributeProto>) -> NodeProto {
@@ -39,7 +41,8 @@ fn integer(name: &str, value: i64) -> AttributeProto {
 impl Builder {
     pub fn new(opset: i64, rewrites: Rewrites) -> Self {
         let graph = Graph { opset, values: Vec::new(), nodes: Vec::new() };
-        Self { graph, rewrites, constants: HashMap::new(), computed: HashMap::new() }
+        let (constants, computed, weights, inferred) = Default::default();
+        Self { graph, rewrites, constants, computed, weights, inferred }
     }
 
     pub fn input(&mut self, shape: &[usize]) -> ValueId {
@@ -85,8 +88,17 @@ impl Builder {
         self.op("Add", &[base, scaled])
     }
 
-    pub fn cast_to_bytes(&mut self, value: ValueId) -> Result<ValueId> {
-        self.single(operator("Cast", vec![integer("to", DataType::Uint8 as i64)]), &[value])
+    pub fn cast(&mut self, value: ValueId, to: DataType) -> Result<ValueId> {
+        self.single(operator("Cast", vec![integer("to", to as i64)]), &[value])
+    }
+
+    pub fn transpose(&mut self, value: ValueId, order: &[usize]) -> Result<ValueId> {
+        if order.is_sorted() {
+            return Ok(value);
+        }
+        let ints = order.iter().map(|&axis| axis as i64).collect();
+        let perm = AttributeProto { r#type: AttributeType::Ints as i32, ints, ..integer("perm", 0) };
+        self.single(operator("Transpose", vec![perm]), &[value])
     }
 
     pub fn reshape(&mut self, value: ValueId, shape: &[usize]) -> Result<ValueId> {
@@ -110,12 +122,12 @@ impl Builder {
 
     /// Adds any operator. `wanted` says which of its outputs are used.
     pub fn add(&mut self, op: NodeProto, inputs: Ids, wanted: &[bool]) -> Result<Ids> {
-        let nameless = NodeProto { name: String::new(), ..op.clone() };
-        let key = (nameless.encode_to_vec(), inputs.clone(), wanted.to_vec());
+        let node = Node { op, inputs, outputs: Vec::new() };
+        let key = (node.operation(), node.inputs.clone(), wanted.to_vec());
         if let Some(outputs) = self.computed.get(&key) {
             return Ok(outputs.clone());
         }
-        let outputs = self.add_new(Node { op, inputs, outputs: Vec::new() }, wanted)?;
+        let outputs = self.add_new(node, wanted)?;
         self.computed.insert(key, outputs.clone());
         Ok(outputs)
     }
@@ -125,7 +137,10 @@ impl Builder {
             return Ok(vec![Some(self.constant(sizes))]);
         }
         node.outputs = wanted.iter().map(|wanted| wanted.then(|| self.input(&[]))).collect();
-        let results = infer::outputs(&self.graph, &node)?;
+        let results = match self.inferred.entry(self.graph.layer(&node)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(infer::outputs(&self.graph, &node)?).clone(),
+        };
         if let Some(constants) =
             results.iter().map(|result| result.constant.clone()).collect::<Option<Vec<_>>>()
         {

@@ -3,107 +3,115 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
-use tract_onnx::{data_resolver::FopenDataResolver, pb::NodeProto, prelude::DatumType, tensor::load_tensor};
+use tract_onnx::{
+    data_resolver::FopenDataResolver,
+    pb::{GraphProto, NodeProto, TensorProto},
+    tensor::load_tensor,
+};
 
-use super::{ValueId, builder::Builder};
+use super::{Rewrites, ValueId, builder::Builder};
 use crate::{
-    bundle::{Network, Role},
+    bundle::{Network, Role, weight_shape},
     limits,
 };
 
 type Named<'a> = HashMap<&'a str, ValueId>;
 
-/// What a network may take: x [N, H·D], images [C, all their values], and one row each of the others.
-#[derive(Clone, Copy)]
-pub(super) struct Arguments {
-    pub x: ValueId,
-    pub tau: ValueId,
-    pub context: ValueId,
-    pub tick: ValueId,
-    pub images: ValueId,
-    pub code: ValueId,
-}
-
 impl Builder {
-    /// The network's outputs: an encoder's is one row, and the others are [N, H·D].
-    pub(super) fn call(&mut self, network: &Network, arguments: Arguments) -> Result<Vec<ValueId>> {
-        self.import(network, arguments).with_context(|| format!("in {}", network.file))
+    /// The network's outputs in its own order of axes, from a value in ours for each of its inputs.
+    pub(super) fn import(&mut self, network: &Network, inputs: &[ValueId], rows: usize) -> Result<Vec<ValueId>> {
+        self.import_network(network, inputs, rows).with_context(|| format!("in {}", network.file))
     }
 
-    fn import(&mut self, network: &Network, arguments: Arguments) -> Result<Vec<ValueId>> {
+    fn import_network(&mut self, network: &Network, inputs: &[ValueId], rows: usize) -> Result<Vec<ValueId>> {
         let (opset, others) = (network.opset, self.graph.opset);
         ensure!(
             opset == others,
             "it has opset {opset}, and runs with a network of {others}; export both with one"
         );
-        let rows = if network.output_row.is_some() { self.graph[arguments.x].shape[0] } else { 1 };
-        let mut named = self.feed(network, arguments, rows)?;
-        for weight in &network.graph.initializer {
-            limits::tensor_len(&weight.dims.iter().map(|&size| size as usize).collect::<Vec<_>>())?;
-            let tensor = load_tensor(&FopenDataResolver, weight, None);
-            named.insert(
-                &weight.name,
-                self.constant(tensor.with_context(|| format!("weight `{}`", weight.name))?),
-            );
+        if !self.weights.contains_key(&network.file) {
+            let weights = self.load_weights(&network.graph)?;
+            self.weights.insert(network.file.clone(), weights);
         }
-        for node in &network.graph.node {
-            let label =
-                if node.name.is_empty() { node.output.first().unwrap_or(&node.name) } else { &node.name };
-            let outputs = self
-                .import_node(node, label, &named)
-                .with_context(|| format!("node `{label}` ({})", node.op_type))?;
-            named.extend(node.output.iter().zip(outputs).filter_map(|(name, id)| Some((&**name, id?))));
+        let weights = with_names(&network.graph, &self.weights[&network.file]);
+        let mut named = weights.clone();
+        for (input, &value) in network.inputs.iter().zip(inputs) {
+            named.insert(&input.declared.name, self.present(input, value, rows)?);
         }
-        network.outputs.iter().map(|name| self.collect(network, name, &named, rows)).collect()
+        let single = self.for_one_particle(network, inputs, rows, weights)?;
+        self.import_nodes(&network.graph, &mut named, &single)?;
+        let output = |name: &String| {
+            let output = look_up(&named, name)?;
+            self.check_output(network, name, output, rows).map(|()| output)
+        };
+        network.outputs.iter().map(output).collect()
     }
 
-    fn feed<'a>(&mut self, network: &'a Network, arguments: Arguments, rows: usize) -> Result<Named<'a>> {
-        let mut named = Named::new();
-        for input in &network.inputs {
-            let value = match &input.role {
-                Role::X => self.reshape(arguments.x, &[&[rows], &network.x_row[..]].concat())?,
-                Role::Tau => arguments.tau,
-                Role::Context => {
-                    self.reshape(arguments.context, &[&[1], &network.context_row[..]].concat())?
-                }
-                Role::Tick => arguments.tick,
-                Role::Code => arguments.code,
-                Role::Image { values, shape } => {
-                    let history = self.graph[arguments.images].shape[0];
-                    let frames = self.slice(arguments.images, 1, values.clone())?;
-                    let frames = self.reshape(frames, &[&[1, history], &shape[..]].concat())?;
-                    if input.is_bytes { self.cast_to_bytes(frames)? } else { frames }
-                }
-            };
-            let shape = input.shape(rows, &self.shape(value)[1..])?;
-            let fed = if shape.is_empty() { self.reshape(value, &shape) } else { self.expand(value, &shape) };
-            named.insert(&*input.name, fed?);
+    fn load_weights(&mut self, graph: &GraphProto) -> Result<Vec<ValueId>> {
+        let load = |weight: &TensorProto| {
+            limits::tensor_len(&weight_shape(weight))?;
+            ensure!(weight.external_data.is_empty(), "export the network with its weights in the same file");
+            load_tensor(&FopenDataResolver, weight, None)
+        };
+        let each = graph.initializer.iter().map(|weight| {
+            Ok(self.constant(load(weight).with_context(|| format!("weight `{}`", weight.name))?))
+        });
+        each.collect()
+    }
+
+    /// Part of rewrite 2: all that the network computes without reading x, in a batch of one. It finds the
+    /// shared work where [`Builder::share`] loses track of the rows, as in a GRU or among frames of images.
+    fn for_one_particle<'a>(
+        &mut self,
+        network: &'a Network,
+        inputs: &[ValueId],
+        rows: usize,
+        mut named: Named<'a>,
+    ) -> Result<Named<'a>> {
+        let takes_any_batch = network.inputs.iter().all(|input| input.fixed_rows().is_none_or(|rows| rows == 1));
+        if self.rewrites == Rewrites::Plain || rows == 1 || !takes_any_batch {
+            return Ok(Named::new());
+        }
+        let mut x = None;
+        for (input, &value) in network.inputs.iter().zip(inputs) {
+            if input.role == Role::X {
+                let first = self.slice(value, 0, 0..1)?;
+                named.insert(x.insert(&input.declared.name), self.present(input, first, 1)?);
+            } else if self.graph[value].shape[0] == 1 {
+                named.insert(&input.declared.name, self.present(input, value, 1)?);
+            }
+        }
+        for node in &network.graph.node {
+            let reads_x = node.op_type != "Shape" && node.input.iter().any(|name| Some(name) == x);
+            let has_inputs = node.input.iter().all(|name| name.is_empty() || named.contains_key(&**name));
+            // A node that fails here is simply not shared.
+            if !reads_x && has_inputs && node.op_type != "If"
+                && let Ok(outputs) = self.import_node(node, &named)
+            {
+                named.extend(node.output.iter().zip(outputs).filter_map(|(name, id)| Some((&**name, id?))));
+            }
         }
         Ok(named)
     }
 
-    fn collect(&mut self, network: &Network, name: &str, named: &Named, rows: usize) -> Result<ValueId> {
-        let output = *named.get(name).with_context(|| format!("no node computes `{name}`"))?;
-        let (datum, shape) = (self.graph[output].datum, self.shape(output));
-        let found = format!("its output `{name}` is {datum:?} of shape {shape:?}");
-        let Some(row) = &network.output_row else {
-            let fits = datum == DatumType::F32 && shape.first() == Some(&1) && self.graph[output].count() > 0;
-            ensure!(fits, "{found}, but must be F32 with a first axis of 1");
-            return Ok(output);
-        };
-        let wanted = [&[rows], &row[..]].concat();
-        ensure!(
-            shape == wanted && datum == DatumType::F32,
-            "{found}, but must be F32 of the particles' shape, {wanted:?}; \
-             correct `horizon` or `channels` in the manifest, or export the network again"
-        );
-        self.reshape(output, &[rows, row.iter().product()])
+    fn import_nodes<'a>(&mut self, graph: &'a GraphProto, named: &mut Named<'a>, single: &Named) -> Result<()> {
+        for node in &graph.node {
+            let outputs = self
+                .import_node(node, named)
+                .with_context(|| format!("node `{}` ({})", label(node), node.op_type))?;
+            for (name, id) in node.output.iter().zip(outputs).filter_map(|(name, id)| Some((&**name, id?))) {
+                let shape = self.shape(id);
+                let row = single.get(name).filter(|&&row| {
+                    let is_one_row = shape.len() > 1 && self.shape(row) == [&[1], &shape[1..]].concat();
+                    is_one_row && self.graph[id].constant.is_none()
+                });
+                named.insert(name, row.map_or(Ok(id), |&row| self.expand(row, &shape))?);
+            }
+        }
+        Ok(())
     }
 
-    fn import_node(&mut self, node: &NodeProto, label: &str, named: &Named) -> Result<Vec<Option<ValueId>>> {
-        if node.attribute.iter().any(|attribute| attribute.g.is_some()) {
-            bail!("control flow is not supported; export the network with fixed shapes and unrolled loops");
-        }
+    fn import_node(&mut self, node: &NodeProto, named: &Named) -> Result<Vec<Option<ValueId>>> {
         if node.op_type.starts_with("Random") || matches!(&*node.op_type, "Bernoulli" | "Multinomial") {
             bail!(
                 "a network must not draw random numbers, or no run could be replayed; export it in eval mode"
@@ -114,21 +122,52 @@ impl Builder {
             "operators of `{}` are not supported; export the network with standard operators",
             node.domain
         );
-        let lookup = |name: &String| match &**name {
-            "" => Ok(None),
-            name => named
-                .get(name)
-                .copied()
-                .map(Some)
-                .with_context(|| format!("nothing before it computes `{name}`")),
-        };
-        let inputs = node.input.iter().map(lookup).collect::<Result<_>>()?;
+        let inputs = node.input.iter().map(|name| (!name.is_empty()).then(|| look_up(named, name)).transpose());
+        let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
+        if node.attribute.iter().any(|attribute| attribute.g.is_some()) {
+            return self.import_branch(node, inputs.first().copied().flatten(), named);
+        }
         let wanted: Vec<_> = node.output.iter().map(|name| !name.is_empty()).collect();
         let (op_type, attribute) = (node.op_type.clone(), node.attribute.clone());
         self.add(
-            NodeProto { name: label.to_owned(), op_type, attribute, ..Default::default() },
+            NodeProto { name: label(node).to_owned(), op_type, attribute, ..Default::default() },
             inputs,
             &wanted,
         )
     }
+
+    /// Exporters write an `If` for a `squeeze` of a symbolic axis. With fixed shapes, its branch is known.
+    fn import_branch(
+        &mut self,
+        node: &NodeProto,
+        condition: Option<ValueId>,
+        named: &Named,
+    ) -> Result<Vec<Option<ValueId>>> {
+        let known = condition.filter(|_| node.op_type == "If").and_then(|id| self.graph.integers(id));
+        let Some(&[condition]) = known.as_deref() else {
+            bail!(
+                "loops, and branches that depend on the data, are not supported; \
+                 unroll a loop, and choose with `torch.where`"
+            );
+        };
+        let taken = if condition == 0 { "else_branch" } else { "then_branch" };
+        let branch = node.attribute.iter().find(|attribute| attribute.name == taken);
+        let branch = branch.and_then(|attribute| attribute.g.as_ref()).context("a branch is missing")?;
+        let mut named = named.clone();
+        named.extend(with_names(branch, &self.load_weights(branch)?));
+        self.import_nodes(branch, &mut named, &Named::new())?;
+        branch.output.iter().map(|output| look_up(&named, &output.name).map(Some)).collect()
+    }
+}
+
+fn with_names<'a>(graph: &'a GraphProto, weights: &[ValueId]) -> Named<'a> {
+    graph.initializer.iter().map(|weight| &*weight.name).zip(weights.iter().copied()).collect()
+}
+
+fn look_up(named: &Named, name: &str) -> Result<ValueId> {
+    named.get(name).copied().with_context(|| format!("nothing before it computes `{name}`"))
+}
+
+fn label(node: &NodeProto) -> &str {
+    if node.name.is_empty() { node.output.first().unwrap_or(&node.name) } else { &node.name }
 }

@@ -10,6 +10,7 @@ use crate::limits;
 
 /// Float constants up to this size may be an operator's settings, such as a padding value.
 const SETTING_VALUES: usize = 16;
+const WAY_OUT: &str = "write that layer with other operations, or export it with another opset or exporter";
 
 static TRACT: LazyLock<Onnx> = LazyLock::new(|| tract_onnx::onnx().with_ignore_output_types(true));
 
@@ -33,7 +34,7 @@ pub fn tract_model<T>(part: &Subgraph, then: impl FnOnce(TypedModel) -> Result<T
 pub(super) fn outputs(graph: &Graph, node: &Node) -> Result<Vec<Value>> {
     ensure!(
         TRACT.op_register.0.contains_key(node.kind()),
-        "this operator is not supported; export the network with standard operators of opset 18"
+        "this operator is not supported; {WAY_OUT}"
     );
     // Weights go in as inputs, so that they are not copied just to find a shape.
     let is_setting = |value: &Value| !value.datum.is_float() || value.count() <= SETTING_VALUES;
@@ -58,7 +59,7 @@ pub(super) fn outputs(graph: &Graph, node: &Node) -> Result<Vec<Value>> {
             None => facts.map(|fact| variable(fact?)).collect(),
         }
     })
-    .map_err(|error| anyhow!("with inputs of shapes {shapes:?}: {}", error.root_cause()))
+    .map_err(|error| anyhow!("with inputs of shapes {shapes:?}: {}; if these are right, {WAY_OUT}", error.root_cause()))
 }
 
 /// tract keeps sizes in a symbolic type of its own, where ONNX has 64-bit integers.

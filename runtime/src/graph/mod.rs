@@ -4,11 +4,13 @@
 //! in [`tick`], and an engine only runs graphs.
 
 mod builder;
+mod feed;
 mod import;
 mod infer;
 mod model;
 mod onnx;
 mod posterior;
+mod probe;
 mod program;
 mod share;
 mod split;
@@ -17,18 +19,21 @@ pub mod tick;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use prost::Message;
 use tract_onnx::{pb::NodeProto, prelude::*};
 
 pub use self::{
     builder::Rewrites,
     infer::{Subgraph, tract_model},
     onnx::{input_name, output_name},
+    probe::probe,
     program::{Buffer, BufferId, Place, Program, Stage},
 };
 
 #[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct ValueId(pub usize);
 
+#[derive(Clone)]
 pub struct Value {
     pub shape: Vec<usize>,
     pub datum: DatumType,
@@ -87,9 +92,25 @@ impl Node {
         matches!(self.kind(), "Reshape" | "Transpose" | "Slice" | "Expand")
     }
 
+    /// The operator and its attributes, without the name.
+    fn operation(&self) -> Vec<u8> {
+        NodeProto { name: String::new(), ..self.op.clone() }.encode_to_vec()
+    }
+
     pub fn describe(&self) -> String {
         format!("node `{}` ({})", self.op.name, self.kind())
     }
+}
+
+/// What two nodes of a graph have in common if they are one layer at two steps of the solver.
+#[derive(Eq, Hash, PartialEq)]
+pub struct Layer(Vec<u8>, Vec<Option<Operand>>, Vec<bool>);
+
+#[derive(Eq, Hash, PartialEq)]
+enum Operand {
+    Constant(ValueId),
+    /// With its place among [`Graph::variables`].
+    Variable(usize, Vec<usize>, DatumType),
 }
 
 /// An ONNX index, where negative ones count from the end.
@@ -98,6 +119,7 @@ pub fn from_front(index: i64, len: usize) -> usize {
 }
 
 /// Nodes in an order that they can run in.
+#[derive(Clone)]
 pub struct Graph {
     pub opset: i64,
     pub values: Vec<Value>,
@@ -115,6 +137,24 @@ impl std::ops::Index<ValueId> for Graph {
 impl Graph {
     pub fn producer(&self, id: ValueId) -> Option<&Node> {
         self[id].producer.map(|node| &self.nodes[node])
+    }
+
+    /// A node's inputs that are not constant, each once.
+    pub fn variables(&self, node: &Node) -> Vec<ValueId> {
+        let mut ids: Vec<_> = node.given_inputs().filter(|&id| self[id].constant.is_none()).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
+    pub fn layer(&self, node: &Node) -> Layer {
+        let variables = self.variables(node);
+        let operand = |id: ValueId| match variables.binary_search(&id) {
+            Ok(place) => Operand::Variable(place, self[id].shape.clone(), self[id].datum),
+            Err(_) => Operand::Constant(id),
+        };
+        let inputs = node.inputs.iter().map(|id| id.map(operand)).collect();
+        Layer(node.operation(), inputs, node.outputs.iter().map(Option::is_some).collect())
     }
 
     pub fn integers(&self, id: ValueId) -> Option<Vec<i64>> {

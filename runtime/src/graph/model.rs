@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tract_onnx::prelude::tensor1;
 
-use super::{ValueId, builder::Builder, import::Arguments};
+use super::{ValueId, builder::Builder, feed::Arguments};
 use crate::bundle::{Bundle, Channels, Manifest, Network, Part, Transform};
 
 pub(super) struct Model<'a> {
@@ -27,13 +27,16 @@ impl<'a> Model<'a> {
         self.encoder.as_ref().map(|encoder| Ok(builder.call(encoder, arguments)?[0])).transpose()
     }
 
-    /// The arguments' `x`, decoded and in physical units.
+    /// The arguments' `x`, decoded and in physical units, without the steps that have passed.
     pub fn physical(&self, builder: &mut Builder, arguments: Arguments) -> Result<ValueId> {
-        let x = match &self.decoder {
+        let mut x = match &self.decoder {
             Some(decoder) => builder.call(decoder, arguments)?[0],
             None => arguments.x,
         };
         let channels = &self.manifest.particle;
+        if channels.first_step > 0 {
+            x = builder.slice(x, 1, channels.first_step * channels.count()..builder.graph[x].shape[1])?;
+        }
         let columns = (0..channels.count()).cycle().take(builder.graph[x].shape[1]);
         let mut per_channel = |get: fn(&Channels, usize) -> f32| {
             let values: Vec<_> = columns.clone().map(|channel| get(channels, channel)).collect();

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use tract_onnx::prelude::{tensor1, tract_ndarray::Array3};
 
-use super::{ValueId, builder::Builder, import::Arguments, model::Model};
+use super::{ValueId, builder::Builder, feed::Arguments, model::Model};
 use crate::bundle::{Network, Posterior, Sampler};
 
 /// The grid stops here, and one more call covers the rest with no noise.
@@ -99,8 +99,11 @@ impl Flow<'_> {
             let sides = builder.both_sides(x, nudges)?;
             batch = builder.concat(&[x, sides], 0)?;
         }
-        let tau = builder.constant(tensor1(&[tau]));
-        let outputs = builder.call(self.network, Arguments { x: batch, tau, ..self.arguments })?;
+        let tau = builder.constant(tensor1(&[self.model.manifest.network_time(tau)]));
+        let mut outputs = builder.call(self.network, Arguments { x: batch, tau, ..self.arguments })?;
+        if self.model.manifest.flow.velocity_sign() < 0.0 {
+            outputs[0] = builder.op("Neg", &[outputs[0]])?;
+        }
         let variances = builder.op("Exp", &[outputs[1]])?;
         let divergence = directions.map(|(directions, weight)| {
             let sides = builder.slice(variances, 0, particles..builder.graph[batch].shape[0])?;

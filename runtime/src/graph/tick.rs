@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use tract_onnx::prelude::tensor1;
+use tract_onnx::prelude::{tensor0, tensor1};
 
 use super::{
     BufferId, Place, Program, Rewrites, Stage, ValueId,
     builder::Builder,
-    import::Arguments,
+    feed::Arguments,
     model::Model,
     posterior::{Draws, Flow},
     split::split,
 };
 use crate::{
-    bundle::{Bundle, Manifest, Network, Part},
+    bundle::{Bundle, Manifest, Network, Part, SolverStep},
     limits,
 };
 
@@ -32,7 +32,7 @@ pub mod buffer {
     pub const IMAGES: BufferId = BufferId(2);
     /// [1]: observations so far in this episode.
     pub const TICK: BufferId = BufferId(3);
-    /// [1]: the flow time of a single step.
+    /// [1]: the network's time at a single step.
     pub const TAU: BufferId = BufferId(4);
     /// Gaussian noise for every step of an SDE.
     pub const BROWNIAN: BufferId = BufferId(5);
@@ -46,11 +46,13 @@ pub mod buffer {
     pub const SAVED: BufferId = BufferId(9);
     pub(super) const PARTICLES: BufferId = BufferId(10);
     pub(super) const NEXT: BufferId = BufferId(11);
-    /// The encoder's output. Only in a probe is it an input.
-    pub const CODE: BufferId = BufferId(12);
+    /// The encoder's output.
+    pub(super) const CODE: BufferId = BufferId(12);
+    /// The weights of the step at `TAU`.
+    pub const WEIGHTS: BufferId = BufferId(13);
 }
 use buffer::{
-    BROWNIAN, CODE, CONTEXT, IMAGES, NEXT, PARTICLES, PROBES, READOUT, RESULT, SAVED, SOURCE, TAU, TICK,
+    BROWNIAN, CODE, CONTEXT, IMAGES, NEXT, PARTICLES, PROBES, READOUT, RESULT, SAVED, SOURCE, TAU, TICK, WEIGHTS,
 };
 
 /// The stages of [`compose`], in order.
@@ -85,7 +87,8 @@ pub fn compose(bundle: &Bundle, particles: usize, rewrites: Rewrites) -> Result<
     let (mut builder, inputs) = begin(&program, prior.opset, rewrites);
     let [source, x, next] = [SOURCE, PARTICLES, NEXT].map(|buffer| value(&inputs, buffer));
     let arguments = arguments(&inputs, x);
-    let stepped = builder.euler_step(&prior, arguments, 1.0 / manifest.prior.steps as f32)?;
+    let weights = builder.weights_of_any(&manifest.prior_steps(), value(&inputs, WEIGHTS))?;
+    let stepped = builder.solver_step(&prior, manifest, arguments, &weights)?;
     let shifted = builder.shift(x, manifest, 1)?;
     let physical = model.physical(&mut builder, arguments)?;
     let code = model.encode(&mut builder, arguments)?.map(|code| (code, CODE));
@@ -100,18 +103,6 @@ pub fn compose(bundle: &Bundle, particles: usize, rewrites: Rewrites) -> Result<
     ];
     program.stages.extend(outputs.map(|output| Stage::new(&graph, &inputs, &[output])));
     program.stages.push(Stage::new(&graph, &inputs, code.as_slice()));
-    Ok(program)
-}
-
-/// One stage that calls a network once, on the source, for its check pairs.
-pub fn probe(manifest: &Manifest, network: &Network, particles: usize, code: &[usize]) -> Result<Program> {
-    let mut program = with_buffers(manifest, particles)?;
-    (program.buffers[CODE.0].shape, program.buffers[CODE.0].place) = (code.to_vec(), Place::Input);
-    let (mut builder, inputs) = begin(&program, network.opset, Rewrites::All);
-    let outputs = builder.call(network, arguments(&inputs, value(&inputs, SOURCE)))?;
-    let outputs: Vec<_> =
-        outputs.into_iter().map(|id| (id, program.buffer(&builder.graph[id].shape, Place::Output))).collect();
-    program.stages.push(Stage::new(&Arc::new(builder.graph), &inputs, &outputs));
     Ok(program)
 }
 
@@ -141,6 +132,7 @@ fn with_buffers(manifest: &Manifest, particles: usize) -> Result<Program> {
     program.buffer(&rows_of(1, latent)?, Place::Resident);
     program.buffer(&rows_of(1, latent)?, Place::Resident);
     program.buffer(&[1], Place::Resident);
+    program.buffer(&[SolverStep::WEIGHTS], Place::Input);
     Ok(program)
 }
 
@@ -172,13 +164,14 @@ fn tick_stages(
 ) -> Result<[Stage; 2]> {
     let (manifest, (mut builder, mut inputs)) = (model.manifest, begin(program, network.opset, rewrites));
     let noise = value(&inputs, SOURCE);
-    let (source, start, steps) = match &manifest.update {
+    let (source, steps) = match &manifest.update {
         Some(update) => {
             let shifted = builder.shift(value(&inputs, PARTICLES), manifest, manifest.replan_ticks)?;
-            let kept = builder.scale(shifted, 1.0 - update.renoise)?;
-            (builder.add_scaled(kept, noise, update.renoise)?, update.start(), update.steps)
+            let [of_particles, of_noise] = manifest.renoise_weights(update);
+            let kept = builder.scale(shifted, of_particles)?;
+            (builder.add_scaled(kept, noise, of_noise)?, manifest.update_steps(update))
         }
-        None => (noise, 1.0, manifest.prior.steps),
+        None => (noise, manifest.prior_steps()),
     };
     let mut arguments = arguments(&inputs, source);
     if let Some(code) = model.encode(&mut builder, arguments)? {
@@ -193,9 +186,10 @@ fn tick_stages(
             (arguments.x, readout) = (x, Some((endpoint, READOUT)));
         }
         None => {
-            for step in 0..steps {
-                arguments.tau = builder.constant(tensor1(&[flow_time(start, step, steps)]));
-                arguments.x = builder.euler_step(network, arguments, start / steps as f32)?;
+            for step in steps {
+                arguments.tau = builder.constant(tensor1(&[step.time]));
+                let weights = step.weights.map(|weight| builder.constant(tensor0(weight)));
+                arguments.x = builder.solver_step(network, manifest, arguments, &weights)?;
             }
         }
     }
@@ -212,22 +206,50 @@ fn tick_stages(
     Ok([ahead, Stage::new(&graph, &inputs, &outputs)])
 }
 
-/// τ at the beginning of a solver step.
-pub fn flow_time(start: f32, step: usize, steps: usize) -> f32 {
-    start * (steps - step) as f32 / steps as f32
-}
-
 impl Builder {
-    /// x − Δτ·v(x, τ)
-    fn euler_step(&mut self, network: &Network, arguments: Arguments, step_size: f32) -> Result<ValueId> {
-        let velocity = self.call(network, arguments)?[0];
-        self.add_scaled(arguments.x, velocity, -step_size)
+    /// A [`SolverStep`], with its weights as values.
+    fn solver_step(
+        &mut self,
+        network: &Network,
+        manifest: &Manifest,
+        arguments: Arguments,
+        weights: &[ValueId],
+    ) -> Result<ValueId> {
+        let (x, output) = (arguments.x, self.call(network, arguments)?[0]);
+        let moved = self.mix([x, output], &weights[..2])?;
+        let Some(bound) = manifest.flow.clip_sample else { return Ok(moved) };
+        let sample = self.mix([x, output], &weights[3..])?;
+        let [low, high] = [-bound, bound].map(|bound| self.constant(tensor0(bound)));
+        let clipped = self.op("Clip", &[sample, low, high])?;
+        let clipped = self.op("Mul", &[clipped, weights[2]])?;
+        self.op("Add", &[moved, clipped])
+    }
+
+    fn mix(&mut self, mut values: [ValueId; 2], weights: &[ValueId]) -> Result<ValueId> {
+        for (value, &weight) in values.iter_mut().zip(weights) {
+            if self.graph.floats(weight) != Some(&[1.0]) {
+                *value = self.op("Mul", &[*value, weight])?;
+            }
+        }
+        self.op("Add", &values)
+    }
+
+    /// The weights of whichever step is in the buffer. One that all the `steps` share is a constant.
+    fn weights_of_any(&mut self, steps: &[SolverStep], buffer: ValueId) -> Result<Vec<ValueId>> {
+        let weight = |(index, first): (usize, f32)| {
+            if steps.iter().all(|step| step.weights[index] == first) {
+                return Ok(self.constant(tensor0(first)));
+            }
+            self.slice(buffer, 0, index..index + 1)
+        };
+        steps[0].weights.into_iter().enumerate().map(weight).collect()
     }
 
     /// Drops the steps that have passed, and repeats the last one in their place.
     fn shift(&mut self, x: ValueId, manifest: &Manifest, ticks: usize) -> Result<ValueId> {
         let len = self.graph[x].shape[1];
-        let (step, passed) = (len / manifest.horizon(), ticks.min(manifest.horizon() - 1));
+        let steps = manifest.latent_axes()[0];
+        let (step, passed) = (len / steps, ticks.min(steps - 1));
         if passed == 0 {
             return Ok(x);
         }

@@ -19,7 +19,7 @@ pub enum Kernel {
     Map(Box<dyn ElementWise<f32>>),
     /// As `Map`, for a function whose kernel would turn a NaN into a number.
     MapAroundNan(Box<dyn ElementWise<f32>>),
-    Stock(Box<Stock>),
+    Stock(Rc<RefCell<Stock>>),
 }
 
 pub struct Step {
@@ -60,7 +60,7 @@ impl Step {
                     function.run(values)?;
                 }
             }
-            Kernel::Stock(stock) => stock.run(&self.inputs, &self.outputs, memory)?,
+            Kernel::Stock(stock) => stock.borrow_mut().run(&self.inputs, &self.outputs, memory)?,
         }
         Ok(())
     }

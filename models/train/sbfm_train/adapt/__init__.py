@@ -1,0 +1,6 @@
+"""Fine-tunes your own flow or diffusion model into an SBFM update. `docs/own-model.md` is the guide."""
+
+from .episodes import Episode
+from .tuning import fine_tune
+
+__all__ = ["Episode", "fine_tune"]
