@@ -160,15 +160,14 @@ fn agrees(shape: [i64; 3], layers: &[(u8, usize, usize)], engine: EngineKind) {
 
     // Twice, since a stale buffer only shows on the second run.
     for round in 0..2 {
-        let inputs =
-            [(BufferId(0), &sizes[..]), (BufferId(1), &sizes[..1]), (BufferId(2), &sizes[..])].map(
-                |(input, shape)| {
-                    Noise::new(4).fill(Purpose::Check, round, input.0 as u32, engine.input(input));
-                    let repeated: Vec<_> =
-                        engine.input(input).iter().copied().cycle().take(shape.iter().product()).collect();
-                    Tensor::from_shape(shape, &repeated).unwrap().into_tvalue()
-                },
-            );
+        let inputs = [(BufferId(0), &sizes[..]), (BufferId(1), &sizes[..1]), (BufferId(2), &sizes[..])].map(
+            |(input, shape)| {
+                Noise::new(4).fill(Purpose::Check, round, input.0 as u32, engine.input(input));
+                let repeated: Vec<_> =
+                    engine.input(input).iter().copied().cycle().take(shape.iter().product()).collect();
+                Tensor::from_shape(shape, &repeated).unwrap().into_tvalue()
+            },
+        );
         engine.run(0).unwrap();
         let expected = stock.run(inputs.into_iter().collect()).unwrap().remove(0);
         assert_close(

@@ -60,8 +60,9 @@ fn one_field_gives_the_same_particles_in_any_prediction_and_count_of_time() {
             ("velocity", -1.0, "velocity_towards = 'data'"),
             ("sample", 1.0, ""),
         ] {
-            let flow =
-                format!("[flow]\npredicts = '{predicts}'\ntime = {{ noise = {noise}, data = {data} }}\n{keys}");
+            let flow = format!(
+                "[flow]\npredicts = '{predicts}'\ntime = {{ noise = {noise}, data = {data} }}\n{keys}"
+            );
             let files = Files::of(field(predicts, time, sign)).replacing("steps = 1\n", "steps = 2\n");
             assert_close(&run(&with_tables(files, &flow), 5), &expected, 1e-5);
         }
@@ -111,7 +112,9 @@ fn a_diffusion_model_is_sampled_by_ddim() {
 #[test]
 fn the_named_schedules_are_those_of_diffusers() {
     // √ᾱ at timestep 49 of 100, from `DDIMScheduler` of diffusers.
-    for (schedule, alpha) in [("linear", 0.881_578), ("scaled_linear", 0.946_983), ("squaredcos_cap_v2", 0.702_740)] {
+    for (schedule, alpha) in
+        [("linear", 0.881_578), ("scaled_linear", 0.946_983), ("squaredcos_cap_v2", 0.702_740)]
+    {
         let tables = format!("[diffusion]\nschedule = '{schedule}'\ntimesteps = 100");
         let manifest = with_tables(Files::tracking(), &tables).bundle().manifest;
         let update = manifest.update.as_ref().unwrap();
@@ -140,7 +143,10 @@ fn other_names_and_orders_of_axes_change_nothing() {
     for (files, axes) in [
         (network(&[N, 2, HORIZON], [0, 2, 1], [0, 2, 1]), "path = 'batch channel time'"),
         (network(&[HORIZON, 3, 2], [1, 0, 2], [1, 0, 2]), "path = 'time batch channel'"),
-        (network(&[2, N, HORIZON], [1, 2, 0], [1, 2, 0]), "path = 'channel batch time'\nout = 'time channel batch'"),
+        (
+            network(&[2, N, HORIZON], [1, 2, 0], [1, 2, 0]),
+            "path = 'channel batch time'\nout = 'time channel batch'",
+        ),
     ] {
         assert_close(&named(files, axes), &expected, 1e-6);
     }
@@ -240,7 +246,10 @@ fn conventions_that_cannot_hold_are_refused_with_the_cause() {
     for (tables, phrase) in [
         ("[flow]\npredicts = 'nois'", "did you mean `noise`?"),
         ("[flow]\ntime = { noise = 1, data = 1 }", "differ between `noise` and `data`"),
-        ("[flow]\npredicts = 'sample'\nvelocity_towards = 'data'", "only for a network that predicts the velocity"),
+        (
+            "[flow]\npredicts = 'sample'\nvelocity_towards = 'data'",
+            "only for a network that predicts the velocity",
+        ),
         ("[diffusion]\nschedule = 'cosine'", "give either `schedule` and `timesteps`"),
         ("[diffusion]\nschedule = 'cosine'\ntimesteps = 3", "only 3 timesteps"),
         ("[diffusion]\nschedule = 'linear'\ntimesteps = 99999999999", "from 2 to 100000"),
@@ -264,7 +273,10 @@ fn inspect_shows_every_shipped_bundle() {
         let report = folder.json(&format!("inspect {name}"));
         let hash = Bundle::open(name.as_ref(), "".as_ref()).unwrap().hash();
         assert!(report["hash"].as_str().unwrap().starts_with(&format!("{:02x}{:02x}", hash[0], hash[1])));
-        assert!(report["loads"] == true && report["networks"]["prior"]["inputs"][0]["name"] == "x", "{report}");
+        assert!(
+            report["loads"] == true && report["networks"]["prior"]["inputs"][0]["name"] == "x",
+            "{report}"
+        );
     }
 }
 
@@ -273,7 +285,8 @@ fn inspect_drafts_a_manifest_that_runs_and_never_replaces_one() {
     let folder = Folder::new();
     folder.write("my \"net\".onnx", users_mlp(false)).write("data.csv", "context_0\n1\n2\n3\n");
     let inspect = || {
-        crate::support::binary::Running::start(folder.command("inspect --write").arg("my \"net\".onnx")).wait()
+        crate::support::binary::Running::start(folder.command("inspect --write").arg("my \"net\".onnx"))
+            .wait()
     };
     let report = inspect().expect(0);
     assert_eq!(report["operators"]["Gemm"], 4);

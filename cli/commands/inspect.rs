@@ -1,4 +1,8 @@
-use std::{fs::File, io::Write, path::{Path, PathBuf}};
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -44,7 +48,8 @@ fn inspect_file(path: &Path, write: bool, engine: EngineKind) -> Result<Output> 
     let file = OnnxFile::decode(name, &files::read_at_most(path, limits::MAX_BUNDLE_FILE_BYTES)?)?;
     let (draft, error) = match draft_manifest(&file) {
         Ok(draft) => {
-            let loaded = Bundle::with_manifest(&draft, folder_of(path)).and_then(|bundle| load(bundle, engine));
+            let loaded =
+                Bundle::with_manifest(&draft, folder_of(path)).and_then(|bundle| load(bundle, engine));
             (Some(draft), loaded.context("the draft does not load").err())
         }
         Err(error) => (None, Some(error.context("no manifest can be drafted"))),
@@ -61,9 +66,9 @@ fn inspect_file(path: &Path, write: bool, engine: EngineKind) -> Result<Output> 
 fn inspect_bundle(bundle: Bundle, engine: EngineKind) -> Result<Output> {
     let manifest = &bundle.manifest;
     let hash: String = bundle.hash().iter().map(|byte| format!("{byte:02x}")).collect();
-    let update = manifest.update.as_ref().map(|update| {
-        json!({"renoise": manifest.renoise_weights(update), "steps": manifest.update_steps(update)})
-    });
+    let update = manifest.update.as_ref().map(
+        |update| json!({"renoise": manifest.renoise_weights(update), "steps": manifest.update_steps(update)}),
+    );
     let mut output = Output::new(json!({
         "hash": hash, "nfe": manifest.calls_per_plan(), "history": manifest.history(),
         "horizon": manifest.horizon(), "predicts": manifest.flow.predicts, "networks": {},
@@ -127,7 +132,10 @@ fn feeds(network: &Network) -> Value {
         feed["rows"] = json!(input.fixed_rows());
         feed
     });
-    let output = network.output_row.as_ref().map(|(row, layout)| json!({"name": network.outputs[0], "row": row, "axes": layout}));
+    let output = network
+        .output_row
+        .as_ref()
+        .map(|(row, layout)| json!({"name": network.outputs[0], "row": row, "axes": layout}));
     json!({"inputs": inputs.collect::<Vec<_>>(), "output": output})
 }
 
@@ -151,7 +159,9 @@ fn observed(manifest: &Manifest) -> String {
 
 fn planned(manifest: &Manifest) -> String {
     let particle = &manifest.particle;
-    let name = |name: &String| if particle.actions.contains(name) { format!("{name} (action)") } else { name.clone() };
+    let name = |name: &String| {
+        if particle.actions.contains(name) { format!("{name} (action)") } else { name.clone() }
+    };
     let names: Vec<_> = particle.names.iter().map(name).collect();
     format!("{} steps of {}, from step {}", manifest.horizon(), names.join(", "), particle.first_step)
 }
@@ -160,7 +170,10 @@ fn solver(manifest: &Manifest) -> Vec<String> {
     let path = if manifest.diffusion.is_some() { "a diffusion schedule" } else { "the straight path" };
     let update = manifest.update.iter().map(|update| format!("updates re-noise by {}", update.renoise));
     let calls = format!("{} network call(s) a plan", manifest.calls_per_plan());
-    [format!("predicts the {} on {path}", word(manifest.flow.predicts)), calls].into_iter().chain(update).collect()
+    [format!("predicts the {} on {path}", word(manifest.flow.predicts)), calls]
+        .into_iter()
+        .chain(update)
+        .collect()
 }
 
 /// As a manifest spells it.

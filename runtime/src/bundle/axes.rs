@@ -67,10 +67,12 @@ impl Axes {
             Group::Merged(names) => vec![names.iter().flat_map(|&name| ours(name)).collect()],
         });
         let layout = Layout(groups.collect());
-        for name in 1..NAMES.len() {
-            let size: usize =
-                ours(name).filter(|&axis| layout.place_of(axis).is_none()).map(|axis| row[axis - 1]).product();
-            ensure!(size == 1, "its [axes] leave out `{}`, which has size {size}", NAMES[name]);
+        for (name, word) in NAMES.iter().enumerate().skip(1) {
+            let size: usize = ours(name)
+                .filter(|&axis| layout.place_of(axis).is_none())
+                .map(|axis| row[axis - 1])
+                .product();
+            ensure!(size == 1, "its [axes] leave out `{word}`, which has size {size}");
         }
         Ok(layout)
     }

@@ -171,7 +171,8 @@ impl Channels {
 
     pub(super) fn validate_as_observation(&self) -> Result<()> {
         ensure!(self.history > 0, "`history` must be at least 1 tick");
-        let misplaced = self.horizon > 0 || self.first_step > 0 || self.min_spread.is_some() || !self.actions.is_empty();
+        let misplaced =
+            self.horizon > 0 || self.first_step > 0 || self.min_spread.is_some() || !self.actions.is_empty();
         ensure!(!misplaced, "`horizon`, `first_step`, `min_spread` and `actions` belong in [particle]");
         ensure!(self.clip.is_none_or(|clip| clip > 0.0), "`clip` must be above 0");
         self.images.iter().try_for_each(Image::validate)?;
@@ -235,8 +236,14 @@ impl Channels {
         for (key, len) in lists {
             ensure!(len == 0 || len == count, "`{key}` has {len} entries for {count} channels");
         }
-        ensure!(self.mean.iter().chain(&self.image_mean).all(|mean| mean.is_finite()), "`mean` must be finite");
-        ensure!(self.scale.iter().chain(&self.image_scale).all(|&scale| scale.is_normal() && scale > 0.0), "`scale` must be above 0");
+        ensure!(
+            self.mean.iter().chain(&self.image_mean).all(|mean| mean.is_finite()),
+            "`mean` must be finite"
+        );
+        ensure!(
+            self.scale.iter().chain(&self.image_scale).all(|&scale| scale.is_normal() && scale > 0.0),
+            "`scale` must be above 0"
+        );
         let ordered = (0..count).all(|channel| !self.range(channel).is_empty());
         let numbers = self.min.iter().chain(&self.max).all(|limit| !limit.is_nan());
         ensure!(ordered && numbers, "`min` must not be above `max`");

@@ -33,7 +33,10 @@ pub fn draft_manifest(file: &OnnxFile) -> Result<String> {
         named.or_else(|| left.iter().position(|input| suits(input))).map(|place| left.remove(place))
     };
     let x = take("x", &|input| is_shaped_like(input, output)).with_context(|| {
-        format!("no input has the shape of its output, {}, so it is no flow or diffusion network", output.show_shape())
+        format!(
+            "no input has the shape of its output, {}, so it is no flow or diffusion network",
+            output.show_shape()
+        )
     })?;
     take("tick", &|_| false);
     let tau = take("tau", &|input| dims(input).iter().skip(1).all(|&size| size == 1));
@@ -57,7 +60,9 @@ pub fn draft_manifest(file: &OnnxFile) -> Result<String> {
     match observed[..] {
         [context] => tensors.push(format!("context = {}", quoted(&context.tensor.name))),
         _ => tensors.extend(
-            observed.iter().map(|it| format!("observed.{} = {}", quoted(&it.tensor.name), Value::from(names(it)))),
+            observed
+                .iter()
+                .map(|it| format!("observed.{} = {}", quoted(&it.tensor.name), Value::from(names(it)))),
         ),
     }
     let reordered = [&x].into_iter().chain(&seen).filter(|reading| reading.axes != OUR_AXES);
@@ -82,13 +87,17 @@ pub fn draft_manifest(file: &OnnxFile) -> Result<String> {
         table("[tensors]", tensors),
         table("[axes]   # check: any tensor that is not \"batch time grid channel\"", axes),
     ];
-    Ok(format!("# A draft. The ONNX file does not say what is marked `check`.\nformat = 1\n\n{}", tables.join("\n")))
+    Ok(format!(
+        "# A draft. The ONNX file does not say what is marked `check`.\nformat = 1\n\n{}",
+        tables.join("\n")
+    ))
 }
 
 fn read<'a>(tensor: &'a Declared, file: &OnnxFile, history: Option<usize>) -> Result<Reading<'a>> {
     let (dims, is_convolved) = (dims(tensor), is_convolved(&tensor.name, file));
     let is_time_first = matches!(tensor.shape.as_deref(), Some([Some(_), None, Some(_)]));
-    let has_colours_at = |size: usize| history.is_some() && size <= MAX_COLOURS && size < dims[dims.len() - 1];
+    let has_colours_at =
+        |size: usize| history.is_some() && size <= MAX_COLOURS && size < dims[dims.len() - 1];
     // Of time and channels in one axis, the particles' is taken for all time.
     let apart = |size: usize| history.map_or((size, 1), |history| (history, size / history.max(1)));
     let (axes, (time, channels), grid) = match dims[..] {
@@ -98,9 +107,13 @@ fn read<'a>(tensor: &'a Declared, file: &OnnxFile, history: Option<usize>) -> Re
         [_, both, _, _] if is_convolved || has_colours_at(both) => {
             ("batch (time channel) grid", apart(both), &dims[2..])
         }
-        [_, _, _, both] if tensor.datum == DataType::Uint8 => ("batch grid (time channel)", apart(both), &dims[1..3]),
+        [_, _, _, both] if tensor.datum == DataType::Uint8 => {
+            ("batch grid (time channel)", apart(both), &dims[1..3])
+        }
         [_, channels, time, ..] if is_convolved => ("batch channel time grid", (time, channels), &dims[3..]),
-        [_, time, channels, _, _] if has_colours_at(channels) => ("batch time channel grid", (time, channels), &dims[3..]),
+        [_, time, channels, _, _] if has_colours_at(channels) => {
+            ("batch time channel grid", (time, channels), &dims[3..])
+        }
         [_, time, ref grid @ .., channels] => (OUR_AXES, (time, channels), grid),
     };
     let most = limits::MAX_STEP_VALUES;
@@ -138,7 +151,9 @@ fn is_convolved(name: &str, file: &OnnxFile) -> bool {
 fn channel_keys(names: Vec<String>, grid: &[usize]) -> Vec<String> {
     let mut keys = vec![format!("channels = {}   # check: their names", Value::from(names))];
     keys.extend((!grid.is_empty()).then(|| format!("shape = {grid:?}")));
-    keys.extend(["mean", "scale"].map(|key| format!("{key} = []   # check: one for each channel, as in training")));
+    keys.extend(
+        ["mean", "scale"].map(|key| format!("{key} = []   # check: one for each channel, as in training")),
+    );
     keys
 }
 

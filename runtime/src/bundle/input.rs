@@ -75,7 +75,9 @@ impl Input {
         let history = [manifest.history()];
         let row = match &role {
             Role::X => manifest.latent_axes(),
-            Role::Context { channels } => [&history, &manifest.observation.shape[..], &[channels.len()]].concat(),
+            Role::Context { channels } => {
+                [&history, &manifest.observation.shape[..], &[channels.len()]].concat()
+            }
             Role::Image { shape, .. } => [&history, &shape[..]].concat(),
             Role::Tau | Role::Tick | Role::Code => Vec::new(),
         };
@@ -94,7 +96,9 @@ impl Input {
     /// This input, once the `row` that it is given is known.
     pub fn given(&self, row: &[usize]) -> Self {
         match self.role {
-            Role::Code => Self { row: row.to_vec(), layout: Layout::unchanged(1 + row.len()), ..self.clone() },
+            Role::Code => {
+                Self { row: row.to_vec(), layout: Layout::unchanged(1 + row.len()), ..self.clone() }
+            }
             _ => self.clone(),
         }
     }
@@ -111,7 +115,8 @@ impl Input {
         let (name, rows) = (&self.declared.name, self.fixed_rows().unwrap_or(particles));
         let shape = self.layout.shape(rows, &self.row);
         let fits = self.declared.shape.as_ref().is_none_or(|dims| {
-            dims.len() == shape.len() && dims.iter().zip(&shape).all(|(dim, size)| dim.is_none_or(|dim| dim == *size))
+            dims.len() == shape.len()
+                && dims.iter().zip(&shape).all(|(dim, size)| dim.is_none_or(|dim| dim == *size))
         });
         ensure!(
             fits,

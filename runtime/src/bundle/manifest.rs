@@ -156,9 +156,13 @@ impl Manifest {
             }
         }
         let images = self.observation.images.iter().map(|image| &image.name);
-        let known: Vec<_> = [x, context, output, decoded].into_iter().chain(observed.keys()).chain(images).collect();
+        let known: Vec<_> =
+            [x, context, output, decoded].into_iter().chain(observed.keys()).chain(images).collect();
         self.axes.keys().try_for_each(|name| {
-            ensure!(known.contains(&name), "in [axes]: `{name}` is none of {known:?}; use the network's own name");
+            ensure!(
+                known.contains(&name),
+                "in [axes]: `{name}` is none of {known:?}; use the network's own name"
+            );
             Ok(())
         })
     }

@@ -13,14 +13,12 @@ mod onnx_file;
 mod posterior;
 mod solver;
 
-use std::{
-    collections::BTreeMap,
-    path::{Component, Path},
-};
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
+pub(crate) use self::onnx_file::weight_shape;
 pub use self::{
     axes::{Axes, Layout},
     channels::{Channels, Padding, Transform},
@@ -35,7 +33,6 @@ pub use self::{
     posterior::{Posterior, Sampler},
     solver::SolverStep,
 };
-pub(crate) use self::onnx_file::weight_shape;
 use crate::{files, limits, shipped};
 
 pub const MANIFEST_FILE: &str = "model.toml";
@@ -111,9 +108,7 @@ impl Bundle {
 
     fn add(&mut self, name: &str, read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<()> {
         // Recordings carry every file of the bundle, so none may come from outside it.
-        let inside =
-            Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        ensure!(inside, "{name} is outside the bundle; copy it into the folder");
+        ensure!(files::stays_inside(name), "{name} is outside the bundle; copy it into the folder");
         if !self.files.contains_key(name) {
             self.files.insert(name.to_owned(), read(name)?);
         }

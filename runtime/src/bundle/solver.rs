@@ -85,7 +85,9 @@ impl Manifest {
     }
 
     fn is_euler(&self) -> bool {
-        self.diffusion.is_none() && self.flow.predicts == Prediction::Velocity && self.flow.clip_sample.is_none()
+        self.diffusion.is_none()
+            && self.flow.predicts == Prediction::Velocity
+            && self.flow.clip_sample.is_none()
     }
 
     fn steps_from(&self, start: f32, steps: usize) -> Vec<SolverStep> {
@@ -135,7 +137,9 @@ impl Manifest {
         match self.flow.predicts {
             Prediction::Sample => ([0.0, 1.0], [1.0 / sigma, -alpha / sigma]),
             Prediction::Noise => ([1.0 / alpha, -sigma / alpha], [0.0, 1.0]),
-            Prediction::Velocity if self.diffusion.is_some() => ([alpha, -sign * sigma], [sigma, sign * alpha]),
+            Prediction::Velocity if self.diffusion.is_some() => {
+                ([alpha, -sign * sigma], [sigma, sign * alpha])
+            }
             Prediction::Velocity => ([1.0, -sign * sigma], [1.0, sign * alpha]),
         }
     }

@@ -50,7 +50,8 @@ fn check_network(bundle: &Bundle, kind: EngineKind, network: &Network, checks: &
         Ok((name.clone(), array))
     };
     let outputs: Vec<_> = network.outputs.iter().map(&mut read).collect::<Result<_>>()?;
-    let inputs: Vec<_> = network.inputs.iter().map(|input| read(&input.declared.name)).collect::<Result<_>>()?;
+    let inputs: Vec<_> =
+        network.inputs.iter().map(|input| read(&input.declared.name)).collect::<Result<_>>()?;
     let pairs = outputs[0].1.shape()[0];
     let row_values = network.output_row.as_ref().map(|(row, _)| row.iter().product::<usize>());
     let rows = row_values.map_or(1, |values| (outputs[0].1.len() / pairs).div_ceil(values));
@@ -122,7 +123,9 @@ pub fn against_plain(
         }
     }
     if gave_numbers.contains(&false) {
-        log::warn!("the rewritten graph is unchecked, since the networks give no finite value on trial inputs");
+        log::warn!(
+            "the rewritten graph is unchecked, since the networks give no finite value on trial inputs"
+        );
     }
     Ok(())
 }

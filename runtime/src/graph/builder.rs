@@ -1,7 +1,10 @@
 //! Builds a graph node by node. Rewrite 1 happens here: what is constant is folded, and what was
 //! computed before is reused.
 
-use std::{collections::{HashMap, hash_map::Entry}, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result};
 use tract_onnx::{

@@ -4,7 +4,10 @@ use anyhow::{Result, ensure};
 use tract_onnx::{pb::tensor_proto::DataType, prelude::*};
 
 use super::{ValueId, builder::Builder};
-use crate::{bundle::{Input, Layout, Network, Role}, limits};
+use crate::{
+    bundle::{Input, Layout, Network, Role},
+    limits,
+};
 
 /// What a network may take: x [N, H·D], images [C, all their values], and one row each of the others.
 #[derive(Clone, Copy)]
@@ -22,7 +25,9 @@ impl Builder {
     /// The network's outputs: an encoder's is one row, and the others are [N, H·D].
     pub(super) fn call(&mut self, network: &Network, arguments: Arguments) -> Result<Vec<ValueId>> {
         let rows = self.graph[arguments.x].shape[0];
-        let divides = |&batch: &usize| rows.is_multiple_of(batch) && (2..=limits::MAX_BATCHES).contains(&(rows / batch));
+        let divides = |&batch: &usize| {
+            rows.is_multiple_of(batch) && (2..=limits::MAX_BATCHES).contains(&(rows / batch))
+        };
         let Some(batch) = network.fixed_particles().filter(divides) else {
             return self.call_once(network, arguments);
         };
@@ -99,7 +104,12 @@ impl Builder {
     }
 
     /// From values in a network's order to our `shape`.
-    pub(super) fn in_our_order(&mut self, value: ValueId, layout: &Layout, shape: &[usize]) -> Result<ValueId> {
+    pub(super) fn in_our_order(
+        &mut self,
+        value: ValueId,
+        layout: &Layout,
+        shape: &[usize],
+    ) -> Result<ValueId> {
         let order = layout.order(shape.len());
         let apart = self.reshape(value, &order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>())?;
         let mut inverse: Vec<_> = (0..order.len()).collect();
@@ -107,7 +117,13 @@ impl Builder {
         self.transpose(apart, &inverse)
     }
 
-    pub(super) fn check_output(&self, network: &Network, name: &str, output: ValueId, rows: usize) -> Result<()> {
+    pub(super) fn check_output(
+        &self,
+        network: &Network,
+        name: &str,
+        output: ValueId,
+        rows: usize,
+    ) -> Result<()> {
         let (datum, shape) = (self.graph[output].datum, self.shape(output));
         let found = format!("its output `{name}` is {datum:?} of shape {shape:?}");
         let Some((row, layout)) = &network.output_row else {

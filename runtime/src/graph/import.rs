@@ -19,7 +19,12 @@ type Named<'a> = HashMap<&'a str, ValueId>;
 
 impl Builder {
     /// The network's outputs in its own order of axes, from a value in ours for each of its inputs.
-    pub(super) fn import(&mut self, network: &Network, inputs: &[ValueId], rows: usize) -> Result<Vec<ValueId>> {
+    pub(super) fn import(
+        &mut self,
+        network: &Network,
+        inputs: &[ValueId],
+        rows: usize,
+    ) -> Result<Vec<ValueId>> {
         self.import_network(network, inputs, rows).with_context(|| format!("in {}", network.file))
     }
 
@@ -68,7 +73,8 @@ impl Builder {
         rows: usize,
         mut named: Named<'a>,
     ) -> Result<Named<'a>> {
-        let takes_any_batch = network.inputs.iter().all(|input| input.fixed_rows().is_none_or(|rows| rows == 1));
+        let takes_any_batch =
+            network.inputs.iter().all(|input| input.fixed_rows().is_none_or(|rows| rows == 1));
         if self.rewrites == Rewrites::Plain || rows == 1 || !takes_any_batch {
             return Ok(Named::new());
         }
@@ -85,7 +91,9 @@ impl Builder {
             let reads_x = node.op_type != "Shape" && node.input.iter().any(|name| Some(name) == x);
             let has_inputs = node.input.iter().all(|name| name.is_empty() || named.contains_key(&**name));
             // A node that fails here is simply not shared.
-            if !reads_x && has_inputs && node.op_type != "If"
+            if !reads_x
+                && has_inputs
+                && node.op_type != "If"
                 && let Ok(outputs) = self.import_node(node, &named)
             {
                 named.extend(node.output.iter().zip(outputs).filter_map(|(name, id)| Some((&**name, id?))));
@@ -94,7 +102,12 @@ impl Builder {
         Ok(named)
     }
 
-    fn import_nodes<'a>(&mut self, graph: &'a GraphProto, named: &mut Named<'a>, single: &Named) -> Result<()> {
+    fn import_nodes<'a>(
+        &mut self,
+        graph: &'a GraphProto,
+        named: &mut Named<'a>,
+        single: &Named,
+    ) -> Result<()> {
         for node in &graph.node {
             let outputs = self
                 .import_node(node, named)
@@ -122,7 +135,8 @@ impl Builder {
             "operators of `{}` are not supported; export the network with standard operators",
             node.domain
         );
-        let inputs = node.input.iter().map(|name| (!name.is_empty()).then(|| look_up(named, name)).transpose());
+        let inputs =
+            node.input.iter().map(|name| (!name.is_empty()).then(|| look_up(named, name)).transpose());
         let inputs: Vec<_> = inputs.collect::<Result<_>>()?;
         if node.attribute.iter().any(|attribute| attribute.g.is_some()) {
             return self.import_branch(node, inputs.first().copied().flatten(), named);

@@ -32,10 +32,7 @@ pub fn tract_model<T>(part: &Subgraph, then: impl FnOnce(TypedModel) -> Result<T
 
 /// What the node's given outputs are. The graph holds placeholders for them.
 pub(super) fn outputs(graph: &Graph, node: &Node) -> Result<Vec<Value>> {
-    ensure!(
-        TRACT.op_register.0.contains_key(node.kind()),
-        "this operator is not supported; {WAY_OUT}"
-    );
+    ensure!(TRACT.op_register.0.contains_key(node.kind()), "this operator is not supported; {WAY_OUT}");
     // Weights go in as inputs, so that they are not copied just to find a shape.
     let is_setting = |value: &Value| !value.datum.is_float() || value.count() <= SETTING_VALUES;
     let mut inputs: Vec<_> =
@@ -59,7 +56,9 @@ pub(super) fn outputs(graph: &Graph, node: &Node) -> Result<Vec<Value>> {
             None => facts.map(|fact| variable(fact?)).collect(),
         }
     })
-    .map_err(|error| anyhow!("with inputs of shapes {shapes:?}: {}; if these are right, {WAY_OUT}", error.root_cause()))
+    .map_err(|error| {
+        anyhow!("with inputs of shapes {shapes:?}: {}; if these are right, {WAY_OUT}", error.root_cause())
+    })
 }
 
 /// tract keeps sizes in a symbolic type of its own, where ONNX has 64-bit integers.

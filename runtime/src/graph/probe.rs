@@ -16,7 +16,12 @@ pub fn probe(network: &Network, shapes: &[&[usize]], particles: usize) -> Result
         let input = input.given(shape.get(1..).unwrap_or_default());
         let (count, row) = (shape.iter().product::<usize>(), input.row.iter().product::<usize>());
         let rows = if count == row { 1 } else { input.rows(particles)? };
-        ensure!(count == rows * row, "`{}` must hold {} values for each pair", input.declared.name, rows * row);
+        ensure!(
+            count == rows * row,
+            "`{}` must hold {} values for each pair",
+            input.declared.name,
+            rows * row
+        );
         let flat = builder.input(&[count]);
         inputs.push((flat, program.buffer(&[count], Place::Input)));
         values.push(builder.in_our_order(flat, &input.layout, &[&[rows], &input.row[..]].concat())?);

@@ -52,7 +52,8 @@ pub mod buffer {
     pub const WEIGHTS: BufferId = BufferId(13);
 }
 use buffer::{
-    BROWNIAN, CODE, CONTEXT, IMAGES, NEXT, PARTICLES, PROBES, READOUT, RESULT, SAVED, SOURCE, TAU, TICK, WEIGHTS,
+    BROWNIAN, CODE, CONTEXT, IMAGES, NEXT, PARTICLES, PROBES, READOUT, RESULT, SAVED, SOURCE, TAU, TICK,
+    WEIGHTS,
 };
 
 /// The stages of [`compose`], in order.

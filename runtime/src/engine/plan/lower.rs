@@ -3,7 +3,11 @@
 //! A value is kept as a sum of terms for as long as possible, and written to memory only when a kernel
 //! needs it there or several nodes read it. That is what fuses a chain of cheap operators into one pass.
 
-use std::{cell::RefCell, collections::{HashMap, hash_map::Entry}, rc::Rc};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, hash_map::Entry},
+    rc::Rc,
+};
 
 use anyhow::{Context, Result};
 use tract_onnx::prelude::DatumType;
@@ -94,7 +98,9 @@ impl Lowering<'_> {
         let (ids, results) = (graph.variables(node), node.given_outputs().collect::<Vec<_>>());
         let kernel = Kernel::Stock(match self.stock.entry(graph.layer(node)) {
             Entry::Occupied(made) => made.get().clone(),
-            Entry::Vacant(place) => place.insert(Rc::new(Stock::new(graph, node, &ids, &results)?.into())).clone(),
+            Entry::Vacant(place) => {
+                place.insert(Rc::new(Stock::new(graph, node, &ids, &results)?.into())).clone()
+            }
         });
         let inputs = ids.iter().map(|&id| self.dense(id)).collect::<Result<_>>()?;
         let outputs: Vec<_> = results.iter().map(|&id| self.destination(id)).collect();
