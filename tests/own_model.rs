@@ -267,6 +267,21 @@ fn conventions_that_cannot_hold_are_refused_with_the_cause() {
 }
 
 #[test]
+fn weights_in_a_side_file_belong_to_the_bundle() {
+    let (files, folder) = (Files::with_side_file("weights.data"), Folder::new());
+    assert_eq!(run(&files, 3), run(&Files::tracking(), 3));
+    assert_ne!(files.bundle().hash(), files.clone().with_file("weights.data", vec![0; 12]).bundle().hash());
+    files.clone().with_file("weights.data", vec![0; 11]).refuses("", "weights.data is cut short");
+    Files::with_side_file("../weights.data").refuses("", "outside the bundle");
+
+    files.write(&folder.path("model"));
+    folder.write("data.csv", "level\n1\n2\n3\n").json("forecast model data.csv --record run.mcap");
+    fs::remove_file(folder.path("model/weights.data")).unwrap();
+    folder.refuses("inspect model", &["prior.onnx has its weights in weights.data", "cannot read"]);
+    assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
+}
+
+#[test]
 fn inspect_shows_every_shipped_bundle() {
     let folder = Folder::new();
     for name in sbfm_runtime::shipped::bundle_names() {

@@ -46,7 +46,7 @@ fn slow_releases_follow_each_other_and_roll_back_by_hand() {
     board.roll_back("").says(1, &["no release before 0001"]);
 
     let odd = "it's $(touch x) `y`; z";
-    Files::of(linear(1, 1.0, -1.4, 0.0)).write(&board.folder.path(odd).join("model"));
+    Files::with_side_file("weights.data").write(&board.folder.path(odd).join("model"));
     let config = board.folder.path(odd).join("a b.toml");
     fs::copy(board.folder.path("loop.toml"), &config).unwrap();
     let second =

@@ -89,14 +89,13 @@ LAYERS = {
         torch.sign,
         lambda x: x % 0.7,
         lambda x: x.fmod(0.7),
-        lambda x: x // 0.3,
     ),
     "whole numbers": together(
-        lambda x: (3 * x).long() // 2,
         lambda x: (3 * x).long() % 2,
         lambda x: x.argmax(1),
         lambda x: (x > 0).float(),
     ),
+    "floor division": together(lambda x: x // 0.3, lambda x: (3 * x).long() // 2),
     "powers": together(
         lambda x: x**3, lambda x: x.abs() ** 0.3, lambda x: 2**x, lambda x: x.abs().log1p(), torch.atan
     ),
@@ -126,11 +125,13 @@ LAYERS = {
     "offset group norm": on(lambda x: x + 100, nn.GroupNorm(2, 8)),
     "rms norm": nn.RMSNorm(6),
     "instance norm": on(cube, nn.InstanceNorm3d(2, affine=True)),
+    "batch norm": on(lambda x: x.flatten(1), nn.BatchNorm1d(48)),
     "weight norm": nn.utils.parametrizations.weight_norm(nn.Conv1d(8, 4, 3)),
     **{
         f"{mode} padding": nn.Conv1d(8, 4, 5, padding=2, padding_mode=mode)
         for mode in ["reflect", "replicate", "circular"]
     },
+    "periodic grid": on(square, nn.Conv2d(2, 3, (3, 5), padding=(1, 2), padding_mode="circular")),
     "same padding": nn.Conv1d(8, 4, 4, padding="same"),
     "cropping": lambda x: F.pad(x, (2, -1), value=0.5),
     "grouped conv": on(square, nn.Conv2d(2, 4, 3, stride=2, padding=2, dilation=2, groups=2)),
@@ -165,9 +166,15 @@ LAYERS = {
     "attention": attention(),
     "masked attention": attention(attn_mask=torch.ones(8, 8, dtype=torch.bool).triu(1), need_weights=False),
     "encoder layer": nn.TransformerEncoderLayer(6, 2, 8, batch_first=True),
-    "rnn": recurrent(nn.RNN(6, 5, nonlinearity="relu", batch_first=True)),
+    "rnn": recurrent(nn.RNN(6, 5, batch_first=True)),
+    "relu rnn": recurrent(nn.RNN(6, 5, nonlinearity="relu", batch_first=True)),
     "gru": recurrent(nn.GRU(6, 5, bias=False, batch_first=True)),
     "gru cell": on(lambda x: x[:, 0], nn.GRUCell(6, 5)),
+}
+OLDER_EXPORTERS_REFUSALS = {
+    "relu rnn": "(RNN): only the activations",
+    # That exporter rounds towards zero, which only check pairs can show.
+    "floor division": "fails its checks",
 }
 
 
@@ -200,10 +207,8 @@ def test_a_layer_matches_pytorch(tmp_path, name, dynamo):
         pytest.skip(f"PyTorch cannot export it: {error}"[:200])
     np.savez(tmp_path / "checks.npz", x=pairs, velocity=torch.stack([network(x) for x in pairs]).detach())
     (tmp_path / "model.toml").write_text(MANIFEST)
-    errors = {}
+    refusal = None if dynamo else OLDER_EXPORTERS_REFUSALS.get(name)
     for engine in ("tract", "ort-cpu"):
-        done = subprocess.run(
-            ["sbfm", "inspect", tmp_path, "--engine", engine, "--json"], capture_output=True, check=False
-        )
-        errors[engine] = json.loads(done.stdout)["error"]
-    assert not any(errors.values()), errors
+        command = ["sbfm", "inspect", tmp_path, "--engine", engine, "--json"]
+        error = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["error"]
+        assert refusal in error if refusal else error is None

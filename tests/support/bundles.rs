@@ -58,6 +58,13 @@ impl Files {
         Self::of(linear(1, 1.0, -1.5, 0.0))
     }
 
+    /// As `tracking`, with the weights in a side file.
+    pub fn with_side_file(name: &str) -> Self {
+        let (mut net, velocity) = linear_net(1, 1.0, -1.5, 0.0);
+        let weights = net.side_file(name);
+        Self::of(net.finish(&velocity)).with_file(name, weights)
+    }
+
     pub fn spill() -> Self {
         Self(Bundle::open(Path::new("spill"), Path::new("")).unwrap().files().clone())
     }
@@ -122,12 +129,17 @@ pub fn net(channels: i64) -> Net {
 
 /// v = a·x + b·(newest observation) + c·τ
 pub fn linear(channels: i64, a: f32, b: f32, c: f32) -> Vec<u8> {
+    let (net, velocity) = linear_net(channels, a, b, c);
+    net.finish(&velocity)
+}
+
+fn linear_net(channels: i64, a: f32, b: f32, c: f32) -> (Net, String) {
     let mut net = net(channels);
     let newest = net.op_ints("Slice", "context", &[&[-1], &[i64::MAX], &[1]]);
     let terms = [net.scaled("x", a), net.scaled(&newest, b), net.scaled("tau", c)];
     let sum = net.op("Add", &[&terms[0], &terms[1]]);
     let sum = net.op("Add", &[&sum, &terms[2]]);
-    net.finish(&sum)
+    (net, sum)
 }
 
 /// An MLP as users write it: the context and the time are repeated for each particle and joined to it.

@@ -158,6 +158,24 @@ impl Net {
             .encode_to_vec()
     }
 
+    /// Moves the float weights so far into a side file of this name, and gives its bytes.
+    pub fn side_file(&mut self, name: &str) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for weight in self.0.initializer.iter_mut().filter(|weight| !weight.float_data.is_empty()) {
+            let offset = bytes.len();
+            bytes.extend(weight.float_data.drain(..).flat_map(f32::to_le_bytes));
+            let entries = [
+                ("location", name.into()),
+                ("offset", offset.to_string()),
+                ("length", (bytes.len() - offset).to_string()),
+            ];
+            weight.external_data =
+                entries.map(|(key, value)| pb::StringStringEntryProto { key: key.into(), value }).into();
+            weight.data_location = Some(pb::tensor_proto::DataLocation::External as i32);
+        }
+        bytes
+    }
+
     fn weight(&mut self, tensor: pb::TensorProto) -> String {
         let name = format!("weight_{}", self.0.initializer.len());
         self.0.initializer.push(pb::TensorProto { name: name.clone(), ..tensor });

@@ -59,12 +59,15 @@ class BundleWriter:
 def _export(network: nn.Module, case: Case, outputs: Sequence[str]) -> onnx.ModelProto:
     # It warns of every torchvision operator that it cannot offer.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    arguments, shapes = tuple(case.values()), torch.export.ShapesCollection()
+    if "x" in case:
+        shapes[case["x"]] = {0: torch.export.Dim.DYNAMIC}
     program = torch.onnx.export(
         network,
-        tuple(case.values()),
+        arguments,
         input_names=list(case),
         output_names=outputs,
-        dynamic_shapes=tuple({0: "N"} if name == "x" else None for name in case),
+        dynamic_shapes=shapes.dynamic_shapes(network, arguments),
         opset_version=OPSET,
         verbose=False,
     )

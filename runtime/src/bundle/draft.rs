@@ -41,12 +41,13 @@ pub fn draft_manifest(file: &OnnxFile) -> Result<String> {
     take("tick", &|_| false);
     let tau = take("tau", &|input| dims(input).iter().skip(1).all(|&size| size == 1));
 
-    let x = read(x, file, None)?;
+    let batch = tau.and_then(|tau| *tau.shape.as_ref()?.first()?);
+    let x = read(x, file, batch, None)?;
     // Tensors with an axis for time come first, and give the others their history.
     left.sort_by_key(|input| matches!(dims(input).len(), 2 | 4));
     let mut seen: Vec<Reading> = Vec::new();
     for input in left {
-        seen.push(read(input, file, Some(seen.first().map_or(1, |first| first.time)))?);
+        seen.push(read(input, file, batch, Some(seen.first().map_or(1, |first| first.time)))?);
     }
     let history = seen.first().map_or(1, |first| first.time);
     let (images, observed): (Vec<_>, Vec<_>) = seen
@@ -66,16 +67,19 @@ pub fn draft_manifest(file: &OnnxFile) -> Result<String> {
         ),
     }
     let reordered = [&x].into_iter().chain(&seen).filter(|reading| reading.axes != OUR_AXES);
-    let axes = reordered.map(|it| format!("{} = {}", quoted(&it.tensor.name), quoted(it.axes)));
+    let axes = reordered.map(|it| {
+        let pattern = it.axes.replace(" grid", if it.grid.is_empty() { "" } else { " grid" });
+        format!("{} = {}", quoted(&it.tensor.name), quoted(&pattern))
+    });
 
     let mut channels: Vec<_> = observed.iter().flat_map(|reading| names(reading)).collect();
     channels.extend(channels.is_empty().then(|| "unused".into()));
     let mut observation = channel_keys(channels, observed.first().map_or(&[], |first| &first.grid));
-    observation.push(format!("history = {history}"));
+    observation.push(format!("history = {history}   # check"));
     observation.push("padding = \"zeros\"   # check: or \"repeat\"".into());
     observation.extend(image_keys(&images));
     let mut particle = channel_keys(names(&x), &x.grid);
-    particle.push(format!("horizon = {}", x.time));
+    particle.push(format!("horizon = {}   # check", x.time));
     particle.push("first_step = 0   # check: the step for the tick after the newest observation".into());
     particle.push("actions = []   # check: the channels that drive the plant".into());
 
@@ -93,9 +97,15 @@ pub fn draft_manifest(file: &OnnxFile) -> Result<String> {
     ))
 }
 
-fn read<'a>(tensor: &'a Declared, file: &OnnxFile, history: Option<usize>) -> Result<Reading<'a>> {
+/// `batch` is the time's, if that is fixed. The particles have no `history`.
+fn read<'a>(
+    tensor: &'a Declared,
+    file: &OnnxFile,
+    batch: Option<usize>,
+    history: Option<usize>,
+) -> Result<Reading<'a>> {
     let (dims, is_convolved) = (dims(tensor), is_convolved(&tensor.name, file));
-    let is_time_first = matches!(tensor.shape.as_deref(), Some([Some(_), None, Some(_)]));
+    let is_time_first = matches!(tensor.shape.as_deref(), Some(&[time @ Some(_), rows, Some(_)]) if time != batch && (rows.is_none() || rows == batch));
     let has_colours_at =
         |size: usize| history.is_some() && size <= MAX_COLOURS && size < dims[dims.len() - 1];
     // Of time and channels in one axis, the particles' is taken for all time.

@@ -13,12 +13,12 @@ mod onnx_file;
 mod posterior;
 mod solver;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use sha2::{Digest, Sha256};
 
-pub(crate) use self::onnx_file::weight_shape;
+pub(crate) use self::onnx_file::load_weights;
 pub use self::{
     axes::{Axes, Layout},
     channels::{Channels, Padding, Transform},
@@ -40,7 +40,7 @@ pub const MANIFEST_FILE: &str = "model.toml";
 #[derive(Clone)]
 pub struct Bundle {
     pub manifest: Manifest,
-    files: BTreeMap<String, Vec<u8>>,
+    files: Arc<BTreeMap<String, Vec<u8>>>,
 }
 
 impl Bundle {
@@ -86,7 +86,7 @@ impl Bundle {
     fn gather(read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Self> {
         let text = read(MANIFEST_FILE)?;
         let manifest = Manifest::parse(&files::decode_text(&text)).context(MANIFEST_FILE)?;
-        let mut bundle = Self { manifest, files: BTreeMap::from([(MANIFEST_FILE.to_owned(), text)]) };
+        let mut bundle = Self { manifest, files: BTreeMap::from([(MANIFEST_FILE.to_owned(), text)]).into() };
         let manifest = bundle.manifest.clone();
         manifest.sha256.keys().try_for_each(|name| bundle.add(name, &read))?;
         for (file, checks) in Part::ALL.into_iter().filter_map(|part| manifest.files_of(part)) {
@@ -110,7 +110,7 @@ impl Bundle {
         // Recordings carry every file of the bundle, so none may come from outside it.
         ensure!(files::stays_inside(name), "{name} is outside the bundle; copy it into the folder");
         if !self.files.contains_key(name) {
-            self.files.insert(name.to_owned(), read(name)?);
+            Arc::make_mut(&mut self.files).insert(name.to_owned(), read(name)?);
         }
         Ok(())
     }
@@ -122,7 +122,7 @@ impl Bundle {
     /// SHA-256 of the `sha256sum` listing of the files, in order of name.
     pub fn hash(&self) -> [u8; 32] {
         let mut hash = Sha256::new();
-        for (name, bytes) in &self.files {
+        for (name, bytes) in self.files() {
             hash.update(format!("{}  {name}\n", hex::encode(Sha256::digest(bytes))));
         }
         hash.finalize().into()

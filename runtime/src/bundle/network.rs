@@ -1,11 +1,11 @@
 //! A user's ONNX file, and how its inputs and outputs meet the sampler.
 
-use std::collections::BTreeMap;
+use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use tract_onnx::pb::GraphProto;
+use tract_onnx::{pb::GraphProto, prelude::Tensor};
 
-use super::{Input, Layout, Manifest, OnnxFile, Part, Role};
+use super::{Input, Layout, Manifest, OnnxFile, Part, Role, load_weights};
 
 /// From here on, the operators that the tick graph adds have the form that it writes.
 const OLDEST_OPSET: i64 = 11;
@@ -18,18 +18,19 @@ pub struct Network {
     pub outputs: Vec<String>,
     /// The axes of each output after the batch, and how the network has them. An encoder's are its own.
     pub output_row: Option<(Vec<usize>, Layout)>,
+    files: Arc<BTreeMap<String, Vec<u8>>>,
+    weights: OnceCell<Vec<Arc<Tensor>>>,
 }
 
 impl Network {
     pub(super) fn parse(
         part: Part,
         file: &str,
-        files: &BTreeMap<String, Vec<u8>>,
+        files: &Arc<BTreeMap<String, Vec<u8>>>,
         manifest: &Manifest,
     ) -> Result<Self> {
         let names = &manifest.tensors;
-        let mut onnx = OnnxFile::decode(file, &files[file])?;
-        onnx.inline_weights(files)?;
+        let onnx = OnnxFile::decode(file, &files[file])?;
         let opset = onnx.opset;
         ensure!(opset >= OLDEST_OPSET, "it has opset {opset}; export it with opset {OLDEST_OPSET} or later");
 
@@ -59,7 +60,18 @@ impl Network {
             inputs,
             outputs: wanted.iter().map(|&(_, name)| name.clone()).collect(),
             output_row: row.zip(layout.with_context(|| format!("its output `{name}`"))?),
+            files: files.clone(),
+            weights: OnceCell::new(),
         })
+    }
+
+    /// Those of `graph`, in order. They are read when first needed, and every graph shares them.
+    pub fn weights(&self) -> Result<&[Arc<Tensor>]> {
+        if let Some(weights) = self.weights.get() {
+            return Ok(weights);
+        }
+        let weights = load_weights(&self.graph, &self.file, &self.files)?;
+        Ok(self.weights.get_or_init(|| weights))
     }
 
     /// The number of particles, if the file was exported for just one.

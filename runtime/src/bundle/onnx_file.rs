@@ -3,14 +3,20 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail};
 use prost::Message;
 use serde::Serialize;
-use tract_onnx::pb::{
-    GraphProto, ModelProto, TensorProto, ValueInfoProto, tensor_proto::DataType,
-    tensor_shape_proto::dimension, type_proto,
+use tract_onnx::{
+    data_resolver::FopenDataResolver,
+    pb::{
+        GraphProto, ModelProto, TensorProto, ValueInfoProto, tensor_proto::DataType,
+        tensor_shape_proto::dimension, type_proto,
+    },
+    prelude::Tensor,
+    tensor::load_tensor,
 };
 
 use crate::limits;
@@ -71,12 +77,6 @@ impl OnnxFile {
     pub fn side_files(&self) -> BTreeSet<String> {
         self.graph.initializer.iter().filter_map(|weight| side_file(weight, &self.name)).collect()
     }
-
-    pub(super) fn inline_weights(&mut self, files: &BTreeMap<String, Vec<u8>>) -> Result<()> {
-        self.graph.initializer.iter_mut().try_for_each(|weight| {
-            inline(weight, &self.name, files).with_context(|| format!("weight `{}`", weight.name))
-        })
-    }
 }
 
 impl Declared {
@@ -112,7 +112,7 @@ impl Declared {
     }
 }
 
-pub(crate) fn weight_shape(weight: &TensorProto) -> Vec<usize> {
+fn weight_shape(weight: &TensorProto) -> Vec<usize> {
     weight.dims.iter().map(|&size| size as usize).collect()
 }
 
@@ -138,15 +138,31 @@ fn side_file(weight: &TensorProto, network_file: &str) -> Option<String> {
     Some(path.to_string_lossy().into_owned())
 }
 
-fn inline(weight: &mut TensorProto, network_file: &str, files: &BTreeMap<String, Vec<u8>>) -> Result<()> {
-    let Some(name) = side_file(weight, network_file) else { return Ok(()) };
+/// The graph's weights in order, from the network's file or from those of `files` that it names.
+pub(crate) fn load_weights(
+    graph: &GraphProto,
+    network_file: &str,
+    files: &BTreeMap<String, Vec<u8>>,
+) -> Result<Vec<Arc<Tensor>>> {
+    let load = |weight: &TensorProto| {
+        limits::tensor_len(&weight_shape(weight))?;
+        match side_file(weight, network_file) {
+            Some(name) => load_tensor(&FopenDataResolver, &inlined(weight, &name, files)?, None),
+            None => load_tensor(&FopenDataResolver, weight, None),
+        }
+    };
+    let each = graph
+        .initializer
+        .iter()
+        .map(|weight| load(weight).map(Arc::new).with_context(|| format!("weight `{}`", weight.name)));
+    each.collect()
+}
+
+fn inlined(weight: &TensorProto, side_file: &str, files: &BTreeMap<String, Vec<u8>>) -> Result<TensorProto> {
     let number = |key| side_entry(weight, key).map(str::parse::<usize>).transpose();
     let (offset, length) = (number("offset")?.unwrap_or(0), number("length")?);
-    let bytes = files
-        .get(&name)
-        .and_then(|side| side.get(offset..))
-        .and_then(|rest| rest.get(..length.unwrap_or(rest.len())));
-    weight.raw_data = bytes.with_context(|| format!("{name} is cut short; copy it again"))?.to_vec();
-    (weight.external_data, weight.data_location) = (Vec::new(), None);
-    Ok(())
+    let side = files.get(side_file).context("export the network with its weights in the same file")?;
+    let bytes = side.get(offset..).and_then(|rest| rest.get(..length.unwrap_or(rest.len())));
+    let raw_data = bytes.with_context(|| format!("{side_file} is cut short; copy it again"))?.to_vec();
+    Ok(TensorProto { raw_data, external_data: Vec::new(), data_location: None, ..weight.clone() })
 }

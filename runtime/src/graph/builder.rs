@@ -21,6 +21,9 @@ pub enum Rewrites {
     Plain,
 }
 
+/// Equal constants up to this size become one value. Larger ones are weights, and slow to hash.
+const MAX_MERGED_VALUES: usize = 1 << 16;
+
 type Ids = Vec<Option<ValueId>>;
 
 pub(super) struct Builder {
@@ -54,12 +57,13 @@ impl Builder {
 
     pub fn constant(&mut self, tensor: impl Into<Arc<Tensor>>) -> ValueId {
         let tensor = tensor.into();
-        if let Some(&id) = self.constants.get(&tensor) {
+        let is_small = tensor.len() <= MAX_MERGED_VALUES;
+        if is_small && let Some(&id) = self.constants.get(&tensor) {
             return id;
         }
         let (shape, datum) = (tensor.shape().to_vec(), tensor.datum_type());
         let id = self.push(Value { shape, datum, constant: Some(tensor.clone()), producer: None });
-        self.constants.insert(tensor, id);
+        self.constants.extend(is_small.then_some((tensor, id)));
         id
     }
 
@@ -138,6 +142,9 @@ impl Builder {
     fn add_new(&mut self, mut node: Node, wanted: &[bool]) -> Result<Ids> {
         if let Some(sizes) = self.sizes_read_by(&node)? {
             return Ok(vec![Some(self.constant(sizes))]);
+        }
+        if let Some(value) = self.fill_gap(&node)? {
+            return Ok(vec![Some(value)]);
         }
         node.outputs = wanted.iter().map(|wanted| wanted.then(|| self.input(&[]))).collect();
         let results = match self.inferred.entry(self.graph.layer(&node)) {

@@ -1,19 +1,18 @@
 //! Copies one call of a user's network into the graph being built.
 
-use std::collections::HashMap;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use tract_onnx::{
-    data_resolver::FopenDataResolver,
-    pb::{GraphProto, NodeProto, TensorProto},
-    tensor::load_tensor,
+    pb::{GraphProto, NodeProto},
+    prelude::Tensor,
 };
 
 use super::{Rewrites, ValueId, builder::Builder};
-use crate::{
-    bundle::{Network, Role, weight_shape},
-    limits,
-};
+use crate::bundle::{Network, Role, load_weights};
 
 type Named<'a> = HashMap<&'a str, ValueId>;
 
@@ -35,7 +34,7 @@ impl Builder {
             "it has opset {opset}, and runs with a network of {others}; export both with one"
         );
         if !self.weights.contains_key(&network.file) {
-            let weights = self.load_weights(&network.graph)?;
+            let weights = self.constants_of(network.weights()?);
             self.weights.insert(network.file.clone(), weights);
         }
         let weights = with_names(&network.graph, &self.weights[&network.file]);
@@ -52,16 +51,8 @@ impl Builder {
         network.outputs.iter().map(output).collect()
     }
 
-    fn load_weights(&mut self, graph: &GraphProto) -> Result<Vec<ValueId>> {
-        let load = |weight: &TensorProto| {
-            limits::tensor_len(&weight_shape(weight))?;
-            ensure!(weight.external_data.is_empty(), "export the network with its weights in the same file");
-            load_tensor(&FopenDataResolver, weight, None)
-        };
-        let each = graph.initializer.iter().map(|weight| {
-            Ok(self.constant(load(weight).with_context(|| format!("weight `{}`", weight.name))?))
-        });
-        each.collect()
+    fn constants_of(&mut self, weights: &[Arc<Tensor>]) -> Vec<ValueId> {
+        weights.iter().map(|weight| self.constant(weight.clone())).collect()
     }
 
     /// Part of rewrite 2: all that the network computes without reading x, in a batch of one. It finds the
@@ -168,7 +159,7 @@ impl Builder {
         let branch = node.attribute.iter().find(|attribute| attribute.name == taken);
         let branch = branch.and_then(|attribute| attribute.g.as_ref()).context("a branch is missing")?;
         let mut named = named.clone();
-        named.extend(with_names(branch, &self.load_weights(branch)?));
+        named.extend(with_names(branch, &self.constants_of(&load_weights(branch, "", &BTreeMap::new())?)));
         self.import_nodes(branch, &mut named, &Named::new())?;
         branch.output.iter().map(|output| look_up(&named, &output.name).map(Some)).collect()
     }

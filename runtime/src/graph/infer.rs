@@ -8,7 +8,8 @@ use tract_onnx::{Onnx, prelude::*};
 use super::{Graph, Node, Value, ValueId};
 use crate::limits;
 
-/// Float constants up to this size may be an operator's settings, such as a padding value.
+/// Float constants up to this size, and lists, may be an operator's settings: a padding value, or the
+/// statistics of a batch norm.
 const SETTING_VALUES: usize = 16;
 const WAY_OUT: &str = "write that layer with other operations, or export it with another opset or exporter";
 
@@ -34,7 +35,8 @@ pub fn tract_model<T>(part: &Subgraph, then: impl FnOnce(TypedModel) -> Result<T
 pub(super) fn outputs(graph: &Graph, node: &Node) -> Result<Vec<Value>> {
     ensure!(TRACT.op_register.0.contains_key(node.kind()), "this operator is not supported; {WAY_OUT}");
     // Weights go in as inputs, so that they are not copied just to find a shape.
-    let is_setting = |value: &Value| !value.datum.is_float() || value.count() <= SETTING_VALUES;
+    let is_setting =
+        |value: &Value| !value.datum.is_float() || value.shape.len() == 1 || value.count() <= SETTING_VALUES;
     let mut inputs: Vec<_> =
         node.given_inputs().filter(|&id| graph[id].constant.is_none() || !is_setting(&graph[id])).collect();
     inputs.sort_unstable();

@@ -5,6 +5,7 @@
 
 mod builder;
 mod feed;
+mod gaps;
 mod import;
 mod infer;
 mod model;
@@ -102,13 +103,14 @@ impl Node {
     }
 }
 
-/// What two nodes of a graph have in common if they are one layer at two steps of the solver.
+/// What two nodes have in common if they are one layer at two steps of the solver. It knows weights by
+/// their address, so it only holds while their graphs live.
 #[derive(Eq, Hash, PartialEq)]
 pub struct Layer(Vec<u8>, Vec<Option<Operand>>, Vec<bool>);
 
 #[derive(Eq, Hash, PartialEq)]
 enum Operand {
-    Constant(ValueId),
+    Constant(*const Tensor),
     /// With its place among [`Graph::variables`].
     Variable(usize, Vec<usize>, DatumType),
 }
@@ -149,9 +151,13 @@ impl Graph {
 
     pub fn layer(&self, node: &Node) -> Layer {
         let variables = self.variables(node);
-        let operand = |id: ValueId| match variables.binary_search(&id) {
-            Ok(place) => Operand::Variable(place, self[id].shape.clone(), self[id].datum),
-            Err(_) => Operand::Constant(id),
+        let operand = |id: ValueId| match &self[id].constant {
+            Some(tensor) => Operand::Constant(Arc::as_ptr(tensor)),
+            None => Operand::Variable(
+                variables.partition_point(|&other| other < id),
+                self[id].shape.clone(),
+                self[id].datum,
+            ),
         };
         let inputs = node.inputs.iter().map(|id| id.map(operand)).collect();
         Layer(node.operation(), inputs, node.outputs.iter().map(Option::is_some).collect())

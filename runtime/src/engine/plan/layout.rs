@@ -15,9 +15,10 @@ use super::{
     memory::{Arena, CACHE_LINE_VALUES},
     small_matmul::{self, SmallMatMul},
     step::{Kernel, Step},
+    stock::Stock,
     view::View,
 };
-use crate::limits;
+use crate::{graph::Layer, limits};
 
 enum Slot {
     Own { start: usize },
@@ -39,6 +40,7 @@ pub struct Layout {
     constants: Vec<(usize, Vec<f32>)>,
     weights: HashMap<(Arc<Tensor>, usize), Rc<RefCell<MatMul>>>,
     small_weights: HashMap<Arc<Tensor>, Arc<SmallMatMul>>,
+    stock: HashMap<Layer, Rc<RefCell<Stock>>>,
 }
 
 impl Layout {
@@ -79,6 +81,15 @@ impl Layout {
             }
         };
         Ok(Kernel::MatMul(packed.clone()))
+    }
+
+    /// As `matmul`, for an operator of tract's, which holds a packed copy of its own weights.
+    pub fn stock(&mut self, layer: Layer, make: impl FnOnce() -> Result<Stock>) -> Result<Kernel> {
+        let stock = match self.stock.entry(layer) {
+            Entry::Occupied(made) => made.into_mut(),
+            Entry::Vacant(place) => place.insert(Rc::new(make()?.into())),
+        };
+        Ok(Kernel::Stock(stock.clone()))
     }
 
     /// Takes the memory, and makes every view's offset count from the start of it.

@@ -3,11 +3,7 @@
 //! A value is kept as a sum of terms for as long as possible, and written to memory only when a kernel
 //! needs it there or several nodes read it. That is what fuses a chain of cheap operators into one pass.
 
-use std::{
-    cell::RefCell,
-    collections::{HashMap, hash_map::Entry},
-    rc::Rc,
-};
+use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use tract_onnx::prelude::DatumType;
@@ -20,7 +16,7 @@ use super::{
     sum::{Sum, Term},
     view::View,
 };
-use crate::graph::{Graph, Layer, Node, Stage, ValueId};
+use crate::graph::{Graph, Node, Stage, ValueId};
 
 /// tract turns a NaN into a number in these, so even the reference takes our own form of them.
 const HIDES_NAN: [&str; 8] = ["Clip", "Erf", "Exp", "Max", "Min", "Relu", "Sigmoid", "Tanh"];
@@ -35,15 +31,12 @@ pub struct Lowering<'a> {
     stage: &'a Stage,
     steps: Vec<Step>,
     known: HashMap<ValueId, Terms>,
-    /// Each holds a packed copy of its weights, which the solver's steps share.
-    stock: HashMap<Layer, Rc<RefCell<Stock>>>,
 }
 
 /// Slot numbers start with those of the program's buffers.
 pub fn lower(stage: &Stage, layout: &mut Layout, kernels: Kernels) -> Result<Vec<Step>> {
     let graph = &*stage.graph;
-    let (steps, known, stock) = Default::default();
-    let mut lowering = Lowering { graph, layout, kernels, stage, steps, known, stock };
+    let mut lowering = Lowering { graph, layout, kernels, stage, steps: Vec::new(), known: HashMap::new() };
     for &(id, buffer) in &stage.inputs {
         lowering.known.insert(id, vec![View::dense(buffer.0, &graph[id].shape).into()]);
     }
@@ -96,12 +89,7 @@ impl Lowering<'_> {
             log::debug!("{} runs on tract's stock plan", node.describe());
         }
         let (ids, results) = (graph.variables(node), node.given_outputs().collect::<Vec<_>>());
-        let kernel = Kernel::Stock(match self.stock.entry(graph.layer(node)) {
-            Entry::Occupied(made) => made.get().clone(),
-            Entry::Vacant(place) => {
-                place.insert(Rc::new(Stock::new(graph, node, &ids, &results)?.into())).clone()
-            }
-        });
+        let kernel = self.layout.stock(graph.layer(node), || Stock::new(graph, node, &ids, &results))?;
         let inputs = ids.iter().map(|&id| self.dense(id)).collect::<Result<_>>()?;
         let outputs: Vec<_> = results.iter().map(|&id| self.destination(id)).collect();
         self.known.extend(results.into_iter().zip(outputs.iter().map(|view| vec![view.clone().into()])));

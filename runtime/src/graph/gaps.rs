@@ -1,0 +1,58 @@
+//! What PyTorch exports and tract lacks or misreads. Each is written with other operators, or refused.
+
+use anyhow::{Result, ensure};
+use tract_onnx::prelude::DatumType;
+
+use super::{Node, ValueId, builder::Builder};
+
+impl Builder {
+    /// The node's value, if tract cannot be left to compute it.
+    pub(super) fn fill_gap(&mut self, node: &Node) -> Result<Option<ValueId>> {
+        match node.kind() {
+            "Equal" if self.graph[node.input(0)?].datum == DatumType::Bool => {
+                let differs = self.op("Xor", &[node.input(0)?, node.input(1)?])?;
+                self.op("Not", &[differs]).map(Some)
+            }
+            "Pad" if node.op.get_attr_opt("mode")? == Some("wrap") => self.wrap_around(node).map(Some),
+            "RNN" => require_activations(node, &["Tanh"]).map(|()| None),
+            "GRU" => require_activations(node, &["Sigmoid", "Tanh"]).map(|()| None),
+            "LSTM" => require_activations(node, &["Sigmoid", "Tanh", "Tanh"]).map(|()| None),
+            _ => Ok(None),
+        }
+    }
+
+    /// Circular padding, as on a periodic grid.
+    fn wrap_around(&mut self, node: &Node) -> Result<ValueId> {
+        let (mut value, pads) = (node.input(0)?, self.graph.integers(node.input(1)?).unwrap_or_default());
+        let shape = self.shape(value);
+        let fits = |(&pad, &size): (&i64, &usize)| (0..=size as i64).contains(&pad);
+        ensure!(
+            pads.len() == 2 * shape.len()
+                && node.optional_input(3).is_none()
+                && pads.iter().zip(shape.iter().cycle()).all(fits),
+            "circular padding must be constant, given for every axis, and no wider than the tensor; \
+             pad with `torch.cat`"
+        );
+        for (axis, &size) in shape.iter().enumerate() {
+            let [before, after] = [pads[axis], pads[shape.len() + axis]].map(|pad| pad as usize);
+            if before + after > 0 {
+                let ranges = [size - before..size, 0..size, 0..after].into_iter().filter(|it| !it.is_empty());
+                let parts = ranges.map(|range| self.slice(value, axis, range)).collect::<Result<Vec<_>>>()?;
+                value = self.concat(&parts, axis)?;
+            }
+        }
+        Ok(value)
+    }
+}
+
+/// tract takes the `usual` ones whatever the file says.
+fn require_activations(node: &Node, usual: &[&str]) -> Result<()> {
+    let given: Vec<String> = node.op.get_attr_opt_vec("activations")?.unwrap_or_default();
+    ensure!(
+        given.iter().zip(usual.iter().cycle()).all(|(given, usual)| given.eq_ignore_ascii_case(usual))
+            && node.op.get_attr_opt::<f32>("clip")?.is_none(),
+        "only the activations {usual:?} are supported, with no clip; write the layer as a loop over its \
+         cell, which the exporter unrolls"
+    );
+    Ok(())
+}
