@@ -22,7 +22,7 @@ from users_networks import (
     UNet3d,
 )
 
-PARTICLES, TICKS = 5, 6
+BATCH, PARTICLES, TICKS = 5, 10, 6
 
 
 def export(network, example, file, dynamo, symbolic):
@@ -37,26 +37,27 @@ def export(network, example, file, dynamo, symbolic):
     torch.onnx.export(network, example, file, dynamo=dynamo, verbose=False, **options)
 
 
-def matches_pytorch(folder, kind, dynamo, symbolic):
+def grid_of(network):
+    return [GRID, GRID] if isinstance(network, UNet3d) else []
+
+
+def arguments(network, x, context):
+    """From the runtime's tensors, at τ = 0.25 of a time that runs from 0 at noise to 10 at data."""
+    as_x, as_context = map(ARRANGE.get, network.axes)
+    contexts = context.expand(len(x), *context.shape)
+    return as_x(x).contiguous(), torch.full([len(x)], 7.5), as_context(contexts).contiguous()
+
+
+def make_bundle(folder, kind, dynamo, symbolic):
+    """Exports a new network, and completes the manifest that `sbfm inspect` drafts for it."""
     torch.manual_seed(0)
-    network, grid = kind().eval(), [GRID, GRID] if kind is UNet3d else []
-    samples, (as_x, as_context) = torch.randn(TICKS, *grid, CHANNELS), map(ARRANGE.get, kind.axes)
-
-    def arguments(x, tick):
-        context = torch.cat([torch.zeros_like(samples[:HISTORY]), samples[: tick + 1]])[-HISTORY:]
-        contexts = context.expand(PARTICLES, *context.shape)
-        return as_x(x).contiguous(), torch.full([PARTICLES], 7.5), as_context(contexts).contiguous()
-
-    export(
-        network,
-        arguments(torch.randn(PARTICLES, HORIZON, *grid, CHANNELS), 0),
-        folder / "net.onnx",
-        dynamo,
-        symbolic,
-    )
+    network = kind().eval()
+    step = [*grid_of(network), CHANNELS]
+    example = arguments(network, torch.randn(BATCH, HORIZON, *step), torch.randn(HISTORY, *step))
+    export(network, example, folder / "net.onnx", dynamo, symbolic)
     inspected = sbfm("inspect", folder / "net.onnx")
     draft = tomllib.loads(inspected["draft"])
-    names, channels = draft["tensors"], {"channels": ["a", "b"], "shape": grid}
+    names, channels = draft["tensors"], {"channels": ["a", "b"], "shape": grid_of(network)}
     manifest = {
         "format": 1,
         "observation": {**channels, "history": HISTORY},
@@ -71,6 +72,14 @@ def matches_pytorch(folder, kind, dynamo, symbolic):
         name: axes for name, axes in manifest["axes"].items() if axes != "batch time channel"
     }
     (folder / "model.toml").write_text(tomli_w.dumps(manifest))
+    return network
+
+
+def matches_pytorch(folder, kind, dynamo, symbolic):
+    network, as_x = make_bundle(folder, kind, dynamo, symbolic), ARRANGE[kind.axes[0]]
+    grid = grid_of(network)
+    samples = torch.randn(TICKS, *grid, CHANNELS)
+    padded = torch.cat([torch.zeros_like(samples[: HISTORY - 1]), samples])
     np.save(folder / "data.npy", samples.flatten(1).numpy())
 
     for engine in ("tract", "ort-cpu"):
@@ -92,7 +101,7 @@ def matches_pytorch(folder, kind, dynamo, symbolic):
         for tick in range(1, TICKS):
             x = particles[tick - 1][:, [*range(1, HORIZON), -1]]
             with torch.no_grad():
-                expected = as_x(x) + 0.25 * network(*arguments(x, tick))
+                expected = as_x(x) + 0.25 * network(*arguments(network, x, padded[tick : tick + HISTORY]))
             torch.testing.assert_close(as_x(particles[tick]), expected, atol=2e-5, rtol=1e-5)
     check = sbfm(
         "check", folder, "--period-us", 10**7, "--back-to-back", "--duration-ms", 20, "--engine", "tract"
@@ -101,8 +110,18 @@ def matches_pytorch(folder, kind, dynamo, symbolic):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("symbolic", [True, False], ids=["symbolic", "fixed"])
-@pytest.mark.parametrize("dynamo", [True, False], ids=["default", "older"])
-@pytest.mark.parametrize("kind", [Mlp, Gru, Lstm, Transformer, DiT, UNet1d, UNet3d])
+@pytest.mark.parametrize(
+    ("kind", "dynamo", "symbolic"),
+    [
+        (Mlp, False, True),
+        (Gru, True, False),
+        (Lstm, False, True),
+        (Transformer, False, False),
+        (DiT, True, True),
+        (UNet1d, True, False),
+        (UNet3d, True, True),
+    ],
+)
 def test_an_export_as_it_comes_matches_pytorch_and_does_not_allocate(tmp_path, kind, dynamo, symbolic):
+    """`tests/slow/test_architectures.py` has every combination."""
     matches_pytorch(tmp_path, kind, dynamo, symbolic)
