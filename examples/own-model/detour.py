@@ -24,7 +24,8 @@ class Detour(gymnasium.Env[Observation, Vector]):
 
     def __init__(self) -> None:
         picture = spaces.Box(0, 255, (SIDE_PIXELS, SIDE_PIXELS, 3), np.uint8)
-        self.observation_space = spaces.Dict(position=spaces.Box(-1, 1, (2,)), pixels=picture)
+        seen: spaces.Space[Any] = spaces.Dict(position=spaces.Box(-1, 1, (2,)), pixels=picture)
+        self.observation_space = seen
         self.action_space = spaces.Box(-1, 1, (2,))
 
     def reset(

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import inspect
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -59,15 +60,14 @@ class BundleWriter:
 def _export(network: nn.Module, case: Case, outputs: Sequence[str]) -> onnx.ModelProto:
     # It warns of every torchvision operator that it cannot offer.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    arguments, shapes = tuple(case.values()), torch.export.ShapesCollection()
-    if "x" in case:
-        shapes[case["x"]] = {0: torch.export.Dim.DYNAMIC}
+    shapes = [{0: torch.export.Dim.DYNAMIC} if name == "x" else None for name in case]
     program = torch.onnx.export(
         network,
-        arguments,
+        tuple(case.values()),
         input_names=list(case),
         output_names=outputs,
-        dynamic_shapes=shapes.dynamic_shapes(network, arguments),
+        # By parameter, since `forward` may gather some of its inputs with a star.
+        dynamic_shapes=dict(inspect.signature(network.forward).bind(*shapes).arguments),
         opset_version=OPSET,
         verbose=False,
     )

@@ -180,6 +180,7 @@ class FirstRowOnly(Forecaster):
     ("change", "phrase"),
     [
         ({"episodes": []}, "there are no episodes"),
+        ({"episodes": np.ones((2, 9))}, "must be a dict"),
         ({"episodes": [{"obs": [1, 2]}]}, "episode 0: it has no `observation`"),
         ({"episodes": [{"observation": np.ones((9, 3))}]}, "shape [9, 3], but the manifest makes it [9, 1]"),
         ({"episodes": [{"observation": [1, 2, math.nan]}]}, "tick 2 is missing"),

@@ -57,6 +57,8 @@ class Episodes:
         return window
 
     def _read(self, episode: Episode) -> list[Tensor]:
+        if not isinstance(episode, Mapping):
+            raise ValueError(f"it is a {type(episode).__name__}, and must be a dict with an `observation`")
         observed, planned = self._observed["channels"], self._particle["channels"]
         grid, planned_grid = self._observed.get("shape", []), self._particle.get("shape", [])
         observation = _array(episode, "observation", [*grid, len(observed)]).float()

@@ -57,7 +57,7 @@ class Pool:
             noise = torch.randn_like(self._data.truth(rows)[:, None].repeat_interleave(PARTICLES, dim=1))
             return self._prior.solve(noise, self._data.seen(rows))
 
-        return torch.cat([draw(part) for part in rows.split(self._batch)])
+        return torch.cat([draw(part) for part in torch.split(rows, self._batch)])
 
 
 def _pick(rows: Tensor, count: int) -> Tensor:
