@@ -34,6 +34,8 @@ struct Arguments {
 enum Command {
     /// Run a bench and the runtime as two processes on a pseudo-terminal, in real time
     Demo(demo::Arguments),
+    /// Show a bundle or an ONNX file, and draft its manifest
+    Inspect(inspect::Arguments),
     /// Run the runtime on a link, until it is stopped
     Run(run::Arguments),
     /// Run the bench on a link
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
     terminal::start_log();
     let output = match arguments.command {
         Command::Demo(arguments) => demo::run(arguments),
+        Command::Inspect(arguments) => inspect::run(arguments),
         Command::Run(arguments) => run::run(arguments),
         Command::Hil(arguments) => hil::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),

@@ -16,6 +16,7 @@ mod library;
 mod live;
 mod logs;
 mod operators;
+mod own_model;
 mod parsers;
 mod planning;
 mod posterior;

@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod eval;
 pub mod forecast;
 pub mod hil;
+pub mod inspect;
 mod play;
 pub mod replay;
 pub mod report;
