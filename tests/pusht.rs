@@ -1,6 +1,7 @@
 //! The shipped PushT models in our own simulator. `hil/python/tests` runs them in gym-pusht.
 
 use ndarray::s;
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::support::{
     binary::{Folder, number},
@@ -32,13 +33,19 @@ fn the_expert_succeeds_and_delay_slows_the_model() {
 
 #[test]
 fn the_demo_scores_as_eval_does_and_replays() {
+    // On one core, where the loop outruns its recorder.
+    let mut core = CpuSet::new();
+    core.set(sched_getcpu());
+    sched_setaffinity(None, &core).unwrap();
     let folder = Folder::new();
     for name in ["pusht", "pusht-pfm", "pusht-image"] {
         let options =
             "--episodes 3 --set latency_ticks=2 --set pacing=lockstep --set recording.keyframe_ticks=30";
         let demo = folder.json(&format!("demo {name} {options} --record {name}.mcap"));
         assert_eq!(demo["scores"], folder.json(&format!("eval {name} {options}"))["scores"]);
-        assert_eq!(number(&demo, "/allocations"), 0.0);
+        for count in ["/allocations", "/counters/lost_frames", "/counters/unrecorded_events"] {
+            assert_eq!(number(&demo, count), 0.0, "{name}: {count}");
+        }
         let replayed = folder.json(&format!("replay {name}.mcap"));
         assert!(replayed["bit_exact"] == true && replayed["ticks"] == demo["ticks"], "{replayed}");
     }

@@ -170,6 +170,10 @@ impl Journal {
         self.keyframe_ticks.is_some()
     }
 
+    pub fn is_half_full(&self) -> bool {
+        self.records.len() > self.rows.len()
+    }
+
     pub fn note(&mut self, time_ns: u64, event: Event, parts: &[&[f32]]) {
         if let Event::Tick(_) = event {
             self.ticks_to_keyframe = self.ticks_to_keyframe.saturating_sub(1);

@@ -28,7 +28,13 @@ pub fn drive(
         if !keep_going(bench) {
             bench.leave(now_ns)?;
         }
-        bench.advance(now_ns, |bytes| _ = link.send(bytes, Urgency::Normal))?;
+        // Frames that are due together go together, so that End is not dropped behind a large last sample.
+        let mut urgency = Urgency::Normal;
+        bench.advance(now_ns, |bytes| {
+            if link.send(bytes, urgency) {
+                urgency = Urgency::Patient;
+            }
+        })?;
         let Some(wake_ns) = bench.wake_ns() else { return Ok(None) };
         if bench.hello_ns.is_none() {
             contented_ns = now_ns;

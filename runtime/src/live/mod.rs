@@ -225,13 +225,16 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
     server.share_gate(options.gate);
     let realtime = realtime::enter(&setup.config.realtime);
     ready
-        .send(Ready { shared, recorder, choice, realtime, progress: progress.clone() })
+        .send(Ready { shared: shared.clone(), recorder, choice, realtime, progress: progress.clone() })
         .map_err(|_| anyhow!("the watchdog has gone"))?;
 
     let before = allocator::system_calls();
     while !options.stop.load(Ordering::Relaxed)
         && options.episodes.is_none_or(|wanted| server.tally().episodes < wanted)
     {
+        if setup.config.pacing == Pacing::Lockstep {
+            let_recorder_catch_up(&shared, setup.config.safety.give_up_ns() / 2);
+        }
         server.step()?;
         progress.went_round(server.tally());
     }
@@ -239,4 +242,14 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
     let Tally { ticks, episodes, misses, ref latency, ref plan_latency } = *server.tally();
     let [latency_us, plan_us] = [latency, plan_latency].map(Durations::percentiles_us);
     Ok(Totals { episodes, ticks, misses, latency_us, plan_us, allocations })
+}
+
+/// A bench in lockstep can outrun the recorder, but it also waits. This holds no lock, and takes no memory.
+fn let_recorder_catch_up(shared: &Shared, patience_ns: u64) {
+    let asked_ns = shared.clock.now_ns();
+    while shared.outlet().journal.as_ref().is_some_and(Journal::is_half_full)
+        && shared.clock.now_ns() - asked_ns < patience_ns
+    {
+        thread::sleep(Duration::from_micros(200));
+    }
 }
