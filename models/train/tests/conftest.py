@@ -22,6 +22,6 @@ def train():
 def trained(train, tmp_path_factory):
     """The work folder of a very short run of the real command."""
     work = tmp_path_factory.mktemp("work")
-    result = train("spill", "--work", work, "--effort", 0.01)
+    result = train("spill", "--work", work, "--effort", 0.02)
     assert result.returncode == 0, result.stderr
     return work

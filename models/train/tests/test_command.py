@@ -17,9 +17,9 @@ def test_the_bundle_has_a_fixed_opset_and_no_trace_of_who_made_it(trained):
 
 
 def test_running_again_gives_the_same_bundle_and_other_settings_are_refused(train, trained, tmp_path):
-    assert train("spill", "--work", trained, "--effort", 0.01, "--out", tmp_path).returncode == 0
+    assert train("spill", "--work", trained, "--effort", 0.02, "--out", tmp_path).returncode == 0
     assert (tmp_path / "model.toml").read_text() == (trained / "spill" / "model.toml").read_text()
 
-    refused = train("spill", "--work", trained, "--effort", 0.01, "--seed", 1)
+    refused = train("spill", "--work", trained, "--effort", 0.02, "--seed", 1)
     assert refused.returncode == 2
     assert "other settings" in refused.stderr
