@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use ndarray::{Array1, array, s};
 use ndarray_npy::NpzWriter;
-use sbfm_hil::data::{Logs, Request};
+use sbfm_hil::data::{self, Logs, Request};
 use serde_json::json;
 
 use crate::support::{
@@ -61,6 +61,70 @@ fn a_column_with_thousands_separators_is_refused_and_not_left_out() {
 }
 
 #[test]
+fn no_row_is_mistaken_for_a_header_or_a_note_and_no_header_for_a_row() {
+    assert_eq!(values(&read(",0,1\n0,1.5,2\n1,3,4\n")), [[1.5, 2.0, 3.0, 4.0]]);
+    assert_eq!(values(&read("level,note\n1,\"one,\ntwo, three\"\n2,\n")), [[1.0, 2.0]]);
+    let folder = Folder::new();
+    folder
+        .write("a.csv", "level,note\n1,ok\n2,\"5 inch\n3,ok\n")
+        .refuses("convert a.csv", &["line 3", "quote"]);
+    folder.write("a.csv", "date,level\n2026-01-01,wait\n2026-01-02,2\n2026-01-03,3\n");
+    folder.refuses("convert a.csv", &["line 2: `wait` is not a number for `level`"]);
+}
+
+#[test]
+fn what_may_have_been_misread_is_pointed_out() {
+    let folder = Folder::new();
+    for (text, options, phrase) in [
+        ("0,1\n1.5,2\n", "", "numbers the columns"),
+        ("clock\n10000000.1\n10000000.2\n", "", "subtract an offset"),
+        ("t,sensor,level\n0,a,1\n0,b,9\n1,a,2\n", "--resample 1s", "resampling averages them"),
+    ] {
+        folder.write("a.csv", text).run(&format!("convert a.csv {options}")).says(0, &[phrase]);
+    }
+    assert_eq!(folder.write("a.csv", "set,level\n50,49.99\n50,50.01\n").run("convert a.csv").stderr, "");
+}
+
+#[test]
+fn a_channels_name_finds_its_own_column_again_and_no_other() {
+    let folder = Folder::new();
+    folder.write("a.csv", "p (in),p (out),V-,Q (W),q (l/s)\n1,2,3,4,5\n");
+    let first = folder.json("convert a.csv --channels p(out),Q,q --out b.npz");
+    let names = (0..3).map(|at| first["channels"][at]["name"].as_str().unwrap().to_owned()).collect();
+    let request = Request { channels: names, ..Request::default() };
+    for file in ["a.csv", "b.npz"] {
+        assert_eq!(values(&Logs::read(&[folder.path(file)], &request).unwrap()), [[2.0, 4.0, 5.0]]);
+    }
+    let first =
+        folder.write("c.csv", "coil[2] (V),p (in) [kg/(m s)]\n1,2\n").json("convert c.csv --out c.npz");
+    let labels = |at: usize| ["name", "unit"].map(|key| first["channels"][at][key].as_str().unwrap());
+    assert_eq!([labels(0), labels(1)], [["coil(2)", "V"], ["p (in)", "kg/(m s)"]]);
+    assert_eq!(folder.json("convert c.npz")["channels"], first["channels"]);
+    folder.refuses("convert a.csv --channels V", &["no row names"]);
+    folder.refuses("convert a.csv --channels V-,v-", &["asked for twice"]);
+}
+
+#[test]
+fn very_many_named_columns_are_read_quickly() {
+    let channels: Vec<_> = (0..50_000).rev().map(|column| format!("C_{column}")).collect();
+    let row = |prefix| (0..50_000).map(|column| format!("{prefix}{column}")).collect::<Vec<_>>().join(",");
+    let (request, start) = (Request { channels, ..Request::default() }, std::time::Instant::now());
+    let logs = try_read("a.csv", format!("{}\n{}\n", row("c"), row("")), &request).unwrap();
+    assert!(logs.episodes[0].row(0).iter().rev().copied().eq((0..50_000u16).map(f32::from)));
+    assert!(start.elapsed().as_secs() < 20);
+}
+
+#[test]
+fn flags_that_are_texts_in_an_archive_keep_their_meaning() {
+    let folder = Folder::new();
+    let mut archive = data::NpzWriter::create(&folder.path("a.npz"), &[]).unwrap();
+    archive.array("level", &[3], &[1f32, 2.0, 3.0]).unwrap();
+    archive.texts("in_spill", &["on", "off", "True"].map(String::from)).unwrap();
+    archive.finish().unwrap();
+    assert_eq!(values(&Logs::read(&[folder.path("a.npz")], &Request::default()).unwrap()), [[1.0], [3.0]]);
+}
+
+#[test]
 fn a_structured_array_is_refused_with_the_way_out() {
     let header = "{'descr': [('level', '<f8')], 'fortran_order': False, 'shape': (1,)}\n";
     let bytes = [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header.as_bytes(), &[0; 8]].concat();
@@ -76,6 +140,9 @@ fn times_may_be_numbers_dates_or_the_clock() {
         ("Time", ["2026-03-29T00:30:00Z", "2026-03-29T03:00:00+02:00", "2026-03-29T01:30:00Z"]),
         ("date", ["31.12.2025 23:30", "01.01.2026 00:00", "01.01.2026 00:30"]),
         ("time", ["23:30:00", "0:00:00", "0:30:00"]),
+        ("time (msec)", ["0", "1800000", "3600000"]),
+        ("time [hrs]", ["0", "0.5", "1"]),
+        ("date", ["31.12.25 23:30", "01.01.26 00:00", "01.01.26 00:30"]),
         ("Date,Time", ["2025-12-31,23:30", "2026-01-01,00:00", "2026-01-01,00:30"]),
     ] {
         let logs = read(&format!("{header},level\n{},1\n{},2\n{},3\n", times[0], times[1], times[2]));
@@ -84,6 +151,10 @@ fn times_may_be_numbers_dates_or_the_clock() {
     let (folder, doubtful) = (Folder::new(), "date,level\n01/02/2026,1\n02/02/2026,2\n");
     folder.write("a.csv", doubtful).refuses("convert a.csv", &["line 2", "01/02/2026", "--time-format"]);
     assert_eq!(folder.json("convert a.csv --time-format %d/%m/%Y")["period_s"], 86_400.0);
+    for (format, times) in [("%M:%S", ["00:59", "01:00"]), ("%I.%M.%S%p", ["11.59.59PM", "12.00.00AM"])] {
+        folder.write("a.csv", format!("time,level\n{},1\n{},2\n", times[0], times[1]));
+        assert_eq!(folder.json(&format!("convert a.csv --time-format {format}"))["period_s"], 1.0);
+    }
 }
 
 #[test]
@@ -133,6 +204,10 @@ fn doubtful_times_are_refused_with_the_way_out() {
     for (text, options, phrases) in [
         ("t,level\n1,1\n2,1\n3,1\n2,1\n", "", ["line 5", "goes back"]),
         ("t,level\n0,1\n1,1\n2,1\n2.2,1\n3.2,1\n", "", ["line 5", "--resample"]),
+        ("time (frames),level\n0,1\n1,1\n", "", ["`frames`", "--time-unit"]),
+        ("date,level\n01/02/26,1\n02/02/26,1\n", "", ["line 2", "--time-format"]),
+        ("date,level\n01-02-26,1\n02-02-26,1\n", "", ["line 2", "--time-format"]),
+        ("t,sensor,level\n0,a,1\n0,b,9\n1,a,2\n", "", ["line 3", "another sensor"]),
         ("t,level\n0,1\n,1\n", "", ["line 3", "not a time"]),
         ("time,level\n1767225600000,1\n", "", ["too large", "--time-unit"]),
         ("timestamp,level\n46032,1\n46032.25,2\n", "", ["could count days", "--time-unit"]),
@@ -156,6 +231,9 @@ fn files_are_put_in_order_of_time_and_must_agree() {
     assert_eq!(values(&logs), [[1.0, 2.0], [3.0, 4.0]]);
     folder.write("b.csv", "t,level\n0,1\n5,2\n").refuses("convert 10.csv b.csv", &["b.csv", "period is 5 s"]);
     folder.write("c.csv", "t,level (mm)\n0,1\n1,2\n").refuses("convert 10.csv c.csv", &["is in mm"]);
+    folder.refuses("convert 9.csv 10.csv c.csv", &["is in mm"]);
+    folder.write("d.csv", "power (mW)\n1\n").write("e.csv", "power (MW)\n1\n");
+    folder.refuses("convert d.csv e.csv", &["is in MW"]);
 }
 
 #[test]
@@ -207,8 +285,15 @@ fn eval_and_forecast_score_logs_alike_and_a_sine_is_linear() {
     assert_eq!(eval("--method persistence"), forecast["baselines"]["persistence"]);
     assert_eq!(eval("--method linear --train logs.csv"), forecast["baselines"]["linear"]);
     folder.refuses("eval loop.toml --play logs.csv --method linear", &["--train"]);
+    folder
+        .write("slow.csv", "time_ms,level\n0,1\n2,1\n")
+        .run("eval loop.toml --play slow.csv")
+        .says(0, &["2 ms apart"]);
+    folder.refuses("forecast model logs.csv --train slow.csv", &["--train", "--resample"]);
 
     let settled = folder.json("forecast model logs.csv --train logs.csv --warm-up 6");
+    assert_eq!(eval("--warm-up 6"), settled["scores"]);
+    assert_eq!(eval("--warm-up 6 --method linear --train logs.csv"), settled["baselines"]["linear"]);
     assert!(number(&settled, "/baselines/linear/rmse") < 1e-3, "{settled}");
     assert!(number(&settled, "/baselines/persistence/rmse") > 0.5, "{settled}");
 }
@@ -247,5 +332,15 @@ fn the_linear_predictor_pads_an_episodes_start_as_the_bundle_does() {
     let rows: String = (0..400).map(|row| format!("{},{}\n", row / 20, swing(row))).collect();
     let report =
         folder.write("a.csv", format!("episode,level\n{rows}")).json("forecast model a.csv --train a.csv");
+    assert!(number(&report, "/baselines/linear/rmse") < 1e-3, "{report}");
+
+    // With actions, each episode's first sample is never whole.
+    let episode = |number: u32| {
+        let rows: String =
+            (20 * number..20 * (number + 1)).map(|row| format!("{number},{}\n", swing(row))).collect();
+        format!("{number},nan\n{rows}")
+    };
+    folder.write("b.csv", format!("episode,level\n{}", (0..20).map(episode).collect::<String>()));
+    let report = folder.json("forecast model b.csv --train b.csv --warm-up 1");
     assert!(number(&report, "/baselines/linear/rmse") < 1e-3, "{report}");
 }

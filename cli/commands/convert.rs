@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use sbfm_hil::data::{
-    ChannelSummary, Gaps, Logs, NpzWriter, Request, parse_duration_s, parse_unit_s, show_duration,
+    self, ChannelSummary, Gaps, Logs, NpzWriter, Request, parse_duration_s, parse_unit_s, show_duration,
 };
+use sbfm_runtime::bundle::Channels;
 use serde_json::json;
 
 use crate::output::Output;
@@ -60,7 +61,27 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn request(&self) -> Request {
+    /// The first `episodes` of the logs, as a bundle observes them.
+    pub fn logs(&self, paths: &[PathBuf], observed: &Channels, episodes: Option<usize>) -> Result<Logs> {
+        let mut logs = data::read_for(paths, observed, &self.request())?;
+        logs.episodes.truncate(episodes.unwrap_or(usize::MAX));
+        Ok(logs)
+    }
+
+    /// What baselines learn from, if it is given, to be scored on `scored`.
+    pub fn training(&self, paths: &[PathBuf], observed: &Channels, scored: &Logs) -> Result<Option<Logs>> {
+        let train = (!paths.is_empty()).then(|| self.logs(paths, observed, None)).transpose()?;
+        let period_s = train.as_ref().and_then(|train| train.period_s);
+        if let Some(period_s) = period_s.filter(|&period_s| scored.has_another_period(period_s)) {
+            bail!(
+                "the rows of --train are {} apart, unlike the scored ones; bring all to one period with --resample",
+                show_duration(period_s)
+            );
+        }
+        Ok(train)
+    }
+
+    fn request(&self) -> Request {
         Request {
             time_column: self.time_column.clone(),
             time_unit_s: self.time_unit,
@@ -91,6 +112,11 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     writer.map(|writer| logs.write(writer)).transpose()?;
 
     let channels: Vec<_> = (0..logs.names.len()).map(|channel| logs.summary(channel)).collect();
+    for ChannelSummary { name, min, .. } in channels.iter().filter(|channel| channel.is_coarse()) {
+        log::warn!(
+            "`{name}` barely moves from {min}, and samples keep about 7 digits; if it has finer changes, subtract an offset first"
+        );
+    }
     let lengths = || logs.episodes.iter().map(|episode| episode.nrows());
     let (shortest, longest) = (lengths().min().unwrap_or(0), lengths().max().unwrap_or(0));
     let out = out.map(|path| path.display().to_string());
@@ -103,13 +129,17 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         1 => "one episode".to_owned(),
         count => format!("{count} episodes of {shortest} to {longest}"),
     };
-    let period = logs.period_s.map_or("unknown: there is no time column".into(), show_duration);
-    let source = logs.time_column.as_ref().map(|name| format!(", by `{name}`")).unwrap_or_default();
+    let period = match (logs.period_s, &logs.time_column) {
+        (Some(period_s), Some(name)) => format!("{}, by `{name}`", show_duration(period_s)),
+        (Some(period_s), None) => show_duration(period_s),
+        (None, Some(_)) => "unknown: no episode has two rows".into(),
+        (None, None) => "unknown: there is no time column".into(),
+    };
     Ok(Output::new(report)?
         .lines("channels", channels.iter().map(describe_channel))
         .lines("ignored", (!logs.ignored.is_empty()).then(|| format!("{:?}", logs.ignored)))
         .line("ticks", format!("{} in {extent}", logs.ticks()))
-        .line("period", period + &source)
+        .line("period", period)
         .lines("gaps", describe_gaps(&logs.gaps))
         .lines("wrote", out))
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use sbfm_hil::{
     baselines::{Climatology, Linear, Persistence},
-    data::{self, NpzWriter, ParticleFile},
+    data::{NpzWriter, ParticleFile},
     evaluate::{Evaluation, Forecaster, Model, truth_channels},
 };
 use sbfm_runtime::{config::Config, setup::Setup};
@@ -49,9 +49,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let setup = Setup::load_unconnected(arguments.model.apply(Config::offline(&arguments.bundle)?))?;
     arguments.record.spare(arguments.data.iter().chain(&arguments.train))?;
     let manifest = &setup.bundle.manifest;
-    let read = |paths: &[PathBuf]| data::read_for(paths, &manifest.observation, &arguments.reading.request());
-    let mut logs = read(&arguments.data)?;
-    logs.episodes.truncate(arguments.episodes.map_or(usize::MAX, NonZeroUsize::get));
+    let (reading, observed) = (&arguments.reading, &manifest.observation);
+    let logs = reading.logs(&arguments.data, observed, arguments.episodes.map(NonZeroUsize::get))?;
     let episodes = &logs.episodes;
     let longest = episodes.iter().map(|episode| episode.nrows()).max().unwrap_or(0);
     let create = |path: &PathBuf| {
@@ -65,7 +64,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let evaluate = |forecaster: Box<dyn Forecaster>| {
         Evaluation::new(forecaster, horizon, truth.clone()).after(arguments.warm_up).by_channel()
     };
-    let train = (!arguments.train.is_empty()).then(|| read(&arguments.train)).transpose()?;
+    let train = reading.training(&arguments.train, observed, &logs)?;
     let climate = &train.as_ref().unwrap_or(&logs).episodes;
     let climatology = Climatology::new(climate, setup.particles, horizon, &truth, setup.config.seed);
     let mut baselines = vec![

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use sbfm_hil::{
-    data::{self, show_duration},
+    data::{Logs, show_duration},
     plant::{self, Plant, playback::Playback},
 };
-use sbfm_runtime::setup::Setup;
+use sbfm_runtime::{bundle::Channels, config::Config, setup::Setup};
 
 use super::convert::Reading;
 
@@ -27,8 +27,18 @@ impl Play {
         if self.paths.is_empty() {
             return Ok((plant::open(&setup.config, setup.config.seed)?, None));
         }
-        let logs = data::read_for(&self.paths, &setup.bundle.manifest.observation, &self.reading.request())?;
-        let period_s = f64::from(setup.config.period_us) / 1e6;
+        let logs = self.logs(&setup.config, &setup.bundle.manifest.observation, None)?;
+        log::info!(
+            "live scores pool the channels and include each episode's warm-up; `sbfm forecast --warm-up` scores as a fit does"
+        );
+        let episodes = logs.episodes.len() as u32;
+        Ok((Box::new(Playback::new(logs.episodes, setup)), Some(episodes)))
+    }
+
+    /// The first `episodes` of them, for a loop of this config.
+    pub fn logs(&self, config: &Config, observed: &Channels, episodes: Option<usize>) -> Result<Logs> {
+        let logs = self.reading.logs(&self.paths, observed, episodes)?;
+        let period_s = f64::from(config.period_us) / 1e6;
         if let Some(own_s) = logs.period_s.filter(|_| logs.has_another_period(period_s)) {
             log::warn!(
                 "the rows are {} apart, and are played {} apart; if the model was not trained on such rows, \
@@ -37,7 +47,6 @@ impl Play {
                 show_duration(period_s)
             );
         }
-        let episodes = logs.episodes.len() as u32;
-        Ok((Box::new(Playback::new(logs.episodes, setup)), Some(episodes)))
+        Ok(logs)
     }
 }

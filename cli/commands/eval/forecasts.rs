@@ -10,7 +10,7 @@ use sbfm_runtime::setup::Setup;
 use super::{Method, Scored, Subject, source::Source};
 use crate::output::progress;
 
-pub fn score(subject: Subject, mut source: Source, setup: &Setup) -> Result<Scored> {
+pub fn score(subject: Subject, mut source: Source, setup: &Setup, warm_up_ticks: usize) -> Result<Scored> {
     ensure!(
         setup.config.planning.life_ticks() == 1,
         "this scores a forecast made on every tick; remove `every` and `worker_ticks` from [planning], or use `demo`"
@@ -33,11 +33,11 @@ pub fn score(subject: Subject, mut source: Source, setup: &Setup) -> Result<Scor
         }
         // Its episodes run on, so that every tick has a whole future to learn from.
         Subject::Baseline(Method::Linear) => {
-            Box::new(Linear::fit(&source.others(horizon as u32)?, setup, 0)?)
+            Box::new(Linear::fit(&source.others(horizon as u32)?, setup, warm_up_ticks)?)
         }
         Subject::Baseline(_) => bail!("this method only acts, and here nothing takes actions"),
     };
-    let mut evaluation = Evaluation::new(forecaster, horizon, truth);
+    let mut evaluation = Evaluation::new(forecaster, horizon, truth).after(warm_up_ticks);
     let bar = progress(source.ticks());
     for episode in 0..source.episodes() {
         evaluation.run(episode, source.episode(episode)?.view(), |_, _| {

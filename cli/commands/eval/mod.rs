@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
-use sbfm_hil::{data, evaluate::Model, plant, score::Scores};
+use sbfm_hil::{evaluate::Model, plant, score::Scores};
 use sbfm_runtime::{config::Config, setup::Setup};
 use serde::Serialize;
 use serde_json::json;
@@ -64,6 +64,9 @@ pub struct Arguments {
     /// Other logs, for climatology or the linear predictor to learn from
     #[arg(long, value_name = "DATA", requires = "paths")]
     train: Vec<PathBuf>,
+    /// Leave the first so many ticks of each played episode unscored, while the context fills
+    #[arg(long, value_name = "TICKS", default_value_t = 0, requires = "paths")]
+    warm_up: usize,
     /// Unless given: 200, or all that are played
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     episodes: Option<u32>,
@@ -129,7 +132,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         (source.episodes(), source.plant().is_some_and(|plant| !plant.actions().is_empty()));
     let setup = (!acts).then(load).transpose()?;
     let scored = match (source, setup) {
-        (source, Some(setup)) => forecasts::score(subject, source, &setup)?,
+        (source, Some(setup)) => forecasts::score(subject, source, &setup, arguments.warm_up)?,
         (Source::Plant(mut plant, extent), None) => {
             control::score(subject, &mut *plant, config.latency_ticks, extent)?
         }
@@ -163,13 +166,9 @@ fn open_source(arguments: &Arguments, config: &Config) -> Result<Source> {
         return Ok(Source::Plant(plant, Extent { episodes, ticks }));
     }
     arguments.record.spare(arguments.play.paths.iter().chain(&arguments.train))?;
-    let (bundle, request) = (config.open_bundle()?, arguments.play.reading.request());
-    let read =
-        |paths| data::read_for(paths, &bundle.manifest.observation, &request).map(|logs| logs.episodes);
-    let mut scored = read(&arguments.play.paths)?;
-    scored.truncate(arguments.episodes.map_or(usize::MAX, |count| count as usize));
-    Ok(Source::Logs {
-        scored,
-        train: (!arguments.train.is_empty()).then(|| read(&arguments.train)).transpose()?,
-    })
+    let (bundle, play) = (config.open_bundle()?, &arguments.play);
+    let observed = &bundle.manifest.observation;
+    let scored = play.logs(config, observed, arguments.episodes.map(|count| count as usize))?;
+    let train = play.reading.training(&arguments.train, observed, &scored)?;
+    Ok(Source::Logs { scored: scored.episodes, train: train.map(|logs| logs.episodes) })
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use faer::{ColRef, Mat};
-use ndarray::{Array2, s};
+use ndarray::{Array2, ArrayView1};
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use sbfm_runtime::{
@@ -28,8 +28,9 @@ pub struct Linear {
     /// Each observed channel's mean and deviation.
     norms: Vec<(f64, f64)>,
     truth_channels: Vec<Option<usize>>,
-    /// The first sample stands for the ticks before it.
+    /// As in the runtime, the first whole sample stands for the ticks before it.
     repeats: bool,
+    awaits_whole: bool,
     /// [history, O] standardised, and then 1.
     window: Vec<f64>,
     /// [H, D] standardised.
@@ -50,10 +51,18 @@ impl Linear {
         );
         let (history, truth_channels) =
             (manifest.history().min(MAX_INPUTS / width), truth_channels(manifest));
+        if history < manifest.history() {
+            log::warn!(
+                "the linear predictor looks back {history} ticks and the model {}, so the model may win by that alone",
+                manifest.history()
+            );
+        }
         let repeats = manifest.observation.padding == Padding::Repeat;
         let norms: Vec<_> = (0..width).map(|channel| mean_and_deviation(episodes, channel)).collect();
         let filled: Vec<_> = episodes.iter().map(|episode| standardised(episode, &norms)).collect();
-        let cases = choose_cases(episodes, first_tick, [history, horizon], setup.config.seed);
+        let first_whole = |episode: &Array2<f32>| episode.outer_iter().position(is_whole).filter(|_| repeats);
+        let starts: Vec<_> = episodes.iter().map(|episode| first_whole(episode).unwrap_or(0)).collect();
+        let cases = choose_cases(episodes, &starts, first_tick, [history, horizon], setup.config.seed);
         ensure!(
             cases.len() >= FOLDS,
             "the linear predictor needs episodes to learn from of more than {} ticks",
@@ -67,7 +76,8 @@ impl Linear {
             {
                 let input = |case: usize, at: usize| {
                     let (episode, tick) = batch[case];
-                    let row = (tick + 1 + at / width).checked_sub(history).or(repeats.then_some(0));
+                    let row =
+                        (tick + 1 + at / width).checked_sub(history).max(repeats.then_some(starts[episode]));
                     if at == history * width {
                         1.0
                     } else {
@@ -92,6 +102,7 @@ impl Linear {
             episode: 0,
             particles: vec![0.0; particles * targets],
             repeats,
+            awaits_whole: false,
             norms,
             truth_channels,
         })
@@ -107,7 +118,7 @@ impl Forecaster for Linear {
         let values = self.window.len() - 1;
         self.window[..values].fill(0.0);
         self.expected.fill(0.0);
-        self.episode = episode;
+        (self.episode, self.awaits_whole) = (episode, self.repeats);
         Ok(())
     }
 
@@ -123,7 +134,8 @@ impl Forecaster for Linear {
                 false => forecast().map_or(*newest, |own| self.expected[own]),
             };
         }
-        if tick == 0 && self.repeats {
+        if self.awaits_whole {
+            self.awaits_whole = !is_whole(sample.into());
             (0..values - width)
                 .step_by(width)
                 .for_each(|at| self.window.copy_within(values - width..values, at));
@@ -141,6 +153,10 @@ impl Forecaster for Linear {
         }
         Ok(Some(&self.particles))
     }
+}
+
+fn is_whole(sample: ArrayView1<f32>) -> bool {
+    sample.iter().all(|value| value.is_finite())
 }
 
 fn mean_and_deviation(episodes: &[Array2<f32>], channel: usize) -> (f64, f64) {
@@ -169,6 +185,7 @@ fn standardised(episode: &Array2<f32>, norms: &[(f64, f64)]) -> Array2<f32> {
 /// (episode, newest tick), in order of time. They are thinned at random, since a stride could match a ripple.
 fn choose_cases(
     episodes: &[Array2<f32>],
+    starts: &[usize],
     first_tick: usize,
     [history, horizon]: [usize; 2],
     seed: u64,
@@ -176,11 +193,13 @@ fn choose_cases(
     let (mut all, mut whole) = (Vec::new(), Vec::new());
     for (index, episode) in episodes.iter().enumerate() {
         let mut whole_from = 0;
-        for newest in 0..episode.nrows() {
-            if episode.slice(s![newest, ..]).iter().any(|value| !value.is_finite()) {
+        for newest in starts[index]..episode.nrows() {
+            if !is_whole(episode.row(newest)) {
                 whole_from = newest + 1;
             }
-            if let Some(tick) = newest.checked_sub(horizon).filter(|&tick| tick >= first_tick) {
+            if let Some(tick) =
+                newest.checked_sub(horizon).filter(|&tick| tick >= first_tick.max(starts[index]))
+            {
                 all.push((index, tick));
                 whole.extend((whole_from <= (tick + 1).saturating_sub(history)).then_some((index, tick)));
             }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use ndarray::{Array2, s};
 use sbfm_runtime::bundle::Channels;
 
-use super::{Logs, Request, logs::units_differ};
+use super::{Logs, Request, names::units_differ};
 
 /// One file's episodes of [ticks, O], with no options.
 pub fn read(path: &Path, observed: &Channels) -> Result<Vec<Array2<f32>>> {

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{
     Gaps, NpzWriter, Request,
-    names::plain,
+    names::units_differ,
     numpy::{self, key},
     recording,
     rows::{Rows, Scale},
@@ -19,6 +19,10 @@ use super::{
 
 /// Periods within this share of each other are the same.
 const PERIOD_TOLERANCE: f64 = 0.01;
+/// A channel that spans fewer of f32's steps has lost much of its detail.
+const LEAST_F32_STEPS: f32 = 100.0;
+/// With a finer step than this, a channel that reads as constant is taken to be so.
+const COARSE_F32_STEP: f32 = 0.1;
 
 /// [ticks, values], with NaN for a missing sample.
 pub type Episode = Array2<f32>;
@@ -43,6 +47,14 @@ pub struct ChannelSummary {
     pub min: f32,
     pub mean: f32,
     pub max: f32,
+}
+
+impl ChannelSummary {
+    /// Whether f32 may have rounded its changes away, as it does those of 10 MHz ± 0.1 Hz.
+    pub fn is_coarse(&self) -> bool {
+        let step = self.min.abs().max(self.max.abs()) * f32::EPSILON;
+        self.max - self.min < LEAST_F32_STEPS * step && (self.max > self.min || step > COARSE_F32_STEP)
+    }
 }
 
 impl Logs {
@@ -81,9 +93,12 @@ impl Logs {
 
     fn lay_out(&mut self, rows: &Rows, request: &Request, path: &Path) -> Result<Vec<Array2<f32>>> {
         let channels = &rows.roles.channels;
-        for (source, unit) in channels.iter().zip(&self.units) {
+        for (source, unit) in channels.iter().zip(&mut self.units) {
             let (name, own) = (&source.name, &source.unit);
-            ensure!(!units_differ(own, unit), "`{name}` is in {own}, and in {unit} in the first file");
+            ensure!(!units_differ(own, unit), "`{name}` is in {own}, and in {unit} in a file before it");
+            if unit.is_empty() {
+                unit.clone_from(own);
+            }
         }
         let timeline = Timeline::new(rows, request)?;
         if let Some(period_s) = timeline.period_s.filter(|&period_s| self.has_another_period(period_s)) {
@@ -142,11 +157,6 @@ impl Logs {
         self.period_s.map(|period_s| out.array(key::PERIOD, &[], &[period_s])).transpose()?;
         out.finish()
     }
-}
-
-/// An unknown unit differs from none.
-pub(super) fn units_differ(one: &str, other: &str) -> bool {
-    !one.is_empty() && !other.is_empty() && plain(one) != plain(other)
 }
 
 /// The extension gives the format, and an unknown one is a text table.

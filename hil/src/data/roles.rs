@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     Request,
-    names::{find_name, plain, split_lead, split_unit, with_lead},
+    names::{Finder, plain, split_lead, split_unit, with_lead},
     times,
 };
 
@@ -35,31 +35,23 @@ pub struct Roles {
     pub names: Vec<String>,
 }
 
-/// The column and the lead of a channel. A file may hold it shifted already.
-pub fn locate(names: &[String], channel: &str) -> Result<Option<(usize, i32)>> {
-    match (find_name(names, channel)?, split_lead(channel)) {
-        (Some(column), _) => Ok(Some((column, 0))),
-        (None, (_, 0)) => Ok(None),
-        (None, (base, lead)) => Ok(find_name(names, base)?.map(|column| (column, lead))),
-    }
-}
-
 impl Roles {
     /// `is_usual` says whether a column is a channel when none is asked for.
     pub fn assign(names: Vec<String>, request: &Request, is_usual: impl Fn(usize) -> bool) -> Result<Self> {
         let absent = |name: &str| format!("it has no `{name}`, only {:.400}", format!("{names:?}"));
+        let finder = Finder::new(&names);
         let asked = request.wanted().map(|channel| {
-            let (column, lead) = locate(&names, channel)?.with_context(|| absent(split_lead(channel).0))?;
+            let (column, lead) = finder.locate(channel)?.with_context(|| absent(split_lead(channel).0))?;
             Ok((if lead == 0 { channel } else { split_lead(channel).0 }, column, lead))
         });
         let asked: Vec<_> = asked.collect::<Result<_>>()?;
-        let is_asked = |column: usize| asked.iter().any(|&(_, other, lead)| (other, lead) == (column, 0));
-        let free = || (0..names.len()).filter(|&column| !is_asked(column));
+        let taken: HashSet<_> = asked.iter().map(|&(_, column, lead)| (column, lead)).collect();
+        let free = || (0..names.len()).filter(|&column| !taken.contains(&(column, 0)));
         let named = |usual: &str| free().find(|&column| plain(split_unit(&names[column]).0) == usual);
         let role = |given: &Option<String>, usual: Option<usize>| match given.as_deref() {
             None => Ok(usual),
             Some(NONE) => Ok(None),
-            Some(name) => find_name(&names, name)?.with_context(|| absent(name)).map(Some),
+            Some(name) => finder.find(name)?.with_context(|| absent(name)).map(Some),
         };
         let usual_time = free().filter_map(|column| Some((times::rank(&names[column])?, column))).min();
         let time = role(&request.time_column, usual_time.map(|(_, column)| column))?;
@@ -94,20 +86,29 @@ impl Roles {
 }
 
 /// Gives each (name, column, lead) a name that a bundle can have, and its column's unit.
-fn label(chosen: Vec<(&str, usize, i32)>, names: &[String]) -> Result<Vec<Source>> {
+fn label<'a>(chosen: Vec<(&'a str, usize, i32)>, names: &[String]) -> Result<Vec<Source>> {
+    // In `p (in) [bar]`, only the last brackets are the unit.
+    let bare = |name: &'a str, column: usize| match plain(name) == plain(split_unit(&names[column]).0) {
+        true => name.trim(),
+        false => split_unit(name).0,
+    };
     let mut uses = HashMap::<_, usize>::new();
-    chosen.iter().for_each(|&(name, _, lead)| *uses.entry((split_unit(name).0, lead)).or_default() += 1);
+    chosen.iter().for_each(|&(name, column, lead)| *uses.entry((bare(name, column), lead)).or_default() += 1);
+    let mut namesakes = HashMap::<_, usize>::new();
+    names.iter().for_each(|name| *namesakes.entry(split_unit(name).0).or_default() += 1);
     let tidy =
         |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").replace(char::is_control, "");
-    let mut seen = HashSet::new();
-    let source = |&(name, column, lead): &(&str, usize, i32)| {
+    let (mut seen, mut sources) = (HashSet::new(), HashSet::new());
+    let source = |&(name, column, lead): &(&'a str, usize, i32)| {
         // The brackets of `pressure (inlet)` and `pressure (outlet)` tell them apart, and are no units.
-        let (name, unit) = match uses[&(split_unit(name).0, lead)] {
-            1 => (split_unit(name).0, split_unit(&names[column]).1),
+        let (bare, (header, unit)) = (bare(name, column), split_unit(&names[column]));
+        let (name, unit) = match uses[&(bare, lead)].max(namesakes[header]) {
+            1 => (bare, unit),
             _ => (name, ""),
         };
         let name = with_lead(&tidy(name).replace('[', "(").replace(']', ")"), lead);
         ensure!(seen.insert(name.clone()), "`{name}` is there 2 times; rename one, or ask for it once");
+        ensure!(sources.insert((column, lead)), "the column `{header}` is asked for twice; give it one role");
         Ok(Source { name, unit: tidy(unit), column, lead })
     };
     chosen.iter().map(source).collect()

@@ -85,6 +85,10 @@ impl<'a> Timeline<'a> {
     pub fn episodes(&self, file: &str, gaps: &mut Gaps) -> Result<Vec<Array2<f32>>> {
         let (rows, width) = (self.rows, self.rows.width);
         let (mut episodes, mut values, mut earlier_values) = (Vec::<Vec<f32>>::new(), Vec::new(), 0);
+        let mut later_rows = rows.episodes().flat_map(|run| run.skip(1)).filter(|_| self.resampled.is_some());
+        if let Some(row) = later_rows.find(|&row| rows.times[row] == rows.times[row - 1]) {
+            log::warn!("in {file}, {}: resampling averages them", self.same_time(row));
+        }
         for run in rows.episodes() {
             let mut first = run.start;
             for row in run.start + 1..run.end {
@@ -132,6 +136,7 @@ impl<'a> Timeline<'a> {
             let index = |row: usize| ((times[row] - times[first] + self.step.min(tick) / 2.0) / tick).floor();
             return Ok((index(row) - index(row - 1)) as u64);
         }
+        ensure!(apart > 0.0, "{}, or merge such rows with --resample PERIOD", self.same_time(row));
         let steps = apart / self.step;
         if steps < 2.0 - MAX_JITTER && (steps - 1.0).abs() > MAX_JITTER {
             bail!(
@@ -143,6 +148,13 @@ impl<'a> Timeline<'a> {
             );
         }
         Ok(steps.round() as u64)
+    }
+
+    fn same_time(&self, row: usize) -> String {
+        format!(
+            "{} has the same time as the row before; if each is of another sensor, give each sensor a column",
+            self.rows.place(row)
+        )
     }
 
     fn push_mean(&self, rows: Range<usize>, values: &mut Vec<f32>) {

@@ -16,18 +16,20 @@ const DAY_S: f64 = 86_400.0;
 /// Each with the name that it is shown by first.
 const UNITS: [(f64, &[&str]); 7] = [
     (DAY_S, &["d", "day", "days"]),
-    (3600.0, &["h", "hr", "hour", "hours"]),
-    (60.0, &["min", "minute", "minutes"]),
-    (1.0, &["s", "sec", "second", "seconds"]),
-    (1e-3, &["ms", "millis", "milliseconds"]),
-    (1e-6, &["µs", "us", "μs", "micros", "microseconds"]),
-    (1e-9, &["ns", "nanoseconds"]),
+    (3600.0, &["h", "hr", "hrs", "hour", "hours"]),
+    (60.0, &["min", "mins", "minute", "minutes"]),
+    (1.0, &["s", "sec", "secs", "second", "seconds"]),
+    (1e-3, &["ms", "msec", "millis", "millisecond", "milliseconds"]),
+    (1e-6, &["µs", "us", "μs", "usec", "micros", "microsecond", "microseconds"]),
+    (1e-9, &["ns", "nsec", "nanos", "nanosecond", "nanoseconds"]),
 ];
 /// The likeliest first.
 const NAMES: [&str; 9] =
     ["time", "timestamp", "datetime", "elapsed", "elapsedtime", "seconds", "millis", "t", "date"];
 /// Beside ISO 8601, the dates that can be read only one way.
-const DATES: [&str; 4] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y"];
+const DATES: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %b %y"];
+/// `%Y` also takes the 01 of `01/02/26`.
+const FIRST_YEAR: i16 = 1000;
 const CLOCKS: [&str; 4] = ["", " %H:%M", " %H:%M:%S%.f", " %H:%M:%S%.f%:z"];
 /// In seconds this is the year 5138, so such a count is of something smaller.
 const MAX_PLAIN_SECONDS: f64 = 1e11;
@@ -79,6 +81,11 @@ pub fn rank(header: &str) -> Option<usize> {
 pub fn column_unit_s(header: &str, given_s: Option<f64>, first: f64) -> Result<f64> {
     let last_word = || unit_s(&plain(header.rsplit(['_', ' ']).next()?));
     let unit_s = given_s.or(split_time_unit(header).1).or_else(last_word);
+    let stated = split_unit(header).1;
+    ensure!(
+        unit_s.is_some() || stated.is_empty(),
+        "`{stated}` in `{header}` is not a known unit of time; give --time-unit, or say --time-column none"
+    );
     ensure!(
         unit_s.is_some() || first < MAX_PLAIN_SECONDS,
         "`{header}` starts at {first}, which is too large for seconds; give its unit with --time-unit"
@@ -110,11 +117,11 @@ impl Dates {
 
     /// `day` is from a column of its own, if there is one.
     pub fn read(&mut self, cell: &str, day: Option<&str>) -> Option<f64> {
-        let from_clock = match day {
-            Some(day) => self.date(&format!("{day} {cell}")),
-            None => self.clock(cell),
-        };
-        from_clock.or_else(|| self.date(cell))
+        match day {
+            Some(day) => self.date(&format!("{day} {cell}")).or_else(|| self.date(cell)),
+            None if self.is_strict => self.date(cell).or_else(|| self.clock(cell)),
+            None => self.clock(cell).or_else(|| self.date(cell)),
+        }
     }
 
     fn date(&mut self, text: &str) -> Option<f64> {
@@ -122,7 +129,8 @@ impl Dates {
         let formatted = || {
             let parse = |format| {
                 let parts = strtime::parse(format, text).ok()?;
-                Some((parts.to_date().ok()?, parts.to_time().ok(), parts.offset()))
+                let date = parts.to_date().ok().filter(|date| self.is_strict || date.year() >= FIRST_YEAR)?;
+                Some((date, parts.to_time().ok(), parts.offset()))
             };
             let (index, parts) =
                 self.formats.iter().enumerate().find_map(|(at, it)| Some((at, parse(it)?)))?;
@@ -136,8 +144,15 @@ impl Dates {
     }
 
     fn clock(&mut self, text: &str) -> Option<f64> {
-        let hour_digits = text.find(':').filter(|&digits| digits <= 2 && !self.is_strict)?;
-        let time: Time = format!("{}{text}", "0".repeat(2 - hour_digits)).parse().ok()?;
+        let time: Time = if self.is_strict {
+            let mut parts =
+                strtime::parse(&self.formats[0], text).ok().filter(|parts| parts.day().is_none())?;
+            parts.set_hour(parts.hour().or(parts.minute().map(|_| 0))).ok()?;
+            parts.to_time().ok().filter(|_| parts.to_date().is_err() && parts.hour().is_some())?
+        } else {
+            let hour_digits = text.find(':').filter(|&digits| digits <= 2)?;
+            format!("{}{text}", "0".repeat(2 - hour_digits)).parse().ok()?
+        };
         let of_day_s = SignedDuration::as_secs_f64(&time.duration_since(Time::midnight()));
         // A clock that falls back by more than half a day has passed midnight.
         let days = ((self.last_clock_s - of_day_s) / DAY_S).round().max(0.0);

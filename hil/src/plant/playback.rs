@@ -1,5 +1,7 @@
 //! Logs in the place of a plant. It takes actions, and is not moved by them.
 
+use std::collections::HashMap;
+
 use ndarray::Array2;
 use sbfm_runtime::{bundle::Channels, config::NS_PER_MS, setup::Setup};
 
@@ -24,7 +26,8 @@ impl Playback {
         let (observed, particle) = (&setup.bundle.manifest.observation, &setup.bundle.manifest.particle);
         // A process plays one set of logs, so its names may live as long as a simulated plant's.
         let list = |channels: &Channels, names: &[String]| {
-            let unit = |name| channels.position(name).map_or("", |channel| channels.unit(channel)).to_owned();
+            let places: HashMap<_, _> = channels.names.iter().zip(0..).collect();
+            let unit = |name| places.get(name).map_or("", |&channel| channels.unit(channel)).to_owned();
             names.iter().map(|name| (&*name.clone().leak(), &*unit(name).leak())).collect()
         };
         Self {
@@ -56,7 +59,10 @@ impl Plant for Playback {
     }
 
     fn planned_ticks(&self, episodes: u32) -> u64 {
-        self.episodes.iter().cycle().take(episodes as usize).map(|episode| episode.nrows() as u64).sum()
+        let ticks =
+            |count| self.episodes.iter().take(count).map(|episode| episode.nrows() as u64).sum::<u64>();
+        let (asked, all) = (episodes as usize, self.episodes.len());
+        (asked / all) as u64 * ticks(all) + ticks(asked % all)
     }
 
     fn gap_ticks(&self, _: u32) -> u64 {

@@ -5,7 +5,7 @@ use anyhow::{Result, bail, ensure};
 use super::{elements::Text, key, store::Store};
 use crate::data::{
     Request,
-    names::{base_names, find_name, for_unnamed, with_unit},
+    names::{Finder, base_names, for_unnamed, includes, with_unit},
 };
 
 /// A matrix with this few columns, and more rows, is a table and not a list of episodes.
@@ -26,7 +26,7 @@ pub struct Column {
 pub fn list(store: &mut Store, request: &Request) -> Result<(Vec<String>, Vec<Column>)> {
     let arrays: Vec<_> =
         store.names.iter().filter(|name| !key::NOTES.contains(&name.as_str())).cloned().collect();
-    let main = find_name(&arrays, key::OBSERVATION)?.or((arrays.len() == 1).then_some(0));
+    let main = Finder::new(&arrays).find(key::OBSERVATION)?.or((arrays.len() == 1).then_some(0));
     let (mut names, mut columns) = (Vec::new(), Vec::new());
     let of = |array: &String, shape: [usize; 4], is_usual| {
         let array = array.clone();
@@ -63,7 +63,8 @@ fn main_columns(
     let listed: Vec<_> =
         listed.map(|Text(name)| with_unit(&name, &units.next().unwrap_or_default())).collect();
     let mut wanted = if request.channels.is_empty() { Vec::new() } else { base_names(request.wanted()) };
-    wanted.retain(|name| matches!(find_name(others, name), Ok(None)));
+    let others = Finder::new(others);
+    wanted.retain(|name| matches!(others.find(name), Ok(None)));
     let expected = [listed.len(), wanted.len()].into_iter().find(|&count| count > 0);
 
     let own = store.header(array)?.shape;
@@ -85,7 +86,7 @@ fn main_columns(
         wanted.push(array.to_owned());
     }
     let names = for_unnamed(shape[2], wanted.clone());
-    ensure!(wanted.iter().all(|name| names.contains(name)), "{wanted:?} are wanted, and {advice}");
+    ensure!(includes(&names, &wanted), "{wanted:?} are wanted, and {advice}");
     Ok((names, shape))
 }
 

@@ -7,7 +7,7 @@ mod store;
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result, ensure};
-use ndarray::{Array2, Array4, s};
+use ndarray::{Array2, Array4, ArrayD, s};
 
 use self::{
     columns::Column,
@@ -15,7 +15,7 @@ use self::{
     store::Store,
 };
 use super::{
-    Request,
+    Request, numbers,
     roles::Roles,
     rows::{Rows, Scale},
     times::{self, Dates},
@@ -45,11 +45,16 @@ fn read(mut store: Store, request: &Request) -> Result<Rows> {
     let samples =
         gather(&mut store, &roles.channels.iter().map(|it| &columns[it.column]).collect::<Vec<_>>())?;
     let (episodes, ticks, ..) = samples.dim();
-    let mut beside = |role: Option<usize>| {
-        let dates = (role == roles.time).then(|| Dates::new(request.time_format.as_ref()));
-        role.map(|at| read_beside(&mut store, &columns[at], [episodes, ticks], dates)).transpose()
+    let mut beside = |role: Option<usize>, number: &mut dyn FnMut(&str) -> Option<f64>| {
+        role.map(|at| read_beside(&mut store, &columns[at], [episodes, ticks], number)).transpose()
     };
-    let (times, labels, flags) = (beside(roles.time)?, beside(roles.episode)?, beside(roles.flag)?);
+    let (mut dates, mut known) = (Dates::new(request.time_format.as_ref()), HashMap::new());
+    let times = beside(roles.time, &mut |text| dates.read(text, None))?;
+    let flags = beside(roles.flag, &mut numbers::parse_flag)?;
+    let labels = beside(roles.episode, &mut |text| {
+        let next = known.len() as f64;
+        Some(if text.is_empty() { f64::NAN } else { *known.entry(text.to_owned()).or_insert(next) })
+    })?;
     let scale = match roles.time.zip(times.as_ref().and_then(|times| times.first())) {
         Some((at, _)) if holds_dates(&store.header(&columns[at].array)?.type_descriptor) => Scale::Time(1.0),
         Some((at, &first)) => {
@@ -118,15 +123,22 @@ fn gather(store: &mut Store, channels: &[&Column]) -> Result<Array4<f32>> {
 }
 
 /// A column of times, flags or labels, as [episodes, ticks]. One row of it may serve every episode.
+/// `number` reads it if it holds texts.
 fn read_beside(
     store: &mut Store,
     column: &Column,
     extent: [usize; 2],
-    dates: Option<Dates>,
+    number: &mut dyn FnMut(&str) -> Option<f64>,
 ) -> Result<Array2<f64>> {
     let (name, [episodes, ticks, width, _]) = (&column.array, column.shape);
     let values = if is_text(&store.header(name)?.type_descriptor) {
-        numbered(store, name, dates)?
+        let texts = store.read::<Text>(name)?;
+        let read = |Text(text): &Text| {
+            number(text.trim()).with_context(|| {
+                format!("`{text:.40}` in `{name}` is not understood; a flag is true or false, and a date may need --time-format")
+            })
+        };
+        ArrayD::from_shape_vec(texts.raw_dim(), texts.iter().map(read).collect::<Result<_>>()?)?
     } else {
         store.read(name)?.mapv(|Exact(value)| value)
     };
@@ -136,18 +148,4 @@ fn read_beside(
     Ok(fits
         .with_context(|| format!("`{name}` has {ticks} ticks, and the samples have {}", extent[1]))?
         .to_owned())
-}
-
-/// Texts as numbers: dates as their times, or labels each with a number of its own.
-fn numbered(store: &mut Store, name: &str, mut dates: Option<Dates>) -> Result<ndarray::ArrayD<f64>> {
-    let mut labels = HashMap::new();
-    let texts = store.read::<Text>(name)?;
-    Ok(texts.map(|Text(text)| {
-        let next = labels.len() as f64;
-        if let Some(dates) = &mut dates {
-            dates.read(text, None).unwrap_or(f64::NAN)
-        } else {
-            *labels.entry(text.clone()).or_insert(next)
-        }
-    }))
 }

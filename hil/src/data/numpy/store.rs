@@ -14,17 +14,20 @@ pub struct Store<'a> {
     bytes: &'a [u8],
     /// `None` for a `.npy` file.
     zip: Option<ZipArchive<Cursor<&'a [u8]>>>,
+    /// The same, for samples. Opening it reads the whole list of arrays, so it is opened once.
+    archive: Option<Archive<'a>>,
     pub names: Vec<String>,
 }
 
 impl<'a> Store<'a> {
     pub fn npy(bytes: &'a [u8]) -> Self {
-        Self { bytes, zip: None, names: vec![key::OBSERVATION.into()] }
+        Self { bytes, zip: None, archive: None, names: vec![key::OBSERVATION.into()] }
     }
 
     pub fn npz(bytes: &'a [u8]) -> Result<Self> {
-        let names = Archive::new(bytes)?.names();
-        Ok(Self { bytes, zip: Some(ZipArchive::new(Cursor::new(bytes))?), names })
+        let archive = Archive::new(bytes)?;
+        let (zip, names) = (Some(ZipArchive::new(Cursor::new(bytes))?), archive.names());
+        Ok(Self { bytes, zip, archive: Some(archive), names })
     }
 
     fn with<T>(&mut self, name: &str, read: impl FnOnce(&mut dyn std::io::Read) -> Result<T>) -> Result<T> {
@@ -53,9 +56,9 @@ impl<'a> Store<'a> {
         if descriptor.as_string().context(advice)? == "|b1" {
             return Ok(self.read(name)?.mapv(|Exact(truth)| truth as f32));
         }
-        match self.zip {
+        match &mut self.archive {
             None => arrays::read_npy(self.bytes),
-            Some(_) => Archive::new(self.bytes)?.read(name),
+            Some(archive) => archive.read(name),
         }
     }
 }

@@ -57,6 +57,16 @@ pub fn starts_quoted(row: &StringRecord, text: &str) -> bool {
     text_from(row, text).1.starts_with('"')
 }
 
+/// A note may run over several lines. If those look like rows, though, its quote was never closed.
+pub fn swallows_rows(row: &StringRecord, delimiter: u8, width: usize) -> bool {
+    let is_row = |line: &str| {
+        let cells = || line.split(char::from(delimiter)).map(str::trim);
+        cells().count() >= width && cells().any(is_number)
+    };
+    row.as_slice().contains(['\n', '\r'])
+        && row.iter().any(|cell| cell.split(['\n', '\r']).skip(1).any(is_row))
+}
+
 pub fn is_blank(row: &StringRecord) -> bool {
     row.iter().all(str::is_empty)
 }

@@ -14,6 +14,16 @@ fn numeric_columns(rows: &[&StringRecord]) -> Vec<usize> {
     (0..votes.len()).filter(|&column| votes[column] > 0).collect()
 }
 
+/// Whether it has a date or a clock time where `data` has. It is then data too, whatever its other cells say.
+fn is_dated_like(row: &StringRecord, data: &StringRecord) -> bool {
+    let is_dated = |cell: &str| {
+        cell.starts_with(|letter: char| letter.is_ascii_digit())
+            && cell.contains(['-', '/', ':', '.'])
+            && is_text(cell)
+    };
+    row.iter().zip(data).any(|(own, other)| is_dated(own) && is_dated(other))
+}
+
 /// The first row with only names over the columns of numbers, and numbers next; and how many those columns are.
 pub fn header(head: &[StringRecord]) -> Option<(usize, usize)> {
     let filled: Vec<_> = (0..head.len()).filter(|&index| !is_blank(&head[index])).collect();
@@ -24,7 +34,10 @@ pub fn header(head: &[StringRecord]) -> Option<(usize, usize)> {
     let any = |row: &StringRecord, test: fn(&str) -> bool| {
         columns.iter().any(|&column| row.get(column).is_some_and(test))
     };
-    let names = |row: &StringRecord| filled_width(row) > last && any(row, is_text) && !any(row, is_number);
+    let data = later.iter().rfind(|row| any(row, is_number))?;
+    let names = |row: &StringRecord| {
+        filled_width(row) > last && any(row, is_text) && !any(row, is_number) && !is_dated_like(row, data)
+    };
     let precedes_data = |pair: &[usize]| {
         let next = &head[pair[1]];
         (names(&head[pair[0]]) || holds_units(&head[pair[0]]))

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::data::{
     Request,
-    names::{base_names, for_unnamed, with_unit},
-    roles::{Roles, locate},
+    names::{Finder, base_names, for_unnamed, with_unit},
+    roles::Roles,
 };
 
 pub struct Layout {
@@ -75,7 +75,8 @@ impl<'a> Candidate<'a> {
 }
 
 fn columns_of(names: &[String], request: &Request) -> Result<Option<Vec<usize>>> {
-    request.wanted().map(|channel| Ok(locate(names, channel)?.map(|(column, _)| column))).collect()
+    let finder = Finder::new(names);
+    request.wanted().map(|channel| Ok(finder.locate(channel)?.map(|(column, _)| column))).collect()
 }
 
 /// The header is the first row that names every channel and has numbers under them; a title may name them
@@ -94,6 +95,9 @@ fn named<'a>(heads: &'a Heads, request: &Request) -> Result<Option<Candidate<'a>
             let has_data = candidate.first_data().is_some_and(is_data) && candidate.has_even_words();
             if has_data || *delimiter != b' ' {
                 candidates.push((has_data, candidate));
+            }
+            if has_data {
+                break;
             }
         }
     }
@@ -116,14 +120,27 @@ fn guessed(heads: &Heads) -> Option<Candidate<'_>> {
     candidates.min_by_key(|(columns, it)| (it.delimiter == b' ', Reverse(*columns))).map(|(_, it)| it)
 }
 
+fn counts_up<'a>(cells: impl Iterator<Item = &'a str>) -> bool {
+    cells.enumerate().all(|(at, cell)| cell.parse() == Ok(at))
+}
+
 /// Its columns are the channels in order, or are called `x0`, `x1`, ….
 fn headerless<'a>(heads: &'a Heads, request: &Request) -> Option<Candidate<'a>> {
     let wanted = if request.channels.is_empty() { Vec::new() } else { base_names(request.wanted()) };
     heads.iter().find_map(|(delimiter, head)| {
-        let row = head.iter().find(|row| !is_blank(row))?;
+        let first = head.iter().position(|row| !is_blank(row))?;
+        let row = &head[first];
         let is_sample = |cell: &str| !is_text(cell) && (row.len() > 1 || !cell.contains(','));
-        let names = for_unnamed(row.len(), wanted.clone());
-        let fits = row.iter().all(is_sample) && matches!(columns_of(&names, request), Ok(Some(_)));
-        fits.then_some(Candidate { delimiter: *delimiter, head, skipped: 0, names })
+        // pandas writes `,0,1` over a frame with no names, and its index in the first column.
+        let is_frame = row.len() > 1 && row[0].is_empty() && counts_up(row.iter().skip(1));
+        let mut names = for_unnamed(row.len() - usize::from(is_frame), wanted.clone());
+        names.splice(0..0, is_frame.then(String::new));
+        if !(row.iter().all(is_sample) && matches!(columns_of(&names, request), Ok(Some(_)))) {
+            return None;
+        }
+        if row.len() > 1 && counts_up(row.iter()) {
+            log::warn!("the first row, 0, 1, …, is read as a sample; if it numbers the columns, delete it");
+        }
+        Some(Candidate { delimiter: *delimiter, head, skipped: if is_frame { first + 1 } else { 0 }, names })
     })
 }

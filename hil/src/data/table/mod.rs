@@ -4,6 +4,8 @@ mod cells;
 mod guess;
 mod layout;
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, bail, ensure};
 use csv::StringRecord;
 
@@ -25,7 +27,8 @@ pub fn read(text: &str, request: &Request) -> Result<Rows> {
     let mut rows = Rows::new(roles.clone(), Scale::Ticks(None), "line");
     let mut cells = Cells::new(roles, request);
     // With no other column, a spreadsheet's blank row looks just like a sample that is missing.
-    let has_only_channels = (0..width).all(|at| roles.channels.iter().any(|source| source.column == at));
+    let has_only_channels =
+        roles.channels.iter().map(|source| source.column).collect::<HashSet<_>>().len() == width;
     let mut doubtful_line = None;
     for record in records(text, layout.delimiter).skip(layout.skipped) {
         let record = record?;
@@ -41,6 +44,10 @@ pub fn read(text: &str, request: &Request) -> Result<Rows> {
                 "line {line} has only empty cells; delete it, or write nan in them if the sample is missing"
             );
         }
+        ensure!(
+            !cells::swallows_rows(&record, layout.delimiter, width),
+            "line {line} opens a quote that runs on over the rows below; close or delete it"
+        );
         ensure!(
             layout.delimiter != b' ' || record.len() == width,
             "line {line} has {} words for {width} columns; separate them with commas",
@@ -136,7 +143,7 @@ impl<'a> Cells<'a> {
         };
         time.with_context(|| {
             let cell = day.map_or(cell.to_owned(), |day| format!("{day} {cell}"));
-            let advice = match rows.times.is_empty() {
+            let advice = match rows.times.is_empty() && numbers::parse(&cell).is_none_or(f64::is_finite) {
                 true => "describe it, as in --time-format '%d/%m/%Y %H:%M', or say --time-column none",
                 false => "mend or delete that row",
             };
