@@ -12,6 +12,7 @@ from sbfm_train.fit.logs import Logs
 from sbfm_train.fit.norms import Norms
 from sbfm_train.fit.scores import choose_level
 from sbfm_train.fit.sizing import choose_width
+from sbfm_train.fit.summary import summary
 from sbfm_train.runtime import TrainingError, sbfm
 
 LOCKSTEP = "--set=pacing=lockstep"
@@ -59,7 +60,8 @@ def test_a_spreadsheet_becomes_a_loop_that_beats_the_linear_predictor(fit, tmp_p
     manifest = tomllib.loads((tmp_path / "fitted/bundle/model.toml").read_text())
     assert (manifest["update"]["renoise"], manifest["particle"]["units"]) == (report["renoise"], ["m"])
 
-    again = sbfm("forecast", "fitted/bundle", "fitted/test.npz", "--warm-up", report["warm_up"])
+    advised = next(line for line in summary(report).splitlines() if line.startswith("score again"))
+    again = sbfm(*advised.split()[3:])
     assert again["scores"] == report["channels"]["Level"]["model"]
     played = sbfm("demo", "fitted/config.toml", "--play", "tank.csv", LOCKSTEP)
     assert (played["ticks"], played["invalid_answers"]) == (6000, 0)
@@ -122,6 +124,8 @@ def test_a_logged_controller_is_imitated_in_a_closed_loop(fit, tmp_path):
         ("--actions inflow", "--safe"),
         ("--known inflow --history 4", "--history must be above"),
         ("--log", "above 0"),
+        ("--channels level --known LEVEL", "asked for twice"),
+        ("--out tank.csv", "is a file"),
         ("--time-column none", "--period-us"),
         ("--out old", "--overwrite"),
         ("old/test.npz --out old --overwrite", "also an input"),
@@ -144,6 +148,14 @@ def test_the_parts_follow_each_other_and_the_norms_know_only_the_first(ends, cut
     assert [part.values.tolist() for part in parts] == [part.tolist() for part in np.split(ramp, cuts)]
     assert [part.ends.tolist() for part in parts] == [[len(part)] for part in parts]
     assert Norms.of(parts[0], log=False).mean == (cuts[0] - 1) / 2
+
+
+def test_a_log_that_is_given_twice_is_found_in_the_test_part():
+    noise = np.random.default_rng(5).normal(size=(1000, 1)).astype(np.float32)
+    resting = np.where(np.arange(1000)[:, None] % 100 < 50, np.float32(0), noise)
+    for values, is_repeated in [(noise, False), (resting, False), (np.tile(noise[:500], (2, 1)), True)]:
+        *earlier, test = Logs(values, np.array([500, 1000]), ["level"], [""]).split()
+        assert test.repeats(*earlier) == is_repeated
 
 
 def test_the_width_is_the_largest_that_the_period_and_the_data_allow():

@@ -54,6 +54,8 @@ def _require_room(options: Options) -> None:
     nearest = next(
         path for path in (options.out.absolute(), *options.out.absolute().parents) if path.exists()
     )
+    if not nearest.is_dir():
+        raise TrainingError(f"{nearest} is a file, and --out names a folder")
     # A folder that cannot be written is better found before the training than after it.
     tempfile.TemporaryFile(dir=nearest).close()
 
@@ -84,6 +86,8 @@ def _fit(task: Task, options: Options, device: torch.device, work: Path) -> dict
     export.use_level(renoise := choose_level(tried))
     tested = score(task.test.save(work / "test.npz"), "--train", task.train.save(work / "train.npz"))
     slow = f"a tick takes {tick_us:.0f} µs of {task.period_us} µs here; run `sbfm check` on the board"
+    copied = "the test part repeats earlier rows, so its scores are too good; is a log given twice?"
+    warnings = shortfalls(tested) + [slow] * (tick_us > PERIOD_SHARE * task.period_us)
     return {
         "out": str(options.out),
         "ticks": {"training": len(task.train), "validation": len(task.validation), "test": len(task.test)},
@@ -94,12 +98,14 @@ def _fit(task: Task, options: Options, device: torch.device, work: Path) -> dict
         "horizon": task.horizon,
         "warm_up": task.warm_up,
         "width": width,
+        "particles": options.particles,
+        "seed": options.seed,
         "period_us": task.period_us,
         "tick_us": tick_us,
         "levels": [{"renoise": level, **scores} for level, scores in tried.items()],
         "renoise": renoise,
         "channels": tested["channels"],
-        "warnings": shortfalls(tested) + [slow] * (tick_us > PERIOD_SHARE * task.period_us),
+        "warnings": warnings + [copied] * task.test.repeats(task.train, task.validation),
     }
 
 

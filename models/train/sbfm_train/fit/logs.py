@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 CUT_SHARES = (0.7, 0.85)
 SNAP_SHARE = 0.04
 """A cut moves by up to this share of all ticks to fall between two episodes."""
+PROBES = 16
+PROBE_TICKS = 32
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,14 @@ class Logs:
         """Training, validation and test parts, oldest first. No window reaches from one into another."""
         first, second = (self._cut(share) for share in CUT_SHARES)
         return self.between(0, first), self.between(first, second), self.between(second, len(self))
+
+    def repeats(self, *others: "Logs") -> bool:
+        """Whether some stretches of it stand in the others too. Those that hardly vary may, by chance."""
+        earlier = b"".join(other.values.tobytes() for other in others)
+        starts = np.linspace(0, max(len(self) - PROBE_TICKS, 0), PROBES).astype(int)
+        stretches = (self.values[start : start + PROBE_TICKS] for start in starts)
+        varied = (it for it in stretches if 2 * len(np.unique(np.nan_to_num(it), axis=0)) > PROBE_TICKS)
+        return any(stretch.tobytes() in earlier for stretch in varied)
 
     def _cut(self, share: float) -> int:
         row = round(share * len(self))

@@ -64,7 +64,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     }
     for name, text in roles.items():
         add(name, type=_names, action="extend", default=[], metavar="NAME,…", help=text)
-    add("--safe", type=_numbers, default=[], metavar="VALUE,…", help="each action's safe value")
+    safe = "each action's safe value; write --safe=-1,0 if a list starts with a minus"
+    add("--safe", type=_numbers, action="extend", default=[], metavar="VALUE,…", help=safe)
     add("--horizon", type=_whole(1, 4096), default=16, metavar="TICKS", help="to forecast (default: 16)")
     add("--history", type=_whole(2, 4096), metavar="TICKS", help="to look back (default: 4 horizons)")
     add("--log", action="store_true", help="model logarithms; for positive values with high peaks")

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from .config import BUNDLE
 from .scores import BASELINES
 
 METHODS = ("model", *BASELINES)
@@ -12,7 +13,8 @@ SCORES = ("energy", "rmse")
 
 def summary(report: dict[str, Any]) -> str:
     gaps, ticks, out = report["gaps"], report["ticks"], Path(report["out"])
-    config, test = (shlex.quote(str(out / name)) for name in ("config.toml", "test.npz"))
+    bundle, config, test = (shlex.quote(str(out / name)) for name in (BUNDLE, "config.toml", "test.npz"))
+    settings = f"--warm-up {report['warm_up']} --particles {report['particles']} --seed {report['seed']}"
     lines = {
         "ticks": ", ".join(f"{count} {part}" for part, count in ticks.items()),
         "gaps": f"{gaps['count']}, of {gaps['ticks']} tick(s) in all" if gaps["count"] else "none",
@@ -23,6 +25,7 @@ def summary(report: dict[str, Any]) -> str:
         "re-noise": report["renoise"],
         "warm-up": f"{report['warm_up']} ticks of each episode are not scored here; a live run scores all",
         "wrote": out,
+        "score again": f"sbfm forecast {bundle} {test} {settings}",
         "try": f"sbfm demo {config} --play {test}",
     }
     table = _table(report["channels"])
