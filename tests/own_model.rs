@@ -3,7 +3,7 @@
 use std::fs;
 
 use sbfm_runtime::{
-    bundle::Bundle,
+    bundle::{Bundle, Manifest, OnnxFile, draft_manifest},
     engine::{EngineKind, verify},
     graph::{Rewrites, tick},
 };
@@ -82,7 +82,12 @@ fn a_predicted_noise_starts_one_step_short_of_pure_noise() {
 fn a_diffusion_model_is_sampled_by_ddim() {
     let betas = [0.01, 0.03, 0.08, 0.15, 0.25, 0.4, 0.55, 0.7f32];
     let share = |timestep: usize| betas[..=timestep].iter().map(|beta| 1.0 - beta).product::<f32>();
-    for (spacing, timesteps) in [("leading", [6, 4, 2, 0]), ("trailing", [7, 5, 3, 1])] {
+    for (spacing, timesteps) in [
+        ("spacing = 'leading'", [6, 4, 2, 0]),
+        ("spacing = 'trailing'", [7, 5, 3, 1]),
+        ("spacing = 'linspace'", [7, 5, 2, 0]),
+        ("prior_timesteps = [7, 3, 2, 1]", [7, 3, 2, 1]),
+    ] {
         for (predicts, clip) in [("noise", 1e6), ("noise", 0.8), ("sample", 0.3), ("velocity", 1e6f32)] {
             let step = |x: f32, place: usize| {
                 let (now, next) = (timesteps[place], timesteps.get(place + 1).map_or(1.0, |&it| share(it)));
@@ -97,9 +102,8 @@ fn a_diffusion_model_is_sampled_by_ddim() {
             };
             let expected: Vec<_> = first_noise().into_iter().map(|x| (0..4).fold(x, step)).collect();
             let clip = if clip < 1.0 { format!("clip_sample = {clip}") } else { String::new() };
-            let tables = format!(
-                "[flow]\npredicts = '{predicts}'\n{clip}\n[diffusion]\nbetas = {betas:?}\nspacing = '{spacing}'"
-            );
+            let tables =
+                format!("[flow]\npredicts = '{predicts}'\n{clip}\n[diffusion]\nbetas = {betas:?}\n{spacing}");
             let files = with_tables(Files::of(linear(1, 0.7, -0.2, 0.03)), &tables);
             assert_close(&run(&files, 1), &expected, 1e-4);
             // With no update, the whole prior is one graph, and a second draw must not be the first again.
@@ -115,11 +119,30 @@ fn the_named_schedules_are_those_of_diffusers() {
     for (schedule, alpha) in
         [("linear", 0.881_578), ("scaled_linear", 0.946_983), ("squaredcos_cap_v2", 0.702_740)]
     {
-        let tables = format!("[diffusion]\nschedule = '{schedule}'\ntimesteps = 100");
+        let tables =
+            format!("[flow]\npredicts = 'noise'\n[diffusion]\nschedule = '{schedule}'\ntimesteps = 100");
         let manifest = with_tables(Files::tracking(), &tables).bundle().manifest;
         let update = manifest.update.as_ref().unwrap();
         assert_eq!(manifest.update_steps(update)[0].time, 49.0);
         assert_close(&manifest.renoise_weights(update), &[alpha, (1.0f32 - alpha * alpha).sqrt()], 1e-5);
+    }
+}
+
+#[test]
+fn trailing_timesteps_are_rounded_as_in_diffusers() {
+    // `np.round(np.arange(T, 0, -T / steps)) - 1`, at steps that fall on a half.
+    for (timesteps, steps, expected) in [
+        (100, 8, [87.0, 61.0, 37.0, 11.0]),
+        (100, 24, [86.0, 61.0, 36.0, 11.0]),
+        (500, 56, [436.0, 311.0, 186.0, 61.0]),
+    ] {
+        let tables = format!(
+            "[flow]\npredicts = 'noise'\n[diffusion]\nschedule = 'linear'\ntimesteps = {timesteps}\nspacing = 'trailing'"
+        );
+        let files =
+            with_tables(Files::tracking(), &tables).replacing("steps = 4", &format!("steps = {steps}"));
+        let found = files.bundle().manifest.prior_steps();
+        assert_eq!([1, 3, 5, 7].map(|eighths| found[eighths * steps / 8].time), expected);
     }
 }
 
@@ -255,6 +278,10 @@ fn conventions_that_cannot_hold_are_refused_with_the_cause() {
         ("[diffusion]\nschedule = 'linear'\ntimesteps = 99999999999", "from 2 to 100000"),
         ("[diffusion]\nbetas = [0.1, 0.1, 0.1, 1.5]", "at most 1"),
         ("[flow]\npredicts = 'noise'\n[diffusion]\nbetas = [0.1, 0.2, 0.3, 1]", "starts from pure noise"),
+        ("[diffusion]\nschedule = 'cosine'\ntimesteps = 9", "what the network `predicts`"),
+        ("[diffusion]\nschedule = 'cosine'\ntimesteps = 9\nprior_timesteps = [8, 0]", "lists 2"),
+        ("[diffusion]\nschedule = 'cosine'\ntimesteps = 9\nprior_timesteps = [9, 2, 1, 0]", "from at most 8"),
+        ("[diffusion]\nschedule = 'cosine'\ntimesteps = 9\nprior_timesteps = [0, 1, 2, 3]", "must fall"),
         ("[axes]\nx = 'batch chanel time'", "`chanel` does not belong here"),
         ("[axes]\nx = 'batch channel'", "leave out `time`, which has size 12"),
         ("[axes]\nx = 'batch channel time'", "the manifest makes it [N, 1, 12]"),
@@ -264,6 +291,69 @@ fn conventions_that_cannot_hold_are_refused_with_the_cause() {
         with_tables(Files::tracking(), tables).refuses("", phrase);
     }
     Files::tracking().replacing("#particle", "first_step = 12").refuses("", "must be below `horizon`");
+    with_tables(Files::tracking(), "[axes]\ngrey = 'batch time channel grid'")
+        .replacing("history = 6", "history = 6\nimages = [{ name = 'grey', shape = [8, 8] }]")
+        .refuses("", "give it the shape [8, 8, 1]");
+}
+
+#[test]
+fn particles_that_mix_are_refused_however_few_and_with_a_fixed_batch() {
+    for (batch, particles) in [(N, 2), (N, 6), (5, 5)] {
+        let mut mixing = Net::new(&[batch, HORIZON, 1], &[1], &[1, HISTORY, 1]);
+        let total = mixing.op_ints("ReduceSum", "x", &[&[0]]);
+        let velocity = mixing.op("Sub", &["x", &total]);
+        let (mixing, settings) = (mixing.finish(&velocity), format!("particles = {particles}"));
+        let apart = || linear(1, 0.5, 0.0, 0.0);
+        for files in [Files::new(mixing.clone(), apart()), Files::new(apart(), mixing)] {
+            files.refuses(&settings, "a particle changes with the others");
+        }
+    }
+}
+
+#[test]
+fn a_time_past_the_end_of_a_table_names_the_node() {
+    let mut net = net(1);
+    let (table, index) = (net.random(&[HORIZON, 20], 1.0), net.op_with("Cast", &["tau"], [Int("to", 7)]));
+    let column = net.op_with("Gather", &[&table, &index], [Int("axis", 1)]);
+    let velocity = net.op("Mul", &["x", &column]);
+    let files = Files::of(net.finish(&velocity));
+    let ending_at =
+        |noise| with_tables(files.clone(), &format!("[flow]\ntime = {{ noise = {noise}, data = 0 }}"));
+    assert!(run(&ending_at(19), 2).iter().all(|value| value.is_finite()));
+    // With an update the prior's time is an input, and without one it is a constant.
+    for files in [ending_at(20), ending_at(20).without_update()] {
+        files.refuses("", "node `gather_1` (Gather): it looks up entry 20 of 20");
+    }
+}
+
+#[test]
+fn a_network_in_training_mode_is_refused() {
+    let (mut dropping, mut normalising) = (net(1), net(1));
+    let (ratio, one) = (dropping.floats(&[], &[0.3]), dropping.floats(&[], &[1.0]));
+    let is_training = dropping.op_with("Cast", &[&one], [Int("to", 9)]);
+    let dropped = dropping.op("Dropout", &["x", &ratio, &is_training]);
+    let ones = normalising.floats(&[HORIZON], &[1.0; HORIZON as usize]);
+    let inputs = ["x", &ones, &ones, &ones, &ones];
+    let normalised = normalising.op_with("BatchNormalization", &inputs, [Int("training_mode", 1)]);
+    for network in [dropping.finish(&dropped), normalising.finish(&normalised)] {
+        Files::of(network).refuses("", "): it is in training mode; call `.eval()`");
+    }
+}
+
+#[test]
+fn the_draft_tells_inputs_of_one_shape_apart_by_name() {
+    let drafted = |inputs: [(&str, &[i64]); 3], x: &str| {
+        let mut net = inputs.iter().fold(Net::default(), |net, (name, shape)| net.with_input(name, shape));
+        let velocity = net.scaled(x, 2.0);
+        let mut file = OnnxFile::decode("net.onnx", &net.finish(&velocity)).unwrap();
+        file.graph.output[0].r#type = file.graph.input.iter().find(|it| it.name == x).unwrap().r#type.clone();
+        let names = Manifest::parse(&draft_manifest(&file).unwrap()).unwrap().tensors;
+        [names.x, names.tau, names.context]
+    };
+    let (path, past, one): (&[i64], &[i64], &[i64]) = (&[N, 8, 2], &[N, 4, 2], &[N, 1]);
+    assert_eq!(drafted([("past", path), ("noisy_y", path), ("t", one)], "noisy_y"), ["noisy_y", "t", "past"]);
+    assert_eq!(drafted([("y", path), ("goal", one), ("t", one)], "y"), ["y", "t", "goal"]);
+    assert_eq!(drafted([("y", path), ("s", one), ("x", past)], "y"), ["y", "s", "x"]);
 }
 
 #[test]

@@ -19,6 +19,7 @@ use crate::output::Output;
 
 /// Enough to show that particles are computed apart, and quick for a large network.
 const TRIAL_PARTICLES: usize = 2;
+const SHOWN_TIMES: usize = 10;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -71,8 +72,9 @@ fn inspect_bundle(bundle: Bundle, engine: EngineKind) -> Result<Output> {
     );
     let mut output = Output::new(json!({
         "hash": hash, "nfe": manifest.calls_per_plan(), "history": manifest.history(),
-        "horizon": manifest.horizon(), "predicts": manifest.flow.predicts, "networks": {},
+        "horizon": manifest.horizon(), "predicts": manifest.flow.predicts(), "networks": {},
         "solver": {"prior": {"steps": manifest.prior_steps()}, "update": update},
+        "manifest": bundle.plain_manifest()?,
     }))?
     .line("hash", hash)
     .line("observation", observed(manifest))
@@ -170,10 +172,13 @@ fn solver(manifest: &Manifest) -> Vec<String> {
     let path = if manifest.diffusion.is_some() { "a diffusion schedule" } else { "the straight path" };
     let update = manifest.update.iter().map(|update| format!("updates re-noise by {}", update.renoise));
     let calls = format!("{} network call(s) a plan", manifest.calls_per_plan());
-    [format!("predicts the {} on {path}", word(manifest.flow.predicts)), calls]
-        .into_iter()
-        .chain(update)
-        .collect()
+    let times: Vec<_> = manifest.prior_steps().iter().map(|step| step.time.to_string()).collect();
+    let times = match times.len() {
+        ..=SHOWN_TIMES => times.join(", "),
+        count => format!("{}, …, {}", times[..SHOWN_TIMES - 1].join(", "), times[count - 1]),
+    };
+    let predicts = format!("predicts the {} on {path}", word(manifest.flow.predicts()));
+    [predicts, format!("the prior is told the times {times}"), calls].into_iter().chain(update).collect()
 }
 
 /// As a manifest spells it.

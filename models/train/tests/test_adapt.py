@@ -2,6 +2,7 @@
 
 import copy
 import math
+import shutil
 import tomllib
 
 import numpy as np
@@ -169,6 +170,28 @@ def test_each_step_of_a_particle_is_scored_against_its_own_tick():
     np.testing.assert_array_equal(data.truth(torch.tensor([1]))[0], expected)
     np.testing.assert_array_equal(data.truth(torch.tensor([3]))[0, :2], [[math.nan] * 2, [20, 11]])
     np.testing.assert_array_equal(data.seen(torch.tensor([3]))[0], [[[-0.5, 10], [-0.5, 10]]])
+
+
+def test_actions_are_in_the_benchs_order_even_when_named_as_observations():
+    manifest = {
+        "observation": {"channels": ["x"], "history": 1, "max": [5]},
+        "particle": {"channels": ["extra", "x", "y"], "actions": ["y", "x"], "horizon": 1},
+    }
+    episode = {"observation": [1, 2], "action": [[10, 20, 30], [11, 21, 31]]}
+    data = Episodes([episode], manifest, torch.device("cpu"))
+    assert data.truth(torch.tensor([0])).tolist() == [[[30, 20, 10]]]
+    with pytest.raises(TrainingError, match=r"tick 1 is missing.*`max`"):
+        Episodes([episode | {"observation": [1, 6]}], manifest, torch.device("cpu"))
+
+
+def test_a_manifest_that_the_runtime_reads_can_be_tuned(forecaster, tmp_path):
+    """Python's own reader knows neither UTF-16 nor an inline table of several lines."""
+    original = shutil.copytree(forecaster[1], tmp_path / "original")
+    text = FORECAST.replace("history", "max = [inf],\r\n  history")
+    (original / "model.toml").write_text(text, encoding="utf-16")
+    fine_tune(forecaster[0], original, [{"observation": waves(1, seed=0)[0]}], tmp_path / "tuned", steps=1)
+    observation = tomllib.loads((tmp_path / "tuned/model.toml").read_text())["observation"]
+    assert observation == tomllib.loads(FORECAST)["observation"] | {"max": [math.inf]}
 
 
 class FirstRowOnly(Forecaster):

@@ -22,14 +22,18 @@ enum Schedule {
 }
 
 /// Which timesteps the prior visits.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Spacing {
+enum Spacing {
     /// Counted up from 0.
     #[default]
     Leading,
     /// Counted down from the last.
     Trailing,
+    /// From the last to 0.
+    Linspace,
+    #[serde(skip)]
+    Listed(Vec<usize>),
 }
 
 #[derive(Deserialize)]
@@ -39,8 +43,8 @@ struct Keys {
     timesteps: Option<usize>,
     beta_range: Option<[f64; 2]>,
     betas: Option<Vec<f64>>,
-    #[serde(default)]
-    spacing: Spacing,
+    spacing: Option<Spacing>,
+    prior_timesteps: Option<Vec<usize>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -48,7 +52,35 @@ struct Keys {
 pub struct Diffusion {
     /// ᾱ: the data's share of the variance at each timestep.
     pub(super) data_shares: Vec<f64>,
-    pub(super) spacing: Spacing,
+    spacing: Spacing,
+}
+
+impl Diffusion {
+    /// The timesteps of the prior, in its order. Halves are rounded as NumPy's arithmetic leaves them.
+    pub(super) fn prior_timesteps(&self, steps: usize) -> Vec<usize> {
+        let count = self.data_shares.len();
+        let (all, whole) = (count as f64, |timestep: f64| timestep.round_ties_even() as usize);
+        match &self.spacing {
+            Spacing::Leading => (0..steps).rev().map(|step| step * (count / steps)).collect(),
+            Spacing::Trailing => {
+                let stride = all - (all - all / steps as f64);
+                (0..steps).map(|step| whole(all - step as f64 * stride) - 1).collect()
+            }
+            Spacing::Linspace => {
+                let stride = (all - 1.0) / (steps - 1).max(1) as f64;
+                (0..steps).rev().map(|step| whole(step as f64 * stride)).collect()
+            }
+            Spacing::Listed(timesteps) => timesteps.clone(),
+        }
+    }
+
+    pub(super) fn check_prior_steps(&self, steps: usize) -> Result<()> {
+        let most = self.data_shares.len();
+        ensure!(steps <= most, "the prior has {steps} `steps`, and [diffusion] only {most} timesteps");
+        let listed = self.prior_timesteps(steps).len();
+        ensure!(steps == listed, "the prior has {steps} `steps`, but `prior_timesteps` lists {listed}");
+        Ok(())
+    }
 }
 
 impl TryFrom<Keys> for Diffusion {
@@ -70,7 +102,16 @@ impl TryFrom<Keys> for Diffusion {
             *share *= 1.0 - beta;
             Some(*share)
         });
-        Ok(Self { data_shares: data_shares.collect(), spacing: keys.spacing })
+        let spacing = match (keys.spacing, keys.prior_timesteps) {
+            (Some(_), Some(_)) => bail!("give either `spacing` or `prior_timesteps`"),
+            (spacing, None) => spacing.unwrap_or_default(),
+            (None, Some(listed)) => {
+                let falls = [count].iter().chain(&listed).is_sorted_by(|before, after| before > after);
+                ensure!(falls, "`prior_timesteps` must fall, from at most {}", count - 1);
+                Spacing::Listed(listed)
+            }
+        };
+        Ok(Self { data_shares: data_shares.collect(), spacing })
     }
 }
 

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use toml::Value;
 use tract_onnx::pb::tensor_proto::DataType;
 
-use super::{Declared, OnnxFile};
+use super::{Declared, OnnxFile, image::MAX_COLOURS};
 use crate::limits;
 
 /// For an axis that the file leaves symbolic, other than the batch. A U-Net can halve it four times.
 const OPEN_SIZE: usize = 16;
-const MAX_COLOURS: usize = 4;
 const OUR_AXES: &str = "batch time grid channel";
+/// The usual names, which settle an input's role where shapes leave a choice. A star stands for any ending.
+const X_NAMES: &[&str] = &["noisy*", "x_t", "xt", "sample", "x", "latent*"];
+const TAU_NAMES: &[&str] = &["tau", "t", "time*"];
 
 /// A tensor's shape, read as ticks or steps of channels.
 struct Reading<'a> {
@@ -28,18 +30,14 @@ pub fn draft_manifest(file: &OnnxFile) -> Result<String> {
     let (inputs, outputs) = (file.inputs()?, file.outputs()?);
     let output = outputs.first().context("it has no output")?;
     let mut left: Vec<_> = inputs.iter().collect();
-    let mut take = |name: &str, suits: &dyn Fn(&Declared) -> bool| {
-        let named = left.iter().position(|input| input.name == name);
-        named.or_else(|| left.iter().position(|input| suits(input))).map(|place| left.remove(place))
-    };
-    let x = take("x", &|input| is_shaped_like(input, output)).with_context(|| {
+    left.retain(|input| input.name != "tick");
+    let x = take(&mut left, X_NAMES, |input| is_shaped_like(input, output)).with_context(|| {
         format!(
             "no input has the shape of its output, {}, so it is no flow or diffusion network",
             output.show_shape()
         )
     })?;
-    take("tick", &|_| false);
-    let tau = take("tau", &|input| dims(input).iter().skip(1).all(|&size| size == 1));
+    let tau = take(&mut left, TAU_NAMES, |input| dims(input).iter().skip(1).all(|&size| size == 1));
 
     let batch = tau.and_then(|tau| *tau.shape.as_ref()?.first()?);
     let x = read(x, file, batch, None)?;
@@ -86,15 +84,34 @@ pub fn draft_manifest(file: &OnnxFile) -> Result<String> {
     let tables = [
         table("[observation]", observation),
         table("[particle]", particle),
-        table("[prior]", [format!("file = {}", quoted(&file.name)), "steps = 10".into()]),
+        table(
+            "[prior]",
+            [format!("file = {}", quoted(&file.name)), "steps = 10   # check: as in your sampler".into()],
+        ),
         time_tables(tau).into(),
-        table("[tensors]", tensors),
+        table("[tensors]   # check: x is the noisy sample, and tau the time", tensors),
         table("[axes]   # check: any tensor that is not \"batch time grid channel\"", axes),
     ];
     Ok(format!(
         "# A draft. The ONNX file does not say what is marked `check`.\nformat = 1\n\n{}",
         tables.join("\n")
     ))
+}
+
+/// Of the inputs that suit, the one with the earliest of the `names`, or else the first.
+fn take<'a>(
+    inputs: &mut Vec<&'a Declared>,
+    names: &[&str],
+    suits: impl Fn(&Declared) -> bool,
+) -> Option<&'a Declared> {
+    let rank = |&place: &usize| {
+        let name = inputs[place].name.to_lowercase();
+        let fits =
+            |known: &&str| known.strip_suffix('*').map_or(name == *known, |stem| name.starts_with(stem));
+        names.iter().position(fits).unwrap_or(names.len())
+    };
+    let place = (0..inputs.len()).filter(|&place| suits(inputs[place])).min_by_key(rank)?;
+    Some(inputs.remove(place))
 }
 
 /// `batch` is the time's, if that is fixed. The particles have no `history`.
@@ -109,9 +126,17 @@ fn read<'a>(
     let has_colours_at =
         |size: usize| history.is_some() && size <= MAX_COLOURS && size < dims[dims.len() - 1];
     // Of time and channels in one axis, the particles' is taken for all time.
-    let apart = |size: usize| history.map_or((size, 1), |history| (history, size / history.max(1)));
+    let apart = |size: usize| match history {
+        None => (size, 1),
+        Some(history) if history > 0 && size.is_multiple_of(history) => (history, size / history),
+        Some(_) => (1, size),
+    };
     let (axes, (time, channels), grid) = match dims[..] {
-        [] | [_] => anyhow::bail!("`{}` has one value or no shape, and is not the time", tensor.name),
+        [] | [_] => bail!(
+            "`{}` has one value or no shape, and is not the time; export an observation as float32 \
+             [batch, channel], and compute any other input inside the module",
+            tensor.name
+        ),
         [_, both] => ("batch (time channel)", apart(both), &[][..]),
         [time, _, channels] if is_time_first => ("time batch channel", (time, channels), &[][..]),
         [_, both, _, _] if is_convolved || has_colours_at(both) => {
@@ -184,14 +209,18 @@ fn image_keys(images: &[&Reading]) -> Vec<String> {
 fn time_tables(tau: Option<&Declared>) -> &'static str {
     if tau.is_some_and(Declared::is_whole_number) {
         "[flow]\n\
-         predicts = \"noise\"   # check: or \"sample\" or \"velocity\"\n\n\
+         predicts = \"noise\"   # check: or \"sample\" or \"velocity\"\n\
+         # clip_sample = 1   # check: the schedulers of diffusers clip unless told not to\n\n\
          [diffusion]\n\
          schedule = \"cosine\"   # check: or \"linear\" or \"scaled-linear\"\n\
-         timesteps = 100   # check\n"
+         timesteps = 100   # check\n\
+         # beta_range = [0.0001, 0.02]   # check: for the two linear schedules\n\
+         spacing = \"leading\"   # check: or \"trailing\" or \"linspace\"\n"
     } else {
         "[flow]\n\
          predicts = \"velocity\"   # check: or \"sample\" or \"noise\"\n\
-         time = { noise = 1, data = 0 }   # check: what the network is told at each end\n"
+         time = { noise = 1, data = 0 }   # check: what the network is told at each end\n\
+         # check: a network that was trained on a noise schedule needs [diffusion] in place of `time`\n"
     }
 }
 

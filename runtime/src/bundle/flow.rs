@@ -31,7 +31,7 @@ pub(super) struct Time {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Flow {
-    pub predicts: Prediction,
+    pub(super) predicts: Option<Prediction>,
     pub(super) time: Option<Time>,
     velocity_towards: Option<End>,
     /// Each step's estimate of the data is held within ± this.
@@ -39,6 +39,10 @@ pub struct Flow {
 }
 
 impl Flow {
+    pub fn predicts(&self) -> Prediction {
+        self.predicts.unwrap_or_default()
+    }
+
     /// 1 if the velocity points to the noise, and −1 if to the data. Unless told, it points as time rises.
     pub fn velocity_sign(&self) -> f32 {
         let rises_to_data = self.time.is_some_and(|time| time.data > time.noise);
@@ -50,7 +54,7 @@ impl Flow {
         ensure!(spans, "`time` must be finite, and differ between `noise` and `data`");
         ensure!(self.clip_sample.is_none_or(|clip| clip > 0.0), "`clip_sample` must be above 0");
         ensure!(
-            self.velocity_towards.is_none() || self.predicts == Prediction::Velocity,
+            self.velocity_towards.is_none() || self.predicts() == Prediction::Velocity,
             "`velocity_towards` is only for a network that predicts the velocity"
         );
         Ok(())

@@ -5,6 +5,8 @@ use serde::Deserialize;
 
 use crate::limits;
 
+pub(super) const MAX_COLOURS: usize = 4;
+
 /// Bytes in row-major order, with the colours last.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]

@@ -121,9 +121,14 @@ impl Input {
         ensure!(
             fits,
             "its input `{name}` has shape {}, but the manifest makes it {}; \
-             correct `history`, `horizon` or `channels` there, or give the network's order under [axes]",
+             correct `history`, `horizon` or `channels` there, or give the network's order under [axes]{}",
             self.declared.show_shape(),
-            self.layout.show(&self.row)
+            self.layout.show(&self.row),
+            match self.role {
+                Role::Context { .. } | Role::Image { .. } =>
+                    ". Every observed input takes all the ticks, so pick fewer inside the module",
+                _ => "",
+            }
         );
         ensure!(
             rows == particles || (rows == 1 && self.role != Role::X),

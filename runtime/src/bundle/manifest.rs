@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Axes, Channels, Diffusion, Flow, Layout, Posterior};
+use super::{Axes, Channels, Diffusion, Flow, Layout, Posterior, image::MAX_COLOURS};
 use crate::{files, limits};
 
 const FORMAT: i64 = 1;
@@ -152,6 +152,16 @@ impl Manifest {
                 ensure!(
                     self.observation.position(channel).is_some(),
                     "in [tensors.observed]: `{channel}` is not among the `channels` of [observation]"
+                );
+            }
+        }
+        for image in self.observation.images.iter().filter(|image| self.axes.contains_key(&image.name)) {
+            // Its width would be moved as the colours, which transposes a square picture unnoticed.
+            if let [height, width] = image.shape[..] {
+                ensure!(
+                    width <= MAX_COLOURS,
+                    "in [axes]: the image `{}` has no axis for colours; give it the shape [{height}, {width}, 1]",
+                    image.name
                 );
             }
         }

@@ -119,6 +119,11 @@ impl Bundle {
         &self.files
     }
 
+    /// The manifest's keys as TOML that any parser reads, however the file was saved.
+    pub fn plain_manifest(&self) -> Result<String> {
+        Ok(files::parse_toml::<toml::Table>(&files::decode_text(&self.files[MANIFEST_FILE]))?.to_string())
+    }
+
     /// SHA-256 of the `sha256sum` listing of the files, in order of name.
     pub fn hash(&self) -> [u8; 32] {
         let mut hash = Sha256::new();

@@ -7,7 +7,7 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::{Manifest, Prediction, Update, diffusion::Spacing, flow::Time};
+use super::{Manifest, Prediction, Update, flow::Time};
 
 /// With the network's output y: x ← w₀·x + w₁·y + w₂·clip(w₃·x + w₄·y). Without a clip, w₂ is 0.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -38,10 +38,10 @@ fn flow_time(start: f32, step: usize, steps: usize) -> f32 {
 impl Manifest {
     pub fn prior_steps(&self) -> Vec<SolverStep> {
         let steps = self.prior.steps;
-        match self.diffusion.as_ref().filter(|diffusion| diffusion.spacing == Spacing::Leading) {
+        match &self.diffusion {
             Some(diffusion) => {
-                let (shares, stride) = (&diffusion.data_shares, diffusion.data_shares.len() / steps);
-                self.steps_through((0..steps).rev().map(|step| self.timestep(shares, step * stride)))
+                let timesteps = diffusion.prior_timesteps(steps).into_iter();
+                self.steps_through(timesteps.map(|index| self.timestep(&diffusion.data_shares, index)))
             }
             None => self.steps_from(1.0, steps),
         }
@@ -68,9 +68,11 @@ impl Manifest {
     }
 
     pub(super) fn validate_solver(&self) -> Result<()> {
-        let (steps, most) =
-            (self.prior.steps, self.diffusion.as_ref().map_or(usize::MAX, |it| it.data_shares.len()));
-        ensure!(steps <= most, "the prior has {steps} `steps`, and [diffusion] only {most} timesteps");
+        self.diffusion.iter().try_for_each(|diffusion| diffusion.check_prior_steps(self.prior.steps))?;
+        ensure!(
+            self.diffusion.is_none() || self.flow.predicts.is_some(),
+            "with [diffusion], say under [flow] what the network `predicts`: \"noise\", \"sample\" or \"velocity\""
+        );
         let update_steps = self.update.iter().flat_map(|update| self.update_steps(update));
         ensure!(
             update_steps.chain(self.prior_steps()).flat_map(|step| step.weights).all(f32::is_finite),
@@ -86,13 +88,13 @@ impl Manifest {
 
     fn is_euler(&self) -> bool {
         self.diffusion.is_none()
-            && self.flow.predicts == Prediction::Velocity
+            && self.flow.predicts() == Prediction::Velocity
             && self.flow.clip_sample.is_none()
     }
 
     fn steps_from(&self, start: f32, steps: usize) -> Vec<SolverStep> {
         // At τ = 1 the noise is x itself, so its prediction cannot move x.
-        let is_stuck = start == 1.0 && self.diffusion.is_none() && self.flow.predicts == Prediction::Noise;
+        let is_stuck = start == 1.0 && self.diffusion.is_none() && self.flow.predicts() == Prediction::Noise;
         let start = if is_stuck { flow_time(1.0, 1, steps + 1) } else { start };
         let points = (0..steps).map(|step| self.point(flow_time(start, step, steps)));
         if !self.is_euler() {
@@ -134,7 +136,7 @@ impl Manifest {
     /// The data and the noise, each as weights of x and of the network's output.
     fn ends_seen_from(&self, Point { alpha, sigma, .. }: Point) -> ([f64; 2], [f64; 2]) {
         let sign = f64::from(self.flow.velocity_sign());
-        match self.flow.predicts {
+        match self.flow.predicts() {
             Prediction::Sample => ([0.0, 1.0], [1.0 / sigma, -alpha / sigma]),
             Prediction::Noise => ([1.0 / alpha, -sigma / alpha], [0.0, 1.0]),
             Prediction::Velocity if self.diffusion.is_some() => {

@@ -17,7 +17,7 @@ use crate::{
     noise::{Noise, Purpose},
 };
 
-/// Of the largest expected value. Sums in another order differ by about a hundredth of this.
+/// Of the largest expected value, or of 1 if that is larger. Sums in another order differ by about a hundredth of this.
 const TOLERANCE: f32 = 1e-3;
 /// Particles do not interact, so a few, repeated, stand for any number.
 const REFERENCE_PARTICLES: usize = 3;
@@ -47,6 +47,7 @@ fn check_network(bundle: &Bundle, kind: EngineKind, network: &Network, checks: &
     let mut read = |name: &String| -> Result<(String, ArrayD<f32>)> {
         let array = archive.read(name)?;
         ensure!(array.ndim() >= 1 && !array.is_empty(), "`{name}` must have an axis for the pairs in front");
+        ensure!(array.iter().all(|value| value.is_finite()), "`{name}` holds a value that is not finite");
         Ok((name.clone(), array))
     };
     let outputs: Vec<_> = network.outputs.iter().map(&mut read).collect::<Result<_>>()?;
@@ -85,6 +86,7 @@ pub fn against_plain(
     particles: usize,
     fixed_particles: bool,
 ) -> Result<()> {
+    require_apart(bundle, engine, particles)?;
     let few = if fixed_particles { particles } else { particles.min(REFERENCE_PARTICLES) };
     let plain = tick::compose(bundle, few, Rewrites::Plain)?;
     let mut reference = Plan::new(&plain, Kernels::Stock)?;
@@ -128,6 +130,30 @@ pub fn against_plain(
         );
     }
     Ok(())
+}
+
+/// The first particle must not change with the others. The plain graph would mix them just the same.
+fn require_apart(bundle: &Bundle, engine: &mut dyn Engine, particles: usize) -> Result<()> {
+    let (manifest, mut answers) = (&bundle.manifest, Vec::new());
+    let (latent, step) = (manifest.latent_values(), manifest.prior_steps()[0]);
+    let update: &[_] = if manifest.update.is_some() { &[Step::Ahead, Step::React] } else { &[] };
+    let script =
+        [&[Step::Load, Step::Encode, Step::Prior, Step::Adopt], update, &[Step::Save, Step::Publish]];
+    for others_offset in [0.0, 1.0] {
+        for input in
+            [buffer::SOURCE, buffer::CONTEXT, buffer::IMAGES, buffer::TICK, buffer::TAU, buffer::WEIGHTS]
+        {
+            invent(input, SCRIPTS.len(), step, engine.input(input));
+        }
+        engine.input(buffer::SOURCE)[latent..].iter_mut().for_each(|value| *value += others_offset);
+        script.iter().copied().flatten().try_for_each(|&step| engine.run(step as usize))?;
+        let first = |output| engine.output(output)[..engine.output(output).len() / particles].to_vec();
+        answers.push([buffer::SAVED, buffer::RESULT].map(first));
+    }
+    answers[1].iter().zip(&answers[0]).try_for_each(|(found, expected)| compare(found, expected)).context(
+        "a particle changes with the others, but each particle must be computed on its own; \
+         call `.eval()` before the export, and check where [axes] puts the batch",
+    )
 }
 
 /// The step is a real one, since a network may look its time up in a table.

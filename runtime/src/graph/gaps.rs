@@ -3,11 +3,15 @@
 use anyhow::{Result, ensure};
 use tract_onnx::prelude::DatumType;
 
-use super::{Node, ValueId, builder::Builder};
+use super::{Lookup, Node, ValueId, builder::Builder};
 
 impl Builder {
     /// The node's value, if tract cannot be left to compute it.
     pub(super) fn fill_gap(&mut self, node: &Node) -> Result<Option<ValueId>> {
+        if let Some(lookup) = Lookup::of(&self.graph, node)? {
+            self.graph[lookup.indices].constant.iter().try_for_each(|indices| lookup.check(indices))?;
+        }
+        ensure!(!self.is_training(node)?, "it is in training mode; call `.eval()` before the export");
         match node.kind() {
             "Equal" if self.graph[node.input(0)?].datum == DatumType::Bool => {
                 let differs = self.op("Xor", &[node.input(0)?, node.input(1)?])?;
@@ -19,6 +23,20 @@ impl Builder {
             "LSTM" => require_activations(node, &["Sigmoid", "Tanh", "Tanh"]).map(|()| None),
             _ => Ok(None),
         }
+    }
+
+    fn is_training(&self, node: &Node) -> Result<bool> {
+        Ok(match node.kind() {
+            "BatchNormalization" => {
+                node.op.get_attr_opt::<i64>("training_mode")?.is_some_and(|mode| mode != 0)
+            }
+            "Dropout" => {
+                let drops =
+                    node.optional_input(1).is_none_or(|ratio| self.graph.floats(ratio) != Some(&[0.0]));
+                drops && node.optional_input(2).is_some_and(|mode| self.graph.integers(mode) != Some(vec![0]))
+            }
+            _ => false,
+        })
     }
 
     /// Circular padding, as on a periodic grid.

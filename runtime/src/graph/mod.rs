@@ -8,6 +8,7 @@ mod feed;
 mod gaps;
 mod import;
 mod infer;
+mod lookup;
 mod model;
 mod onnx;
 mod posterior;
@@ -26,6 +27,7 @@ use tract_onnx::{pb::NodeProto, prelude::*};
 pub use self::{
     builder::Rewrites,
     infer::{Subgraph, tract_model},
+    lookup::Lookup,
     onnx::{input_name, output_name},
     probe::probe,
     program::{Buffer, BufferId, Place, Program, Stage},

@@ -12,7 +12,8 @@ from ..runtime import TrainingError
 
 Episode = Mapping[str, ArrayLike]
 """`observation` [ticks, O] in physical units; `action` [ticks, A], whose row t answers that of the
-observation, for the particles' channels that are not observed; and each image [ticks, …] as uint8."""
+observation, with the manifest's `actions` and then any other particle channel that is not observed; and each
+image [ticks, …] as uint8."""
 Table = Mapping[str, Any]
 
 
@@ -62,9 +63,12 @@ class Episodes:
         observed, planned = self._observed["channels"], self._particle["channels"]
         grid, planned_grid = self._observed.get("shape", []), self._particle.get("shape", [])
         observation = _array(episode, "observation", [*grid, len(observed)]).float()
+        low, high = _each(observation, self._observed, min=-torch.inf, max=torch.inf)
+        observation = observation.where((low <= observation) & (observation <= high), torch.nan)
         following = torch.cat([observation[1:], torch.full_like(observation[:1], torch.nan)])
         columns = dict(zip(observed, following.unbind(-1), strict=True)) if grid == planned_grid else {}
-        if others := [name for name in planned if name not in columns]:
+        actions = self._particle.get("actions", [])
+        if others := actions + [name for name in planned if name not in columns and name not in actions]:
             action = _array(episode, "action", [*planned_grid, len(others)], len(observation)).float()
             columns |= zip(others, action.unbind(-1), strict=True)
         truth = _normalised(torch.stack([columns[name] for name in planned], dim=-1), self._particle)
@@ -72,7 +76,8 @@ class Episodes:
         if not context.isfinite().all():
             tick = context.isfinite().flatten(1).all(dim=1).int().argmin().item()
             raise ValueError(
-                f"the observation of tick {tick} is missing or not finite; split the episode there"
+                f"the observation of tick {tick} is missing, not finite or outside the manifest's `min` and "
+                "`max`; split the episode there"
             )
         pictures = [_array(episode, image["name"], image["shape"], len(observation)) for image in images]
         if any(picture.dtype != torch.uint8 for picture in pictures):
@@ -91,8 +96,13 @@ def _array(episode: Episode, name: str, row: list[int], ticks: int | None = None
     return torch.from_numpy(array.reshape(shape))
 
 
+def _each(like: Tensor, table: Table, **defaults: float) -> list[Tensor]:
+    """The table's lists of a number for each channel."""
+    return [like.new_tensor(table.get(key) or [default]) for key, default in defaults.items()]
+
+
 def _normalised(values: Tensor, table: Table) -> Tensor:
     values = values.log() if table.get("transform") == "log" else values
-    mean, scale = (values.new_tensor(table.get(key) or [unit]) for key, unit in [("mean", 0), ("scale", 1)])
+    mean, scale = _each(values, table, mean=0, scale=1)
     clip = table.get("clip", torch.inf)
     return ((values - mean) / scale).clamp(-clip, clip)

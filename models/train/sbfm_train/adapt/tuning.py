@@ -51,7 +51,7 @@ def fine_tune(
     if min(every, steps, batch) < 1 or not learning_rate > 0:
         raise TrainingError("`every`, `steps` and `batch` must be at least 1, and `learning_rate` above 0")
     found = sbfm("inspect", source)
-    original = tomllib.loads((source / "model.toml").read_text(encoding="utf-8-sig"))
+    original = tomllib.loads(found["manifest"])
     manifest, facts = _carried_over(original), found["networks"]["prior"]
     device = next(module.parameters()).device
     data = Episodes(episodes, manifest, device)

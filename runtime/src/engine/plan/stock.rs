@@ -1,12 +1,12 @@
 //! Any other operator, run by tract itself. What it allocates comes from the recycling pool.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tract_onnx::prelude::*;
 
 use super::view::View;
 use crate::{
     allocator,
-    graph::{Graph, Node, Subgraph, ValueId, tract_model},
+    graph::{Graph, Lookup, Node, Subgraph, ValueId, tract_model},
 };
 
 /// Its views are dense. A tensor that is not f32 lies in its slot as plain bytes.
@@ -14,6 +14,9 @@ pub struct Stock {
     state: TypedSimpleState,
     input_types: Vec<DatumType>,
     output_types: Vec<DatumType>,
+    /// With the place of its indices among the inputs.
+    lookup: Option<(usize, Lookup)>,
+    node: String,
 }
 
 impl Stock {
@@ -21,7 +24,10 @@ impl Stock {
         let part = Subgraph { graph, nodes: &[node], inputs, outputs };
         let state = tract_model(&part, |model| model.into_optimized()?.into_runnable()?.spawn())?;
         let types = |ids: &[ValueId]| ids.iter().map(|&id| graph[id].datum).collect();
-        Ok(Self { state, input_types: types(inputs), output_types: types(outputs) })
+        let lookup = Lookup::of(graph, node)?
+            .and_then(|lookup| Some((inputs.iter().position(|&id| id == lookup.indices)?, lookup)));
+        let (input_types, output_types) = (types(inputs), types(outputs));
+        Ok(Self { state, input_types, output_types, lookup, node: node.describe() })
     }
 
     pub fn run(&mut self, inputs: &[View], outputs: &[View], memory: &mut [f32]) -> Result<()> {
@@ -32,10 +38,12 @@ impl Stock {
                 bytes.copy_from_slice(&bytemuck::cast_slice(&memory[view.offset..])[..bytes.len()]);
                 Ok(tensor.into())
             };
+            let tensors: TVec<TValue> =
+                inputs.iter().zip(&self.input_types).map(tensor).collect::<Result<_>>()?;
+            self.lookup.iter().try_for_each(|(place, lookup)| lookup.check(&tensors[*place]))?;
             // tract keeps a recurrent layer's state from run to run, which ONNX does not.
             self.state.reset_state()?;
-            let results =
-                self.state.run(inputs.iter().zip(&self.input_types).map(tensor).collect::<Result<_>>()?)?;
+            let results = self.state.run(tensors)?;
             for ((result, view), &datum) in results.iter().zip(outputs).zip(&self.output_types) {
                 let result = result.cast_to_dt(datum)?;
                 ensure!(result.len() == view.count(), "an operator changed its output's shape");
@@ -44,5 +52,6 @@ impl Stock {
             }
             Ok(())
         })
+        .with_context(|| self.node.clone())
     }
 }
