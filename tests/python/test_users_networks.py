@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tomli_w
 import torch
-from sbfm_train.runtime import sbfm
+from sbfm_train.runtime import TrainingError, sbfm
 from users_networks import (
     ARRANGE,
     CHANNELS,
@@ -125,3 +125,17 @@ def matches_pytorch(folder, kind, dynamo, symbolic):
 def test_an_export_as_it_comes_matches_pytorch_and_does_not_allocate(tmp_path, kind, dynamo, symbolic):
     """`tests/slow/test_architectures.py` has every combination."""
     matches_pytorch(tmp_path, kind, dynamo, symbolic)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_check_pairs_that_nothing_could_fail_are_refused(tmp_path, capfd):
+    make_bundle(tmp_path, Mlp, dynamo=False, symbolic=True)
+    manifest = tomllib.loads((tmp_path / "model.toml").read_text())
+    manifest["prior"]["checks"] = "checks.npz"
+    (tmp_path / "model.toml").write_text(tomli_w.dumps(manifest))
+    sizes = {"x": HORIZON * CHANNELS, "tau": 1, "context": HISTORY * CHANNELS, "output": HORIZON * CHANNELS}
+    pairs = {manifest["tensors"][role]: np.full((1, 1, size), np.nan) for role, size in sizes.items()}
+    np.savez(tmp_path / "checks.npz", **pairs)
+    with pytest.raises(TrainingError):
+        sbfm("inspect", tmp_path)
+    assert "holds a value that is not finite" in capfd.readouterr().err

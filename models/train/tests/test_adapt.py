@@ -188,6 +188,8 @@ def test_a_manifest_that_the_runtime_reads_can_be_tuned(forecaster, tmp_path):
     """Python's own reader knows neither UTF-16 nor an inline table of several lines."""
     original = shutil.copytree(forecaster[1], tmp_path / "original")
     text = FORECAST.replace("history", "max = [inf],\r\n  history")
+    text = text.replace("steps = 10", "steps = 2").replace("flow = {", 'flow = { predicts = "sample",')
+    text += 'diffusion = { schedule = "cosine", timesteps = 9, prior_timesteps = [8, 3] }'
     (original / "model.toml").write_text(text, encoding="utf-16")
     fine_tune(forecaster[0], original, [{"observation": waves(1, seed=0)[0]}], tmp_path / "tuned", steps=1)
     observation = tomllib.loads((tmp_path / "tuned/model.toml").read_text())["observation"]

@@ -57,7 +57,7 @@ def require_exported_from(
     arrays = {name: torch.stack([pair[name] for pair in pairs]).numpy() for name in pairs[0]}
     np.savez(trial / "pairs.npz", allow_pickle=False, **arrays)
     tables = {table: keys for table, keys in manifest.items() if table not in ("update", "sha256")}
-    tables["prior"] = {"file": facts["file"], "steps": 1, "checks": "pairs.npz"}
+    tables["prior"] = {**manifest["prior"], "checks": "pairs.npz"}
     (trial / "model.toml").write_text(tomli_w.dumps(tables), encoding="utf-8")
     try:
         sbfm("inspect", trial)
