@@ -115,6 +115,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         source.plant().map_or(Ok(()), |plant| plant::require_match(plant, &setup.terms)).map(|()| setup)
     };
 
+    let mut loaded = None;
     let (subject, engine, nfe, method) = match arguments.method.filter(|_| of_bundle.is_none()) {
         Some(baseline) => {
             let recorded = arguments.record.record.is_some();
@@ -122,15 +123,15 @@ pub fn run(arguments: Arguments) -> Result<Output> {
             (Subject::Baseline(baseline), None, 0, json!(baseline))
         }
         None => {
-            let setup = load()?;
-            let (model, choice) = Model::start(&setup, arguments.record.destination())?;
+            let setup = loaded.insert(load()?);
+            let (model, choice) = Model::start(setup, arguments.record.destination())?;
             let nfe = setup.bundle.manifest.calls_per_plan();
             (Subject::Model(model.into()), Some(choice.kind), nfe, json!(setup.method))
         }
     };
     let (episodes, acts) =
         (source.episodes(), source.plant().is_some_and(|plant| !plant.actions().is_empty()));
-    let setup = (!acts).then(load).transpose()?;
+    let setup = (!acts).then(|| loaded.map_or_else(load, Ok)).transpose()?;
     let scored = match (source, setup) {
         (source, Some(setup)) => forecasts::score(subject, source, &setup, arguments.warm_up)?,
         (Source::Plant(mut plant, extent), None) => {
