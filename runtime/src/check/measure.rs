@@ -1,6 +1,6 @@
 //! Runs the real pipeline at the real period, and times it.
 
-use std::{cell::RefCell, collections::BTreeMap, fmt, rc::Rc, sync::Arc, thread};
+use std::{cell::Cell, collections::BTreeMap, fmt, rc::Rc, sync::Arc, thread};
 
 use anyhow::{Result, anyhow};
 use serde::Serialize;
@@ -11,7 +11,7 @@ use crate::{
     clock::{Clock, Monotonic},
     controller::Verdict,
     engine::{Engine, EngineKind},
-    graph::{BufferId, tick::Step},
+    graph::BufferId,
     pipeline::{NEVER_NS, Outcome, Pipeline},
     realtime::{self, Granted},
     setup::Setup,
@@ -70,10 +70,8 @@ pub struct Measured {
     pub realtime: Granted,
 }
 
-/// How long the last run of each half took.
-type GraphTimes = Rc<RefCell<[u64; 2]>>;
-
-struct Timed(Box<dyn Engine>, GraphTimes);
+/// Adds up the nanoseconds of every graph that runs: a tick may also need the encoder or the prior.
+struct Timed(Box<dyn Engine>, Rc<Cell<u64>>);
 
 impl Engine for Timed {
     fn input(&mut self, buffer: BufferId) -> &mut [f32] {
@@ -83,9 +81,7 @@ impl Engine for Timed {
     fn run(&mut self, stage: usize) -> Result<()> {
         let start_ns = Monotonic.now_ns();
         self.0.run(stage)?;
-        if let Some(time_ns) = self.1.borrow_mut().get_mut(stage) {
-            *time_ns = Monotonic.now_ns() - start_ns;
-        }
+        self.1.update(|total_ns| total_ns + Monotonic.now_ns() - start_ns);
         Ok(())
     }
 
@@ -102,7 +98,7 @@ pub(super) fn measure(setup: &Setup, options: Options) -> Result<Measured> {
 
 fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
     let (engine, choice) = setup.engine()?;
-    let graph_ns = GraphTimes::default();
+    let graph_ns = Rc::<Cell<u64>>::default();
     let mut pipeline =
         Pipeline::new(setup, Box::new(Timed(engine, graph_ns.clone())), Monotonic::shared(), Arc::default())?;
     let mut sample = Feedback::new(&setup.bundle.manifest);
@@ -129,9 +125,10 @@ fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
     let (mut ticks, mut untrusted) = (0, 0);
     while ticks < LEAST_TICKS || Monotonic.now_ns() - start_ns < options.duration_ns {
         idle(&mut pipeline, &sample.values)?;
+        graph_ns.set(0);
         let prepare_ns = Monotonic.now_ns();
         pipeline.prepare(NEVER_NS)?;
-        let prepared_ns = Monotonic.now_ns();
+        let (prepared_ns, ahead_graph_ns) = (Monotonic.now_ns(), graph_ns.take());
         let due_ns = start_ns + ((prepared_ns - start_ns) / period_ns + 1) * period_ns;
         if !options.back_to_back {
             Monotonic.sleep_until(due_ns);
@@ -142,14 +139,13 @@ fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
         if outcome.has_particles() {
             sample.follow(pipeline.controller().particles());
         }
-        let graph_ns = graph_ns.take();
         tick.record(ahead_ns + react_ns);
         react.record(react_ns);
-        noise.record(ahead_ns.saturating_sub(graph_ns[Step::Ahead as usize]));
-        ahead_graph.record(graph_ns[Step::Ahead as usize]);
+        noise.record(ahead_ns - ahead_graph_ns);
+        ahead_graph.record(ahead_graph_ns);
         wake.record(observed_ns.saturating_sub(due_ns));
-        react_graph.record(graph_ns[Step::React as usize]);
-        readout.record(react_ns - graph_ns[Step::React as usize]);
+        react_graph.record(graph_ns.get());
+        readout.record(react_ns - graph_ns.get());
         ticks += 1;
         untrusted += u64::from(outcome.verdict != Some(Verdict::Trusted));
     }
