@@ -66,7 +66,7 @@ fn inspect_file(path: &Path, write: bool, engine: EngineKind) -> Result<Output> 
 
 fn inspect_bundle(bundle: Bundle, engine: EngineKind) -> Result<Output> {
     let manifest = &bundle.manifest;
-    let hash: String = bundle.hash().iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = hex::encode(bundle.hash());
     let update = manifest.update.as_ref().map(
         |update| json!({"renoise": manifest.renoise_weights(update), "steps": manifest.update_steps(update)}),
     );

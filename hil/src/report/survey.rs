@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Result;
 use sbfm_runtime::{
+    counters::Count,
     journal::{Event, Record, State, Tick, Timing},
     recording::Listener,
     timing::Misses,
@@ -22,17 +23,17 @@ use super::{
 use crate::score::JournalScore;
 
 /// The counters of faults that leave no event or tick of their own.
-const COUNTED_ONLY: [&str; 10] = [
-    "bad_frames",
-    "wrong_version_frames",
-    "lost_frames",
-    "unsent_frames",
-    "unarmed_frames",
-    "stranger_datagrams",
-    "refused_handshakes",
-    "dropped_samples",
-    "resynchronisations",
-    "refused_plans",
+const COUNTED_ONLY: [Count; 10] = [
+    Count::BadFrames,
+    Count::WrongVersionFrames,
+    Count::LostFrames,
+    Count::UnsentFrames,
+    Count::UnarmedFrames,
+    Count::StrangerDatagrams,
+    Count::RefusedHandshakes,
+    Count::DroppedSamples,
+    Count::Resynchronisations,
+    Count::RefusedPlans,
 ];
 const TICKS_PER_ADVANCE: u64 = 4096;
 
@@ -192,7 +193,7 @@ impl Survey {
     fn count(&mut self, time_ns: u64, totals: BTreeMap<String, u64>) {
         let before = std::mem::replace(&mut self.counters, totals);
         if !std::mem::take(&mut self.joins_late) {
-            for name in COUNTED_ONLY {
+            for name in COUNTED_ONLY.map(Count::name) {
                 let [then, now] =
                     [&before, &self.counters].map(|totals| totals.get(name).copied().unwrap_or(0));
                 let at = Moment { time_ns: time_ns.min(self.at.time_ns), ..self.at };
