@@ -1,5 +1,6 @@
 //! The `tract` engine: a static plan on tract's kernels, over memory that is laid out at load.
 
+mod layers;
 mod layout;
 mod lower;
 mod matmul;

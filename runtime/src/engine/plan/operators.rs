@@ -48,6 +48,9 @@ fn viewed(terms: Terms, window: impl Fn(&View) -> Option<View>) -> Option<Terms>
 
 impl Lowering<'_> {
     pub fn operator(&mut self, node: &Node) -> Result<Option<Terms>> {
+        if let Some(terms) = self.layer(node)? {
+            return Ok(Some(terms));
+        }
         let (first, output) = (node.input(0)?, node.output()?);
         let shape = &self.graph[output].shape;
         Ok(match node.kind() {

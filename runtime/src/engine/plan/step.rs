@@ -5,7 +5,10 @@ use std::{cell::RefCell, rc::Rc, sync::Arc};
 use anyhow::Result;
 use tract_linalg::element_wise::ElementWise;
 
-use super::{matmul::MatMul, reduce::Reduce, small_matmul::SmallMatMul, stock::Stock, sum::Sum, view::View};
+use super::{
+    layers::LayerKernel, matmul::MatMul, reduce::Reduce, small_matmul::SmallMatMul, stock::Stock, sum::Sum,
+    view::View,
+};
 
 pub enum Kernel {
     Sum(Sum),
@@ -19,6 +22,7 @@ pub enum Kernel {
     Map(Box<dyn ElementWise<f32>>),
     /// As `Map`, for a function whose kernel would turn a NaN into a number.
     MapAroundNan(Box<dyn ElementWise<f32>>),
+    Layer(Box<dyn LayerKernel>),
     Stock(Rc<RefCell<Stock>>),
 }
 
@@ -60,6 +64,7 @@ impl Step {
                     function.run(values)?;
                 }
             }
+            Kernel::Layer(layer) => layer.run(&self.inputs, &self.outputs, memory),
             Kernel::Stock(stock) => stock.borrow_mut().run(&self.inputs, &self.outputs, memory)?,
         }
         Ok(())
