@@ -30,6 +30,7 @@ mod simulation;
 mod smoke;
 mod status;
 mod support;
+mod transformers;
 
 #[global_allocator]
 static ALLOCATOR: sbfm_runtime::allocator::TickAllocator = sbfm_runtime::allocator::TickAllocator;

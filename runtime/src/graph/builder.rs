@@ -40,6 +40,10 @@ pub(super) fn operator(kind: &str, attribute: Vec<AttributeProto>) -> NodeProto 
     NodeProto { op_type: kind.into(), name: kind.into(), attribute, ..Default::default() }
 }
 
+pub(super) fn along(kind: &str, axis: usize) -> NodeProto {
+    operator(kind, vec![integer("axis", axis as i64)])
+}
+
 fn integer(name: &str, value: i64) -> AttributeProto {
     AttributeProto { name: name.into(), r#type: AttributeType::Int as i32, i: value, ..Default::default() }
 }
@@ -81,7 +85,11 @@ impl Builder {
     }
 
     pub fn single(&mut self, op: NodeProto, inputs: &[ValueId]) -> Result<ValueId> {
-        self.add(op, inputs.iter().copied().map(Some).collect(), &[true])?[0].context("the output is missing")
+        self.add_one(op, inputs.iter().copied().map(Some).collect())
+    }
+
+    pub fn add_one(&mut self, op: NodeProto, inputs: Ids) -> Result<ValueId> {
+        self.add(op, inputs, &[true])?[0].context("the output is missing")
     }
 
     pub fn scale(&mut self, value: ValueId, factor: f32) -> Result<ValueId> {
@@ -109,22 +117,34 @@ impl Builder {
     }
 
     pub fn reshape(&mut self, value: ValueId, shape: &[usize]) -> Result<ValueId> {
+        if self.graph[value].shape == shape {
+            return Ok(value);
+        }
         let shape = self.sizes(shape);
         self.op("Reshape", &[value, shape])
     }
 
     pub fn expand(&mut self, value: ValueId, shape: &[usize]) -> Result<ValueId> {
+        if self.graph[value].shape == shape {
+            return Ok(value);
+        }
         let shape = self.sizes(shape);
         self.op("Expand", &[value, shape])
     }
 
     pub fn slice(&mut self, value: ValueId, axis: usize, range: std::ops::Range<usize>) -> Result<ValueId> {
+        if range == (0..self.graph[value].shape[axis]) {
+            return Ok(value);
+        }
         let [start, end, axis] = [range.start, range.end, axis].map(|size| self.sizes(&[size]));
         self.op("Slice", &[value, start, end, axis])
     }
 
     pub fn concat(&mut self, parts: &[ValueId], axis: usize) -> Result<ValueId> {
-        self.single(operator("Concat", vec![integer("axis", axis as i64)]), parts)
+        if let &[only] = parts {
+            return Ok(only);
+        }
+        self.single(along("Concat", axis), parts)
     }
 
     /// Adds any operator. `wanted` says which of its outputs are used.
@@ -164,6 +184,9 @@ impl Builder {
         for (id, result) in node.given_outputs().zip(results) {
             self.graph.values[id.0] = result;
         }
+        if node.kind() == "Split" && self.rewrites == Rewrites::All && !wanted.contains(&false) {
+            return self.split_as_slices(&node);
+        }
         if let ([Some(_)], Rewrites::All) = (&node.outputs[..], self.rewrites)
             && let Some(value) = self.simplify(&node)?
         {
@@ -200,6 +223,12 @@ impl Builder {
         match node.kind() {
             "Identity" | "Cast" | "Reshape" | "Expand" | "Tile" if unchanged => Ok(Some(first)),
             "Squeeze" | "Unsqueeze" | "Flatten" => self.reshape(first, &shape).map(Some),
+            "Reshape" if !shape.contains(&0) => match self.graph.producer(first) {
+                Some(earlier) if earlier.kind() == "Reshape" => {
+                    self.reshape(earlier.input(0)?, &shape).map(Some)
+                }
+                _ => self.share(node),
+            },
             "Gemm" if node.op.get_attr_opt("transA")?.unwrap_or(0) == 0 => {
                 self.gemm_as_matmul(node).map(Some)
             }
@@ -217,6 +246,17 @@ impl Builder {
             }
             _ => self.share(node),
         }
+    }
+
+    fn split_as_slices(&mut self, node: &Node) -> Result<Ids> {
+        let (whole, mut end) = (node.input(0)?, 0);
+        let axis = node.axis(0, self.graph[whole].shape.len())?;
+        let part = |id: ValueId| {
+            let start = end;
+            end += self.graph[id].shape[axis];
+            self.slice(whole, axis, start..end).map(Some)
+        };
+        node.given_outputs().map(part).collect()
     }
 
     fn gemm_as_matmul(&mut self, node: &Node) -> Result<ValueId> {

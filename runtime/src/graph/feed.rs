@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use tract_onnx::{pb::tensor_proto::DataType, prelude::*};
 
-use super::{ValueId, builder::Builder};
+use super::{ValueId, builder::Builder, window::inverse};
 use crate::{
     bundle::{Input, Layout, Network, Role},
     limits,
@@ -112,9 +112,7 @@ impl Builder {
     ) -> Result<ValueId> {
         let order = layout.order(shape.len());
         let apart = self.reshape(value, &order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>())?;
-        let mut inverse: Vec<_> = (0..order.len()).collect();
-        inverse.sort_by_key(|&place| order[place]);
-        self.transpose(apart, &inverse)
+        self.transpose(apart, &inverse(&order))
     }
 
     pub(super) fn check_output(

@@ -48,7 +48,8 @@ impl Builder {
             let output = look_up(&named, name)?;
             self.check_output(network, name, output, rows).map(|()| output)
         };
-        network.outputs.iter().map(output).collect()
+        let outputs = network.outputs.iter().map(output).collect::<Result<_>>()?;
+        self.rewrite_transformer(inputs, outputs)
     }
 
     fn constants_of(&mut self, weights: &[Arc<Tensor>]) -> Vec<ValueId> {

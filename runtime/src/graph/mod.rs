@@ -3,8 +3,11 @@
 //! The result is a [`Program`] of plain ONNX graphs with fixed shapes, so the sampler is written once,
 //! in [`tick`], and an engine only runs graphs.
 
+mod attention;
+mod axes;
 mod builder;
 mod feed;
+mod fusion;
 mod gaps;
 mod import;
 mod infer;
@@ -17,6 +20,9 @@ mod program;
 mod share;
 mod split;
 pub mod tick;
+mod tokens;
+mod transformer;
+mod window;
 
 use std::sync::Arc;
 
@@ -25,7 +31,9 @@ use prost::Message;
 use tract_onnx::{pb::NodeProto, prelude::*};
 
 pub use self::{
+    attention::{Attention, covering},
     builder::Rewrites,
+    fusion::{Pattern, Scope, fused},
     infer::{Subgraph, tract_model},
     lookup::Lookup,
     onnx::{input_name, output_name},
@@ -71,6 +79,11 @@ impl Node {
 
     pub fn input(&self, index: usize) -> Result<ValueId> {
         self.optional_input(index).with_context(|| format!("input {index} is missing"))
+    }
+
+    /// Its inputs, if it has just `N`.
+    pub fn operands<const N: usize>(&self) -> Option<[ValueId; N]> {
+        self.inputs.iter().copied().collect::<Option<Vec<_>>>()?.try_into().ok()
     }
 
     pub fn output(&self) -> Result<ValueId> {

@@ -8,45 +8,6 @@ use anyhow::Result;
 
 use super::{Node, ValueId, builder::Builder};
 
-/// Operators that broadcast all their inputs against each other.
-const ELEMENTWISE: &[&str] = &[
-    "Abs",
-    "Add",
-    "And",
-    "Cast",
-    "Clip",
-    "Cos",
-    "Div",
-    "Elu",
-    "Equal",
-    "Erf",
-    "Exp",
-    "Gelu",
-    "Greater",
-    "HardSigmoid",
-    "HardSwish",
-    "LeakyRelu",
-    "Less",
-    "Log",
-    "Max",
-    "Min",
-    "Mish",
-    "Mul",
-    "Neg",
-    "Not",
-    "Or",
-    "Pow",
-    "Reciprocal",
-    "Relu",
-    "Sigmoid",
-    "Sin",
-    "Softplus",
-    "Sqrt",
-    "Sub",
-    "Tanh",
-    "Where",
-];
-
 /// Operators that treat each row of their first input alike, provided that the rows stay on axis 0.
 const ROW_BY_ROW: &[&str] = &[
     "AveragePool",
@@ -56,6 +17,7 @@ const ROW_BY_ROW: &[&str] = &[
     "GlobalAveragePool",
     "InstanceNormalization",
     "MaxPool",
+    "ReduceL2",
     "ReduceMax",
     "ReduceMean",
     "ReduceSum",
@@ -74,9 +36,11 @@ impl Builder {
         let rank = self.graph[first].shape.len();
         let off_rows = |default| node.axis(default, rank).map(|axis| axis != 0);
         let one_row = match node.kind() {
-            kind if ELEMENTWISE.contains(&kind) => self.narrowed(node, node.inputs.len())?,
+            _ if node.is_elementwise() => self.narrowed(node, node.inputs.len())?,
             kind if ROW_BY_ROW.contains(&kind) => self.on_one_row(node, 1)?,
-            "Softmax" | "LayerNormalization" if off_rows(-1)? && rank > 1 => self.on_one_row(node, 1)?,
+            "Softmax" | "LayerNormalization" | "RMSNormalization" if off_rows(-1)? && rank > 1 => {
+                self.on_one_row(node, 1)?
+            }
             "Gather" if off_rows(0)? => self.on_one_row(node, 1)?,
             "Concat" if off_rows(0)? => self.on_one_row(node, node.inputs.len())?,
             "MatMul" if rank > 1 && self.graph[node.input(1)?].shape.len() == 2 => {
@@ -85,6 +49,9 @@ impl Builder {
                     shared => shared,
                 }
             }
+            "MatMul" if rank > 2 && self.graph[node.input(1)?].shape.len() == rank => {
+                self.on_one_row(node, 2)?
+            }
             "Reshape" | "Expand" | "Tile" => self.relaid_row(node, &shape)?,
             _ => None,
         };
@@ -92,7 +59,7 @@ impl Builder {
     }
 
     /// The one row that a value repeats along axis 0.
-    fn repeated_row(&mut self, id: ValueId) -> Result<Option<ValueId>> {
+    pub(super) fn repeated_row(&mut self, id: ValueId) -> Result<Option<ValueId>> {
         let value = &self.graph[id];
         let Some((&rows, rest)) =
             value.shape.split_first().filter(|&(&rows, _)| rows > 1 && value.count() > 0)

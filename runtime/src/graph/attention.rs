@@ -1,0 +1,220 @@
+//! Knows attention in the forms that exporters write, and writes it in one form.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use tract_onnx::prelude::{DatumType, tensor0};
+
+use super::{
+    Graph, Node, Pattern, Scope, ValueId,
+    builder::{Builder, along},
+    window::Window,
+};
+
+/// A bias this low leaves a weight of exactly zero, beside any score that f32 can still tell from the next.
+const HIDING_BIAS: f32 = -1e9;
+
+/// softmax(scale·queries·keys + bias)·values, in f32, with every query seeing some key.
+#[derive(Clone, Copy, Debug)]
+pub struct Attention {
+    /// [batch, heads, queries, depth]
+    pub queries: ValueId,
+    /// [batch, heads, depth, keys]
+    pub keys: ValueId,
+    /// [batch, heads, keys, width]
+    pub values: ValueId,
+    pub scale: f32,
+    /// A constant, [batch or 1, heads or 1, queries, keys].
+    pub bias: Option<ValueId>,
+}
+
+/// The rewrites leave all attention that has a constant mask, or none, in the form that this finds.
+impl Pattern for Attention {
+    fn ending_in(scope: Scope, node: &Node) -> Option<Self> {
+        let Written { mut attention, masks, guarded } = Written::ending_in(scope, node)?;
+        let shape = |id: ValueId| <[usize; 4]>::try_from(&scope.graph[id].shape[..]).ok();
+        let (queries, keys, values) =
+            (shape(attention.queries)?, shape(attention.keys)?, shape(attention.values)?);
+        attention.bias = match masks[..] {
+            [] => None,
+            [Mask::Added { bias, factor: 1.0 }] if shape(bias)?[2..] == [queries[2], keys[3]] => Some(bias),
+            _ => return None,
+        };
+        let aligned = queries[..2] == keys[..2] && keys[..2] == values[..2];
+        (aligned && !guarded && attention.sees_a_key(scope.graph)).then_some(attention)
+    }
+
+    fn operands(&self) -> Vec<ValueId> {
+        vec![self.queries, self.keys, self.values]
+    }
+}
+
+impl Attention {
+    /// For each query, from the first key that it sees to the last, in any batch or head.
+    pub fn visible(&self, graph: &Graph) -> Vec<Range<usize>> {
+        let (queries, keys) = (graph[self.queries].shape[2], graph[self.keys].shape[3]);
+        let Some(bias) = self.bias.and_then(|bias| graph.floats(bias)) else { return vec![0..keys; queries] };
+        let rows_of = |query| bias.chunks(keys).skip(query).step_by(queries);
+        (0..queries).map(|query| covering(rows_of(query).filter_map(seen))).collect()
+    }
+
+    fn sees_a_key(&self, graph: &Graph) -> bool {
+        let bias = self.bias.and_then(|bias| graph.floats(bias)).unwrap_or_default();
+        bias.chunks(graph[self.keys].shape[3]).all(|row| row.iter().any(|&bias| bias > HIDING_BIAS / 2.0))
+    }
+}
+
+fn seen(bias: &[f32]) -> Option<Range<usize>> {
+    let is_seen = |bias: &f32| *bias > HIDING_BIAS || bias.is_nan();
+    Some(bias.iter().position(is_seen)?..bias.iter().rposition(is_seen)? + 1)
+}
+
+/// The shortest range that holds them all.
+pub fn covering(ranges: impl IntoIterator<Item = Range<usize>>) -> Range<usize> {
+    ranges.into_iter().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+}
+
+#[derive(Clone, Copy)]
+enum Mask {
+    Added { bias: ValueId, factor: f32 },
+    Filled { condition: ValueId, hides_if: bool },
+}
+
+/// Attention as the user's file has it: of any rank, with its bias still in `masks`.
+pub(super) struct Written {
+    pub attention: Attention,
+    masks: Vec<Mask>,
+    /// Its NaN weights become 0, for the sake of queries that see no key.
+    guarded: bool,
+}
+
+impl Written {
+    pub fn ending_in(scope: Scope, node: &Node) -> Option<Self> {
+        let [weights, values] = node.operands().filter(|_| node.kind() == "MatMul")?;
+        let unguarded = unguarded(scope, weights);
+        let softmax = scope.made_by("Softmax", unguarded.unwrap_or(weights))?;
+        let ([mut scores], shape) = (softmax.operands()?, &scope.graph[weights].shape);
+        let (mut scale, mut masks) = (1.0, Vec::new());
+        let [queries, keys] = loop {
+            let (inner, factor) = scope.unscaled(scores);
+            scale *= factor;
+            if let Some(product) = scope.made_by("MatMul", inner) {
+                break product.operands().filter(|_| scope.graph[inner].shape == *shape)?;
+            }
+            let added = scope.with_constant("Add", inner);
+            let (unmasked, mask) = added
+                .map(|(scores, bias)| (scores, Mask::Added { bias, factor: scale }))
+                .or_else(|| filled(scope, inner, scale))?;
+            masks.push(mask);
+            scores = unmasked;
+        };
+        let [(queries, of_queries), (keys, of_keys)] = [queries, keys].map(|id| scope.unscaled(id));
+        let attention = Attention { queries, keys, values, scale: scale * of_queries * of_keys, bias: None };
+        let is_matrix = |id: ValueId| {
+            let value = &scope.graph[id];
+            value.datum == DatumType::F32 && value.shape.len() > 1 && value.count() > 0
+        };
+        let fits = attention.operands().into_iter().all(is_matrix)
+            && scope.graph.softmax_axis(softmax)? == shape.len() - 1
+            && scope.graph[node.output().ok()?].shape.split_last()?.1 == shape.split_last()?.1;
+        fits.then_some(Self { attention, masks, guarded: unguarded.is_some() })
+    }
+}
+
+/// The x of `Where(IsNaN(x), 0, x)`.
+fn unguarded(scope: Scope, id: ValueId) -> Option<ValueId> {
+    let [condition, _, weights] = scope.made_by("Where", id)?.operands()?;
+    (scope.made_by("IsNaN", condition)?.operands()? == [weights]).then_some(weights)
+}
+
+/// The scores before a `masked_fill`.
+fn filled(scope: Scope, id: ValueId, scale: f32) -> Option<(ValueId, Mask)> {
+    let [condition, then, otherwise] = scope.made_by("Where", id)?.operands()?;
+    scope.graph[condition].constant.as_ref()?;
+    let hides =
+        |fill| scope.graph.floats(fill).is_some_and(|all| all.iter().all(|it| it * scale <= HIDING_BIAS));
+    let (_, scores, hides_if) =
+        [(then, otherwise, true), (otherwise, then, false)].into_iter().find(|&(fill, ..)| hides(fill))?;
+    Some((scores, Mask::Filled { condition, hides_if }))
+}
+
+impl Builder {
+    /// Written attention, whose output has `shape`, in the one form; unless some query sees no key.
+    pub(super) fn regular_attention(&mut self, written: Written, shape: &[usize]) -> Result<Option<ValueId>> {
+        let (mut attention, stack) = (written.attention, &shape[..shape.len() - 2]);
+        let heads = self.batch_and_heads(attention.queries, stack);
+        for id in [&mut attention.queries, &mut attention.keys, &mut attention.values] {
+            let own = self.shape(*id);
+            let stacked = self.stacked(*id, stack, heads, &own[own.len() - 2..])?;
+            *id = self.copy_of(&Window::of(&self.graph, stacked))?.unwrap_or(stacked);
+        }
+        if let Some(bias) = self.bias_of(&written.masks)? {
+            let matrix = [self.graph[attention.queries].shape[2], self.graph[attention.keys].shape[3]];
+            let is_one_matrix = self.graph[bias].shape.iter().rev().skip(2).all(|&size| size == 1);
+            let ones = vec![1; stack.len()];
+            let (stack, heads) = if is_one_matrix { (&ones[..], [1, 1]) } else { (stack, heads) };
+            attention.bias = Some(self.stacked(bias, stack, heads, &matrix)?);
+        }
+        if !attention.sees_a_key(&self.graph) {
+            return Ok(None);
+        }
+        let mixed = self.attend(attention)?;
+        self.reshape(mixed, shape).map(Some)
+    }
+
+    pub(super) fn attend(&mut self, attention: Attention) -> Result<ValueId> {
+        let Attention { mut queries, keys, values, scale, bias } = attention;
+        if scale != 1.0 {
+            queries = self.scale(queries, scale)?;
+        }
+        let mut scores = self.op("MatMul", &[queries, keys])?;
+        let is_idle = |bias| self.graph.floats(bias).is_some_and(|all| all.iter().all(|&it| it == 0.0));
+        if let Some(bias) = bias.filter(|&bias| !is_idle(bias)) {
+            scores = self.op("Add", &[scores, bias])?;
+        }
+        let weights = self.single(along("Softmax", 3), &[scores])?;
+        self.op("MatMul", &[weights, values])
+    }
+
+    /// `nn.MultiheadAttention` joins the two in one axis; the way that the queries are stored tells them apart.
+    fn batch_and_heads(&self, queries: ValueId, stack: &[usize]) -> [usize; 2] {
+        let window = Window::of(&self.graph, queries);
+        let batch = match (stack, &window.axes[..]) {
+            (&[joined], [runs, tokens, _]) => match (&runs[..], tokens.first()) {
+                ([heads], Some(token)) if heads.stride < token.stride => 1,
+                _ => runs.first().map_or(joined, |run| run.size),
+            },
+            _ => stack.first().copied().unwrap_or(1),
+        };
+        [batch, stack.iter().product::<usize>() / batch]
+    }
+
+    /// One `matrix` for each place in the `stack`, which becomes the two axes `heads`.
+    fn stacked(
+        &mut self,
+        id: ValueId,
+        stack: &[usize],
+        heads: [usize; 2],
+        matrix: &[usize],
+    ) -> Result<ValueId> {
+        let repeated = self.expand(id, &[stack, matrix].concat())?;
+        self.reshape(repeated, &[&heads, matrix].concat())
+    }
+
+    fn bias_of(&mut self, masks: &[Mask]) -> Result<Option<ValueId>> {
+        let mut sum = None;
+        for &mask in masks {
+            let bias = match mask {
+                Mask::Added { bias, factor: 1.0 } => bias,
+                Mask::Added { bias, factor } => self.scale(bias, factor)?,
+                Mask::Filled { condition, hides_if } => {
+                    let biases = if hides_if { [f32::NEG_INFINITY, 0.0] } else { [0.0, f32::NEG_INFINITY] };
+                    let [then, otherwise] = biases.map(|bias| self.constant(tensor0(bias)));
+                    self.op("Where", &[condition, then, otherwise])?
+                }
+            };
+            sum = Some(sum.map_or(Ok(bias), |sum| self.op("Add", &[sum, bias]))?);
+        }
+        Ok(sum)
+    }
+}
