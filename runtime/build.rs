@@ -1,8 +1,10 @@
 //! Cargo cannot see the folders that `shipped.rs` embeds.
 
+const BUNDLES: &str = "burgers pusht pusht-image pusht-pfm smoke spill spill-regulate";
+
 fn main() {
     println!("cargo::rerun-if-changed=../configs");
-    for bundle in ["pusht", "pusht-image", "pusht-pfm", "smoke", "spill", "spill-regulate"] {
+    for bundle in BUNDLES.split(' ') {
         println!("cargo::rerun-if-changed=../models/{bundle}");
     }
 }

@@ -1,6 +1,6 @@
 //! Streams episodes through a forecaster in lockstep, and scores what it says.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use anyhow::Result;
 use ndarray::ArrayView2;
@@ -115,7 +115,7 @@ pub struct Evaluation {
     pub ticks: u64,
     score: ParticleScore,
     channel_scores: Vec<ParticleScore>,
-    warm_up_ticks: usize,
+    scored_ticks: Range<usize>,
     horizon: usize,
     truth_channels: Vec<Option<usize>>,
 }
@@ -128,7 +128,7 @@ impl Evaluation {
             ticks: 0,
             score,
             channel_scores: Vec::new(),
-            warm_up_ticks: 0,
+            scored_ticks: 0..usize::MAX,
             horizon,
             truth_channels,
         }
@@ -136,7 +136,12 @@ impl Evaluation {
 
     /// Leaves the first ticks of each episode unscored.
     pub fn after(self, warm_up_ticks: usize) -> Self {
-        Self { warm_up_ticks, ..self }
+        self.during(warm_up_ticks..usize::MAX)
+    }
+
+    /// Scores only these ticks of each episode. Later samples are only their truth.
+    pub fn during(self, scored_ticks: Range<usize>) -> Self {
+        Self { scored_ticks, ..self }
     }
 
     /// Also scores each channel alone, since their units may differ.
@@ -165,11 +170,11 @@ impl Evaluation {
         self.forecaster.begin(episode)?;
         self.score.begin_episode();
         self.channel_scores.iter_mut().for_each(ParticleScore::begin_episode);
-        for (tick, sample) in samples.outer_iter().enumerate() {
+        for (tick, sample) in samples.outer_iter().enumerate().take(self.scored_ticks.end) {
             let particles = self.forecaster.forecast(tick as u32, &sample.to_vec())?;
             let future = &truth[(tick + 1) * width..];
             let future = &future[..future.len().min(self.horizon * width)];
-            let scored = particles.filter(|_| tick >= self.warm_up_ticks);
+            let scored = particles.filter(|_| tick >= self.scored_ticks.start);
             self.score.add(scored, future);
             for (channel, score) in self.channel_scores.iter_mut().enumerate() {
                 let own =

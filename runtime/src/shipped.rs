@@ -3,7 +3,8 @@
 use include_dir::{Dir, include_dir};
 
 static CONFIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../configs");
-static BUNDLES: [(&str, Dir); 6] = [
+static BUNDLES: &[(&str, Dir)] = &[
+    ("burgers", include_dir!("$CARGO_MANIFEST_DIR/../models/burgers")),
     ("pusht", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht")),
     ("pusht-image", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht-image")),
     ("pusht-pfm", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht-pfm")),

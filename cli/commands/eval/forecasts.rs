@@ -4,8 +4,10 @@ use anyhow::{Context, Result, bail, ensure};
 use sbfm_hil::{
     baselines::{Climatology, Linear, Persistence},
     evaluate::{Evaluation, Forecaster, truth_channels},
+    score::Outcomes,
 };
 use sbfm_runtime::setup::Setup;
+use serde_json::json;
 
 use super::{Method, Scored, Subject, source::Source};
 use crate::output::progress;
@@ -35,17 +37,33 @@ pub fn score(subject: Subject, mut source: Source, setup: &Setup, warm_up_ticks:
         Subject::Baseline(Method::Linear) => {
             Box::new(Linear::fit(&source.others(horizon as u32)?, setup, warm_up_ticks)?)
         }
-        Subject::Baseline(_) => bail!("this method only acts, and here nothing takes actions"),
+        Subject::Baseline(method) => {
+            let Ok(peer) = serde_json::from_value(json!(method)) else {
+                bail!("this method only acts, and here nothing takes actions")
+            };
+            let own = source.plant().and_then(|plant| plant.peer(peer, particles, horizon));
+            own.context("this method is made for another plant")?
+        }
     };
-    let mut evaluation = Evaluation::new(forecaster, horizon, truth).after(warm_up_ticks);
-    let bar = progress(source.ticks());
+    let own_ticks = source.plant().and_then(|plant| plant.scored_ticks());
+    let scored = own_ticks.map_or(warm_up_ticks..usize::MAX, |own| own.start as usize..own.end as usize);
+    let shape = [forecaster.particles(), horizon, truth.len()];
+    let mut evaluation = Evaluation::new(forecaster, horizon, truth).during(scored.clone());
+    let (bar, mut outcomes) = (progress(source.ticks()), Outcomes::default());
     for episode in 0..source.episodes() {
-        evaluation.run(episode, source.episode(episode)?.view(), |_, _| {
+        let samples = source.episode(episode)?.into_owned();
+        evaluation.run(episode, samples.view(), |tick, particles| {
             bar.inc(1);
-            Ok(())
+            match (&mut source, particles) {
+                (Source::Plant(plant, _), Some(particles)) => plant.judge(tick, particles, shape),
+                _ => Ok(()),
+            }
         })?;
+        bar.inc(samples.nrows().saturating_sub(scored.end) as u64);
+        outcomes.add(source.plant().map(|plant| plant.judgement()).unwrap_or_default());
     }
-    let (scores, particles, ticks) =
+    let (mut scores, particles, ticks) =
         (evaluation.scores(), evaluation.forecaster.particles(), evaluation.ticks);
+    scores.extend(outcomes.scores());
     Ok(Scored { particles, ticks, scores, counters: evaluation.forecaster.finish()?, plan_us: None })
 }

@@ -40,6 +40,18 @@ enum Method {
     Climatology,
     /// Ridge regression on the bundle's history, from other episodes, with Gaussian errors
     Linear,
+    /// The Lorenz measurement itself, turned back
+    Measurement,
+    /// An extended Kalman filter, for Lorenz
+    ExtendedKalman,
+    /// An unscented Kalman filter, for Lorenz
+    UnscentedKalman,
+    /// A bootstrap particle filter, for Lorenz
+    ParticleFilter,
+    /// The newest weather, plus the changes that followed past dates of this season
+    PersistenceEnsemble,
+    /// Past years' weather in this season, at this hour
+    SeasonalClimatology,
     /// The plant's expert; for the spill, the linear predictive controller
     Expert,
     /// The spill's own regulator
@@ -162,8 +174,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
 fn open_source(arguments: &Arguments, config: &Config) -> Result<Source> {
     if arguments.play.paths.is_empty() {
         let plant = plant::open(config, config.seed)?;
-        let (episodes, ticks) =
-            (arguments.episodes.unwrap_or(PLANT_EPISODES), arguments.ticks.unwrap_or(plant.episode_ticks()));
+        let (most, ticks) = (plant.distinct_episodes(), arguments.ticks.unwrap_or(plant.episode_ticks()));
+        let episodes = arguments.episodes.unwrap_or(PLANT_EPISODES).min(most.unwrap_or(u32::MAX));
         return Ok(Source::Plant(plant, Extent { episodes, ticks }));
     }
     arguments.record.spare(arguments.play.paths.iter().chain(&arguments.train))?;

@@ -1,11 +1,14 @@
 //! Plants, simulated or played back, which know ticks but no clock.
 
+pub mod burgers;
 pub mod playback;
 pub mod pusht;
 #[cfg(test)]
 mod reference;
 pub mod smoke;
 pub mod spill;
+
+use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use sbfm_runtime::{
@@ -27,6 +30,18 @@ pub enum Baseline {
     Idle,
     Wind,
     TwoPhase,
+}
+
+/// Forecasters to compare with, which need to know their plant.
+#[derive(Clone, Copy, Debug, serde::Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Peer {
+    Measurement,
+    ExtendedKalman,
+    UnscentedKalman,
+    ParticleFilter,
+    PersistenceEnsemble,
+    SeasonalClimatology,
 }
 
 /// How long to search for a plant's own controllers, and whom to tell each share of that as it is done.
@@ -67,6 +82,16 @@ pub trait Plant: Send {
         u64::from(episodes) * u64::from(self.episode_ticks())
     }
 
+    /// How many episodes it has before they repeat, if they do.
+    fn distinct_episodes(&self) -> Option<u32> {
+        None
+    }
+
+    /// The ticks whose forecasts the task scores, if not all.
+    fn scored_ticks(&self) -> Option<Range<u32>> {
+        None
+    }
+
     /// The idle ticks between this episode and the next.
     fn gap_ticks(&self, episode: u32) -> u64;
 
@@ -79,6 +104,16 @@ pub trait Plant: Send {
     /// Whether the episode is over before its last tick.
     fn has_ended(&self) -> bool {
         false
+    }
+
+    /// Takes the particles [N, H, D] of one of this episode's past ticks, for scores that only the plant can work out.
+    fn judge(&mut self, _tick: u32, _particles: &[f32], _shape: [usize; 3]) -> Result<()> {
+        Ok(())
+    }
+
+    /// The scores of what it has judged in this episode.
+    fn judgement(&self) -> Vec<(&'static str, f64)> {
+        Vec::new()
     }
 
     /// The task's own scores for the episode so far.
@@ -121,6 +156,11 @@ pub trait Plant: Send {
         None
     }
 
+    /// A forecaster made for this plant, if that is one of its own.
+    fn peer(&self, _: Peer, _particles: usize, _horizon: usize) -> Option<Box<dyn Forecaster>> {
+        None
+    }
+
     /// The values of the observed channels, and of the actions.
     fn widths(&self) -> [usize; 2] {
         let [observed, acted] = self.shapes().map(|shape| shape.iter().product::<usize>());
@@ -141,10 +181,11 @@ pub fn open(config: &Config, seed: u64) -> Result<Box<dyn Plant>> {
     let name = name.context("[plant] needs a name, such as name = \"spill\"")?;
     let build = || -> Result<Box<dyn Plant>> {
         Ok(match name {
+            "burgers" => Box::new(burgers::Burgers::new(files::parse_table(table)?, seed)),
             "pusht" => Box::new(pusht::PushT::new(files::parse_table(table)?, seed)?),
             "smoke" => Box::new(smoke::Smoke::new(files::parse_table(table)?, seed)?),
             "spill" => Box::new(spill::Spill::new(files::parse_table(table)?, seed)?),
-            other => bail!("there is no plant named `{other}`; the plants are: pusht, smoke, spill"),
+            other => bail!("there is no plant named `{other}`; the plants are: burgers, pusht, smoke, spill"),
         })
     };
     let plant = build().context("in [plant]")?;

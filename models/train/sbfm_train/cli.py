@@ -8,6 +8,7 @@ import torch
 
 from .fit.command import fit
 from .fit.options import Options, add_options
+from .forecast import burgers
 from .pusht import stages as pusht
 from .run import SEED_LIMIT, Run
 from .runtime import TrainingError
@@ -17,6 +18,7 @@ from .spill import stages as spill
 
 MODELS = {"spill": spill.make, "spill-regulate": regulation.make, "smoke": smoke.make}
 MODELS |= dict.fromkeys(["pusht", "pusht-image", "pusht-pfm"], pusht.make)
+MODELS |= {"burgers": burgers.make}
 
 
 def main() -> None:

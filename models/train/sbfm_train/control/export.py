@@ -1,6 +1,7 @@
 """Writes a policy's networks, around a task's own encoder and decoder."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,20 +13,6 @@ from .policy import Head, Policy
 
 CHECK_TAUS = (1.0, 0.5, 0.05)
 CHECK_PARTICLES = 2
-
-
-@dataclass(frozen=True)
-class Ends:
-    """What lies between a policy and its plant."""
-
-    observation: Mapping[str, object]
-    particle: Mapping[str, object]
-    encoder: nn.Module
-    """Its code starts with the trunk's."""
-    seen: Sequence[Case]
-    """Three inputs of the encoder, for the check pairs."""
-    decoder: nn.Module | None = None
-    """It takes `x` and `code`."""
 
 
 class Flow(nn.Module):
@@ -40,6 +27,24 @@ class Flow(nn.Module):
         return tuple(output[0].mT for output in outputs)
 
 
+@dataclass(frozen=True)
+class Ends:
+    """What lies between a policy and its plant."""
+
+    observation: Mapping[str, object]
+    particle: Mapping[str, object]
+    """Its channels are all actions, unless it says otherwise."""
+    encoder: nn.Module
+    """Its code starts with the trunk's."""
+    seen: Sequence[Case]
+    """Three inputs of the encoder, for the check pairs."""
+    decoder: nn.Module | None = None
+    """It takes `x`, and any of `code` and the encoder's inputs."""
+    flow: Callable[[Head], nn.Module] = Flow
+    ticks_a_step: int = 1
+    """With more, a head sees only one step in so many, and `flow` fills in the rest."""
+
+
 def export_bundle(
     policy: Policy,
     ends: Ends,
@@ -52,7 +57,8 @@ def export_bundle(
     random, device = torch.Generator().manual_seed(0), next(policy.parameters()).device
     with torch.no_grad():
         codes = [ends.encoder(*(value.to(device) for value in case.values())).cpu() for case in ends.seen]
-    shape = (CHECK_PARTICLES, recipe.horizon, recipe.channels)
+    horizon = recipe.horizon * ends.ticks_a_step
+    shape = (CHECK_PARTICLES, horizon, recipe.channels)
     flows = [
         {"x": torch.randn(shape, generator=random), "tau": torch.tensor([tau]), "code": code}
         for tau, code in zip(CHECK_TAUS, codes, strict=True)
@@ -61,16 +67,20 @@ def export_bundle(
     padding = "repeat" if recipe.pads_by_repeating else "zeros"
     tables: dict[str, dict[str, object]] = {
         "observation": {**ends.observation, "history": recipe.history, "padding": padding},
-        "particle": {**ends.particle, "actions": ends.particle["channels"], "horizon": recipe.horizon},
+        "particle": {"actions": ends.particle["channels"], **ends.particle, "horizon": horizon},
         "encoder": {**writer.network("encoder", ends.encoder, ends.seen, ["code"])},
-        "prior": {**writer.network("prior", Flow(policy.prior), flows, outputs), "steps": recipe.prior_steps},
+        "prior": {
+            **writer.network("prior", ends.flow(policy.prior), flows, outputs),
+            "steps": recipe.prior_steps,
+        },
     }
     if ends.decoder is not None:
-        cases = [{"x": case["x"], "code": case["code"]} for case in flows[-1:]]
-        files = writer.network("decoder", ends.decoder, cases, ["decoded"])
+        offered = {**flows[-1], **ends.seen[-1]}
+        case = {name: offered[name] for name in inspect.signature(ends.decoder.forward).parameters}
+        files = writer.network("decoder", ends.decoder, [case], ["decoded"])
         tables["decoder"] = {**files, "latent_channels": recipe.channels}
     if policy.update is not None and carries:
-        files = writer.network("update", Flow(policy.update), flows, outputs)
+        files = writer.network("update", ends.flow(policy.update), flows, outputs)
         tables["update"] = {**files, "steps": 1, "renoise": recipe.renoise}
     for table, keys in overrides.items():
         tables.setdefault(table, {}).update(keys)

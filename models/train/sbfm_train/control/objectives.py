@@ -1,7 +1,5 @@
 """The losses: flow matching or PFM's likelihood for the prior, and the energy score for the update."""
 
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +7,7 @@ from ..energy import pairwise_score
 from ..posterior import negative_log_likelihood
 from ..sampler import integrate, renoise
 from .policy import Head, Policy
-from .recipe import Recipe
+from .recipe import Design
 from .ticks import Ticks
 
 FLOW_TIME_MARGIN = 0.001
@@ -29,26 +27,15 @@ def velocity_error(head: Head, code: Tensor, plan: Tensor, tau: Tensor) -> tuple
 
 def prior_loss(policy: Policy, data: Ticks, batch: int) -> Tensor:
     rows = data.draw(batch)
-    return _flow_loss(policy, policy.code(data, rows), data.plan[rows])
+    return flow_loss(policy, policy.code(data, rows), data.plan[rows])
 
 
-def _flow_loss(policy: Policy, code: Tensor, plan: Tensor) -> Tensor:
+def flow_loss(policy: Policy, code: Tensor, plan: Tensor) -> Tensor:
     tau = code.new_empty(len(code)).uniform_(FLOW_TIME_MARGIN, 1 - FLOW_TIME_MARGIN)
     residual, *log_variance = velocity_error(policy.prior, code, plan, tau)
     flow = negative_log_likelihood(residual, *log_variance) if log_variance else residual.square()
-    return flow.mean() + GUESS_WEIGHT * _distance(
-        policy.recipe, (policy.prior.guess(code).view_as(plan) - plan)[:, None]
-    )
-
-
-def _distance(recipe: Recipe, gap: Tensor) -> Tensor:
-    weight = torch.exp(
-        -(torch.arange(recipe.horizon, device=gap.device) - recipe.first_played).abs() / recipe.fading_steps
-    )
-    squares = gap.square().sum(dim=2)
-    each_step = ((squares + 1e-8).sqrt() * weight).sum(dim=-1) / weight.sum()
-    whole_plan = ((squares * weight.square()).sum(dim=-1) / weight.square().sum() + 1e-8).sqrt()
-    return (each_step + whole_plan / 2).mean()
+    guess = policy.prior.guess(code).view_as(plan)
+    return flow.mean() + GUESS_WEIGHT * policy.distance((guess - plan)[:, None])
 
 
 class Pool(nn.Module):
@@ -58,7 +45,7 @@ class Pool(nn.Module):
     """The tick that the particles were planned on, or −1 once the episode is over."""
     particles: Tensor
 
-    def __init__(self, data: Ticks, recipe: Recipe) -> None:
+    def __init__(self, data: Ticks, recipe: Design) -> None:
         super().__init__()
         self._data, self._recipe = data, recipe
         self._episode, self._starts = data.episode(), (data.age == 0).nonzero().squeeze(1)
@@ -68,7 +55,7 @@ class Pool(nn.Module):
         )
         self.to(data.age.device)
 
-    def loss(self, policy: Policy, update: Head, batch: int) -> Tensor:
+    def loss(self, policy: Policy, update: Head, batch: int, steps: int = 1) -> Tensor:
         """Replans a random batch through the deployed update."""
         if (self.row < 0).sum() >= batch:
             self._restart(policy)
@@ -76,10 +63,10 @@ class Pool(nn.Module):
         rows, x = self.row[picked] + self._recipe.replan_ticks, self.particles[picked]
         code, plan = policy.code(self._data, rows), self._data.plan[rows]
         x = renoise(x, torch.randn_like(x), level, self._recipe.replan_ticks)
-        x = integrate(lambda x, tau: update(x, tau, code)[0], x, level, steps=1)
+        x = integrate(lambda x, tau: update(x, tau, code)[0], x, level, steps)
         self._store(picked, rows, x.detach())
-        flow = _flow_loss(policy, code[: batch // 2], plan[: batch // 2])
-        return pairwise_score(x, plan[:, None], partial(_distance, self._recipe)) + FLOW_WEIGHT * flow
+        flow = flow_loss(policy, code[: batch // 2], plan[: batch // 2])
+        return pairwise_score(x, plan[:, None], policy.distance) + FLOW_WEIGHT * flow
 
     @torch.no_grad()
     def _restart(self, policy: Policy) -> None:

@@ -10,19 +10,17 @@ from torch import Tensor, nn
 
 from ..layers import gated_blocks, zeroed
 from ..posterior import LogVariance
-from .recipe import Recipe
+from .recipe import Design
 from .ticks import Ticks
 
 Features = Callable[[Tensor, Tensor], Tensor]
 Bounds = tuple[float, float]
 
-SPREAD = 0.2
-"""About how far plans lie from the head's first guess."""
 TIME_WIDTH = 16
 
 
 class Trunk(nn.Module):
-    def __init__(self, recipe: Recipe, features: Features) -> None:
+    def __init__(self, recipe: Design, features: Features) -> None:
         super().__init__()
         self.features, self.read = features, nn.Linear(recipe.features, recipe.code_width)
         self.blocks = gated_blocks(recipe.code_width, recipe.code_width * 4 // 5, recipe.code_blocks)
@@ -36,9 +34,10 @@ class Trunk(nn.Module):
 class Head(nn.Module):
     """v(x, τ, code): the exact velocity for a Gaussian around a guess, and a learnt correction to it."""
 
-    def __init__(self, recipe: Recipe, variance_bounds: Bounds | None = None) -> None:
+    def __init__(self, recipe: Design, variance_bounds: Bounds | None = None) -> None:
         super().__init__()
         width, values = recipe.head_width, recipe.channels * recipe.horizon
+        self.spread = recipe.spread
         self.guess = zeroed(nn.Linear(recipe.code_width, values))
         self.read_code = nn.Linear(recipe.code_width, width)
         self.read_plan = nn.Linear(values, width, bias=False)
@@ -52,12 +51,12 @@ class Head(nn.Module):
         """x [B, P, D, H], τ [B] and the code to the velocity and, for PFM, its log-variance."""
         tau, code = tau[:, None, None], code[:, None]
         guess = self.guess(code)
-        deviation = torch.sqrt(((1 - tau) * SPREAD) ** 2 + tau**2)
+        deviation = torch.sqrt(((1 - tau) * self.spread) ** 2 + tau**2)
         offset = (x.flatten(2) - (1 - tau) * guess) / deviation
         time = self.time(torch.cat([4 * tau - 2, torch.log(tau + 0.02) + 2], dim=2))
         hidden = self.blocks(self.read_plan(offset) + (self.read_code(code) + time))
-        correction = SPREAD * (self.correction(hidden) + self.gain(hidden) * offset)
-        velocity = ((tau - (1 - tau) * SPREAD**2) * offset + correction) / deviation - guess
+        correction = self.spread * (self.correction(hidden) + self.gain(hidden) * offset)
+        velocity = ((tau - (1 - tau) * self.spread**2) * offset + correction) / deviation - guess
         outputs = [velocity] if self.log_variance is None else [velocity, self.log_variance(hidden)]
         return tuple(output.reshape(x.shape) for output in outputs)
 
@@ -65,7 +64,7 @@ class Head(nn.Module):
 class Policy(nn.Module):
     """An SBFM policy has a prior and an update. A PFM one has only a prior, with a variance."""
 
-    def __init__(self, recipe: Recipe, features: Features, variance_bounds: Bounds | None = None) -> None:
+    def __init__(self, recipe: Design, features: Features, variance_bounds: Bounds | None = None) -> None:
         super().__init__()
         self.recipe, self.trunk, self.prior = recipe, Trunk(recipe, features), Head(recipe, variance_bounds)
         self.update = None if variance_bounds else Head(recipe)
@@ -73,3 +72,12 @@ class Policy(nn.Module):
     def code(self, ticks: Ticks, rows: Tensor) -> Tensor:
         code: Tensor = self.trunk(*ticks.seen(rows, self.recipe))
         return code
+
+    def distance(self, gap: Tensor) -> Tensor:
+        """The mean size of differences [B, P, D, H], which the losses are made of."""
+        steps = torch.arange(self.recipe.horizon, device=gap.device)
+        weight = torch.exp(-(steps - self.recipe.first_played).abs() / self.recipe.fading_steps)
+        squares = gap.square().sum(dim=2)
+        each_step = ((squares + 1e-8).sqrt() * weight).sum(dim=-1) / weight.sum()
+        whole_plan = ((squares * weight.square()).sum(dim=-1) / weight.square().sum() + 1e-8).sqrt()
+        return (each_step + whole_plan / 2).mean()

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from ..optimise import Schedule
 
 
-@dataclass(frozen=True)
-class Recipe:
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """Of the networks, and of how their particles are carried."""
+
     history: int
     pads_by_repeating: bool
     features: int
@@ -26,7 +28,13 @@ class Recipe:
     prior_steps: int
     """For an episode's first plan, and for the prior's own rollouts."""
     renoise: float
+    spread: float = 0.2
+    """About how far plans lie from the head's first guess."""
+    pool_episodes: int
 
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Design):
     expert: Schedule
     rounds: tuple[Schedule, ...]
     """Before each, the model drives the plant and the expert labels the states that it reaches."""
@@ -37,7 +45,6 @@ class Recipe:
     expert_settings: tuple[str, ...]
     """`[plant]` settings that disturb the expert, or it would never show how to recover."""
     rollout_settings: tuple[str, ...]
-    pool_episodes: int
 
     def scaled(self, effort: float) -> "Recipe":
         """The same model from a share of the data and the optimiser steps."""

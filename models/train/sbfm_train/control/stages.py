@@ -48,9 +48,9 @@ def imitate(task: Task, policy: Policy, name: str) -> None:
         optimise(trained, loss, schedule, run.work / f"{stage}.pt")
 
 
-def report(run: Run) -> None:
-    scores = sbfm("eval", run.model, "--bundle", run.out, "--episodes", SCORED_EPISODES)["scores"]
-    print(f"wrote {run.out}; on {SCORED_EPISODES} unseen episodes:")
+def report(run: Run, *options: object, episodes: int = SCORED_EPISODES) -> None:
+    scores = sbfm("eval", run.model, "--bundle", run.out, "--episodes", episodes, *options)["scores"]
+    print(f"wrote {run.out}; on {episodes} unseen episodes:")
     for name in (name for name in scores if not name.endswith("_stderr")):
         print(f"  {name:15} {scores[name]:.4f} ± {scores[f'{name}_stderr']:.4f}")
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .recipe import Recipe
+from .recipe import Design
 
 
 class Ticks(NamedTuple):
@@ -24,7 +24,7 @@ class Ticks(NamedTuple):
     def draw(self, count: int) -> Tensor:
         return torch.randint(len(self.age), (count,), device=self.age.device)
 
-    def seen(self, rows: Tensor, recipe: Recipe) -> tuple[Tensor, Tensor]:
+    def seen(self, rows: Tensor, recipe: Design) -> tuple[Tensor, Tensor]:
         """The context [B, C, O], padded as the runtime pads it, and the observations so far [B]."""
         back, age = torch.arange(recipe.history - 1, -1, -1, device=rows.device), self.age[rows, None]
         context = self.frames[rows[:, None] - torch.minimum(back, age)]

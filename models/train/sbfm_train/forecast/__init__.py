@@ -1,0 +1,1 @@
+"""The forecasting, estimation and planning tasks, which learn from fixed episodes."""

@@ -1,0 +1,135 @@
+"""Burgers: the next ten frames of the seen half, as 16 principal components each."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ..control.export import Ends, channels, export_bundle
+from ..control.policy import Policy
+from ..control.stages import report
+from ..control.ticks import Ticks, joined
+from ..optimise import Schedule
+from ..run import Run
+from .basis import Basis
+from .recipe import Recipe
+from .stages import train
+from .windows import check_inputs, simulated, windows
+
+POINTS, FRAMES = 64, 16
+COMPONENTS, HISTORY, AGES = 16, 5, 8
+LIMIT = 20.0
+EPISODES_A_FILE = 20_000
+LONG_SHARE = 0.03
+"""Of the episodes. They run on past their end, so that a live loop's last, unscored frames are learnt too."""
+SCORED_EVERY = 4
+"""Points, in the loss. Neighbours say nearly the same."""
+DISTANCE_WEIGHT = 4.0
+"""Makes a usual distance about as large as the flow's own loss."""
+
+RECIPE = Recipe(
+    history=HISTORY,
+    pads_by_repeating=True,
+    features=HISTORY * COMPONENTS + AGES,
+    horizon=10,
+    channels=COMPONENTS,
+    replan_ticks=1,
+    first_played=0,
+    fading_steps=torch.inf,
+    code_width=160,
+    code_blocks=5,
+    head_width=96,
+    head_blocks=1,
+    prior_steps=10,
+    renoise=0.6,
+    spread=0.3,
+    pool_episodes=8192,
+    episodes=120_000,
+    prior=Schedule(steps=14_000, batch=256, learning_rate=3e-3),
+    energy=Schedule(steps=14_000, batch=256, learning_rate=1.5e-3),
+)
+
+
+class Model(Policy):
+    def __init__(self, recipe: Recipe, basis: Basis) -> None:
+        super().__init__(recipe, _features)
+        self.basis = basis
+
+    def distance(self, gap: Tensor) -> Tensor:
+        """Point by point, as forecasts are scored, and over the whole path."""
+        first = int(torch.randint(SCORED_EVERY, ()))
+        fields = self.basis.decode(gap.mT, slice(first, None, SCORED_EVERY)).flatten(2)
+        whole_path: Tensor = torch.linalg.vector_norm(fields, dim=2).mean() / fields.shape[2] ** 0.5
+        return DISTANCE_WEIGHT * (fields.abs().mean() + whole_path / 4)
+
+
+def _features(context: Tensor, tick: Tensor) -> Tensor:
+    """The force shows in the changes from frame to frame, which are smaller than the frames."""
+    age = F.relu(1 - (tick[:, None] - torch.arange(1, AGES + 1, device=tick.device)).abs())
+    return torch.cat([2 * context[:, -1], 4 * context.diff(dim=1).flatten(1), 2 * age], dim=1)
+
+
+class _Encoder(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.basis, self.trunk = model.basis, model.trunk
+
+    def forward(self, context: Tensor, tick: Tensor) -> Tensor:
+        code: Tensor = self.trunk(self.basis.encode(context.squeeze(3)), tick)
+        return code
+
+
+class _Decoder(nn.Module):
+    def __init__(self, basis: Basis) -> None:
+        super().__init__()
+        self.basis = basis
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.basis.decode(x).unsqueeze(3)
+
+
+def collect(run: Run, recipe: Recipe) -> tuple[Ticks, Basis]:
+    """The training ticks in components, and their basis. The episodes are simulated once."""
+
+    def frames(episodes: int, ticks: int, stream: int) -> Tensor:
+        return simulated(run, "burgers", "--episodes", episodes, "--ticks", ticks, stream=stream)[
+            "observation"
+        ]
+
+    long_size = (max(8, round(recipe.episodes * LONG_SHARE)), FRAMES + recipe.horizon)
+    (long,) = run.cached("long.frames", lambda: [frames(*long_size, stream=0)])
+    basis = Basis(long[:, :FRAMES].flatten(0, 1), recipe.channels)
+    parts = [basis.encode(long)]
+    for stream, done in enumerate(range(0, recipe.episodes, EPISODES_A_FILE), start=1):
+
+        def make(
+            count: int = min(EPISODES_A_FILE, recipe.episodes - done), stream: int = stream
+        ) -> list[Tensor]:
+            return [basis.encode(frames(count, FRAMES, stream))]
+
+        parts += run.cached(f"{stream}.components", make)
+    return joined([windows(part, part[:, 1:], recipe.horizon) for part in parts]), basis
+
+
+def export(model: Model, ticks: Ticks, folder: Path) -> None:
+    field = {**channels(("u", "", 0.0, 1.0, -LIMIT, LIMIT)), "shape": [POINTS]}
+    seen = [
+        {**case, "context": model.basis.decode(case["context"].to(ticks.frames)).cpu().unsqueeze(3)}
+        for case in check_inputs(ticks, model.recipe)
+    ]
+    particle = {**field, "actions": [], "min_spread": 0.01}
+    export_bundle(
+        model, Ends(field, particle, _Encoder(model), seen, _Decoder(model.basis)), folder, carries=True
+    )
+
+
+def make(run: Run) -> None:
+    recipe = RECIPE.scaled(run.effort)
+    run.claim(recipe)
+    ticks, basis = collect(run, recipe)
+    run.seed_torch()
+    model = Model(recipe, basis).to(run.device)
+    train(model, ticks, recipe, run.work)
+    export(model, ticks, run.out)
+    report(run)

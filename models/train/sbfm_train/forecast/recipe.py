@@ -1,0 +1,24 @@
+"""Everything that decides a trained forecaster, apart from its task's own code and the seed."""
+
+from dataclasses import dataclass, replace
+
+from ..control.recipe import Design, scaled_episodes
+from ..optimise import Schedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Design):
+    episodes: int
+    prior: Schedule
+    energy: Schedule
+    update_steps: tuple[int, ...] = (1,)
+    """The numbers of solver steps that the update is trained for."""
+
+    def scaled(self, effort: float) -> "Recipe":
+        """The same model from a share of the data and the optimiser steps."""
+        return replace(
+            self,
+            episodes=scaled_episodes(self.episodes, effort),
+            prior=self.prior.scaled(effort),
+            energy=self.energy.scaled(effort),
+        )

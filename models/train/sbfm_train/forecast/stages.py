@@ -1,0 +1,40 @@
+"""The two stages: flow matching for the prior, and the energy score on carried particles for the update."""
+
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..control.objectives import FLOW_WEIGHT, Pool, flow_loss, prior_loss
+from ..control.policy import Policy
+from ..control.ticks import Ticks
+from ..optimise import optimise
+from .recipe import Recipe
+
+FIRST_TICK_SHARE = 1 / 6
+"""Of a batch. The update never sees an episode's first tick, which the shared trunk would then forget."""
+
+
+def train(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None:
+    train_prior(model, ticks, recipe, work)
+    train_update(model, ticks, recipe, work)
+
+
+def train_prior(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None:
+    optimise(model, partial(prior_loss, model, ticks, recipe.prior.batch), recipe.prior, work / "prior.pt")
+
+
+def train_update(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None:
+    update, batch = model.update, recipe.energy.batch
+    assert update is not None
+    update.load_state_dict(model.prior.state_dict())
+    pool, firsts = Pool(ticks, recipe), (ticks.age == 0).nonzero().squeeze(1)
+
+    def loss() -> Tensor:
+        steps = recipe.update_steps[int(torch.randint(len(recipe.update_steps), ()))]
+        rows = firsts[torch.randint(len(firsts), (round(batch * FIRST_TICK_SHARE),))]
+        at_first = flow_loss(model, model.code(ticks, rows), ticks.plan[rows])
+        return pool.loss(model, update, batch, steps) + FLOW_WEIGHT / 2 * at_first
+
+    optimise(nn.ModuleList([model, pool]), loss, recipe.energy, work / "energy.pt")
