@@ -11,9 +11,8 @@ use anyhow::{Result, ensure};
 use tract_onnx::prelude::Tensor;
 
 use super::{
-    matmul::{MatMul, Weights},
+    matmul::Weights,
     memory::{Arena, CACHE_LINE_VALUES},
-    small_matmul::{self, SmallMatMul},
     step::{Kernel, Step},
     stock::Stock,
     view::View,
@@ -38,8 +37,9 @@ pub struct Layout {
     slots: Vec<Slot>,
     arena_len: usize,
     constants: Vec<(usize, Vec<f32>)>,
-    weights: HashMap<(Arc<Tensor>, usize), Rc<RefCell<MatMul>>>,
-    small_weights: HashMap<Arc<Tensor>, Arc<SmallMatMul>>,
+    weights: HashMap<Arc<Tensor>, Arc<Weights>>,
+    /// Hashing the values again at every solver step would be slow. The tensor is held to keep its address.
+    weights_by_address: HashMap<*const Tensor, (Arc<Tensor>, Arc<Weights>)>,
     stock: HashMap<Layer, Rc<RefCell<Stock>>>,
 }
 
@@ -64,26 +64,19 @@ impl Layout {
         View::dense(self.slots.len() - 1, shape)
     }
 
-    /// The kernel for `rows` times the weights. Solver steps and stages share one packed copy of them,
-    /// and one buffer to pack the rows in.
-    pub fn matmul(&mut self, weights: &Arc<Tensor>, rows: usize) -> Result<Kernel> {
-        if rows * weights.len() <= small_matmul::MAX_PRODUCTS {
-            let values = weights.try_as_plain_ram()?.as_slice()?;
-            let pack = || Arc::new(SmallMatMul::new(values, weights.shape()[0]));
-            return Ok(Kernel::SmallMatMul(
-                self.small_weights.entry(weights.clone()).or_insert_with(pack).clone(),
-            ));
-        }
-        let packed = match self.weights.entry((weights.clone(), rows)) {
-            Entry::Occupied(packed) => packed.into_mut(),
-            Entry::Vacant(place) => {
-                place.insert(Rc::new(MatMul::new(Weights::pack(weights, rows)?, rows)?.into()))
-            }
-        };
-        Ok(Kernel::MatMul(packed.clone()))
+    pub fn is_temporary(&self, view: &View) -> bool {
+        matches!(self.slots[view.slot], Slot::Temporary { .. })
     }
 
-    /// As `matmul`, for an operator of tract's, which holds a packed copy of its own weights.
+    /// A matrix, packed. Solver steps and stages share one copy.
+    pub fn weights(&mut self, matrix: &Arc<Tensor>) -> Result<Arc<Weights>> {
+        let values = matrix.try_as_plain_ram()?.as_slice()?;
+        let pack = || Arc::new(Weights::pack(values, matrix.shape()[0]));
+        let find = || (matrix.clone(), self.weights.entry(matrix.clone()).or_insert_with(pack).clone());
+        Ok(self.weights_by_address.entry(Arc::as_ptr(matrix)).or_insert_with(find).1.clone())
+    }
+
+    /// As `weights`, for an operator of tract's, which holds a packed copy of its own weights.
     pub fn stock(&mut self, layer: Layer, make: impl FnOnce() -> Result<Stock>) -> Result<Kernel> {
         let stock = match self.stock.entry(layer) {
             Entry::Occupied(made) => made.into_mut(),
@@ -108,7 +101,6 @@ impl Layout {
                 self.slots[view.slot] = Slot::Own { start };
                 view.offset += start;
             }
-            step.locate();
         }
         let (needed_gb, most_gb) = ((self.arena_len * size_of::<f32>()) >> 30, limits::MAX_PLAN_GB);
         ensure!(

@@ -10,10 +10,12 @@ use tract_onnx::prelude::DatumType;
 
 use super::{
     Kernels,
+    draft::Draft,
+    fuse::fuse,
     layout::Layout,
     step::{Kernel, Step},
     stock::Stock,
-    sum::{Sum, Term},
+    term::{Link, Term},
     view::View,
 };
 use crate::graph::{Graph, Node, Stage, ValueId};
@@ -29,14 +31,14 @@ pub struct Lowering<'a> {
     pub layout: &'a mut Layout,
     kernels: Kernels,
     stage: &'a Stage,
-    steps: Vec<Step>,
+    drafts: Vec<Draft>,
     known: HashMap<ValueId, Terms>,
 }
 
 /// Slot numbers start with those of the program's buffers.
 pub fn lower(stage: &Stage, layout: &mut Layout, kernels: Kernels) -> Result<Vec<Step>> {
     let graph = &*stage.graph;
-    let mut lowering = Lowering { graph, layout, kernels, stage, steps: Vec::new(), known: HashMap::new() };
+    let mut lowering = Lowering { graph, layout, kernels, stage, drafts: Vec::new(), known: HashMap::new() };
     for &(id, buffer) in &stage.inputs {
         lowering.known.insert(id, vec![View::dense(buffer.0, &graph[id].shape).into()]);
     }
@@ -57,7 +59,9 @@ pub fn lower(stage: &Stage, layout: &mut Layout, kernels: Kernels) -> Result<Vec
             lowering.sum_into(terms, &output);
         }
     }
-    Ok(lowering.steps)
+    let mut steps = Vec::new();
+    fuse(lowering.drafts, layout).into_iter().for_each(|draft| draft.finish(layout, &mut steps));
+    Ok(steps)
 }
 
 /// At most a scaled view, which is no dearer to read again than a stored copy would be.
@@ -93,14 +97,14 @@ impl Lowering<'_> {
         let inputs = ids.iter().map(|&id| self.dense(id)).collect::<Result<_>>()?;
         let outputs: Vec<_> = results.iter().map(|&id| self.destination(id)).collect();
         self.known.extend(results.into_iter().zip(outputs.iter().map(|view| vec![view.clone().into()])));
-        self.steps.push(Step { kernel, inputs, outputs });
+        self.push_step(Step { kernel, inputs, outputs });
         Ok(())
     }
 
     pub fn terms(&mut self, id: ValueId) -> Result<Terms> {
         if !self.known.contains_key(&id) {
             let term = match self.graph.floats(id).context("a constant operand is not f32")? {
-                &[scale] => Term { scale, factors: Vec::new() },
+                &[scale] => Term::constant(scale),
                 values => self.layout.constant(values, &self.graph[id].shape).into(),
             };
             self.known.insert(id, vec![term]);
@@ -142,11 +146,21 @@ impl Lowering<'_> {
     }
 
     pub fn sum_into(&mut self, terms: Terms, output: &View) {
-        let (sum, inputs) = Sum::new(&terms, output);
-        self.push(Kernel::Sum(sum), inputs, output);
+        self.chain_into(terms, [], output);
+    }
+
+    /// The sum of the terms, and then the links.
+    pub fn chain_into(&mut self, terms: Terms, links: impl IntoIterator<Item = Link>, output: &View) {
+        let links = terms.into_iter().map(Link::from).chain(links).collect();
+        self.drafts.push(Draft::Chain { links, output: output.clone() });
     }
 
     pub fn push(&mut self, kernel: Kernel, inputs: Vec<View>, output: &View) {
-        self.steps.push(Step { kernel, inputs, outputs: vec![output.clone()] });
+        self.push_step(Step { kernel, inputs, outputs: vec![output.clone()] });
+    }
+
+    /// A step whose outputs are all temporaries that nothing reads is dropped.
+    pub fn push_step(&mut self, step: Step) {
+        self.drafts.push(Draft::Step(step));
     }
 }

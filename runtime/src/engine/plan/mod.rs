@@ -1,5 +1,9 @@
-//! The `tract` engine: a static plan on tract's kernels, over memory that is laid out at load.
+//! The `tract` engine: a static plan over memory that is laid out at load.
 
+mod chain;
+mod draft;
+mod function;
+mod fuse;
 mod layers;
 mod layout;
 mod lower;
@@ -7,11 +11,12 @@ mod matmul;
 mod memory;
 mod operators;
 mod reduce;
-mod small_matmul;
+mod shuffle;
 mod step;
 mod stock;
-mod sum;
+mod term;
 mod view;
+mod walk;
 
 use std::ops::Range;
 

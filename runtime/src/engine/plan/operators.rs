@@ -2,14 +2,14 @@
 //! the node to tract.
 
 use anyhow::Result;
-use tract_linalg::Func;
 
 use super::{
+    function::Function,
     lower::{Lowering, Terms, is_one_view},
+    matmul::MatMul,
     reduce::Reduce,
-    small_matmul::PANEL_COLUMNS,
     step::Kernel,
-    sum::Term,
+    term::{Action, Link, Term},
     view::{View, merged_axes},
 };
 use crate::graph::{Node, ValueId, from_front};
@@ -17,21 +17,10 @@ use crate::graph::{Node, ValueId, from_front};
 /// More streams than this in one pass would outrun the prefetcher.
 const MAX_TERMS: usize = 16;
 
-/// A loop of its own for each function, so that it is inlined and vectorised.
+/// For a function that has no form in vectors.
 macro_rules! apply {
     ($function:path) => {
         Kernel::Apply(|values| values.iter_mut().for_each(|value| *value = $function(*value)))
-    };
-}
-
-macro_rules! combine {
-    (|$a:ident, $b:ident| $value:expr) => {
-        Kernel::Combine(|kept, others| {
-            for (kept, &$b) in kept.iter_mut().zip(others) {
-                let $a = *kept;
-                *kept = $value;
-            }
-        })
     };
 }
 
@@ -39,11 +28,13 @@ fn scaled(terms: Terms, factor: f32) -> Terms {
     terms.into_iter().map(|term| Term { scale: term.scale * factor, ..term }).collect()
 }
 
+fn limit(action: Action, bound: f32) -> Link {
+    Link { action, term: Term::constant(bound) }
+}
+
 /// The same terms seen through other windows, if every factor allows it.
 fn viewed(terms: Terms, window: impl Fn(&View) -> Option<View>) -> Option<Terms> {
-    let term =
-        |term: Term| Some(Term { factors: term.factors.iter().map(&window).collect::<Option<_>>()?, ..term });
-    terms.into_iter().map(term).collect()
+    terms.iter().map(|term| term.viewed(&window)).collect()
 }
 
 impl Lowering<'_> {
@@ -60,17 +51,17 @@ impl Lowering<'_> {
             "Mul" => Some(self.multiply(node)?),
             "Div" => match self.graph.floats(node.input(1)?) {
                 Some(&[divisor]) => Some(scaled(self.broadcast(first, shape, MAX_TERMS)?, 1.0 / divisor)),
-                _ => self.combine(node, combine!(|a, b| a / b))?,
+                _ => self.combine(node, Action::Divide)?,
             },
-            "Max" => self.combine(node, combine!(|a, b| if b > a || b.is_nan() { b } else { a }))?,
-            "Min" => self.combine(node, combine!(|a, b| if b < a || b.is_nan() { b } else { a }))?,
+            "Max" => self.combine(node, Action::Max)?,
+            "Min" => self.combine(node, Action::Min)?,
             "ReduceSum" | "ReduceMean" => self.reduce(node)?,
-            "Abs" => Some(self.in_place(node, apply!(f32::abs))?),
+            "Abs" => Some(self.then(node, [Function::Abs.into()])?),
             "Cos" => Some(self.in_place(node, apply!(f32::cos))?),
             "Log" => Some(self.in_place(node, apply!(f32::ln))?),
-            "Reciprocal" => Some(self.in_place(node, apply!(f32::recip))?),
+            "Reciprocal" => Some(self.then(node, [Function::Reciprocal.into()])?),
             "Sin" => Some(self.in_place(node, apply!(f32::sin))?),
-            "Sqrt" => Some(self.in_place(node, apply!(f32::sqrt))?),
+            "Sqrt" => Some(self.then(node, [Function::Sqrt.into()])?),
             "Expand" => Some(self.broadcast(first, shape, MAX_TERMS)?),
             "Reshape" => match viewed(self.terms(first)?, |view| view.reshaped(shape)) {
                 None => self.dense(first)?.reshaped(shape).map(|view| vec![view.into()]),
@@ -85,19 +76,20 @@ impl Lowering<'_> {
             "Concat" => self.concat(node)?,
             "MatMul" => self.matmul(node)?,
             "Conv" => self.filter(node)?,
-            "Relu" => Some(self.in_place(node, Kernel::Clamp(0.0, f32::INFINITY))?),
+            "Relu" => Some(self.then(node, [limit(Action::Max, 0.0)])?),
             "Clip" => {
                 let bound = |index, open| {
                     node.optional_input(index)
                         .map_or(Some(open), |id| self.graph.floats(id)?.first().copied())
                 };
                 let bounds = bound(1, f32::NEG_INFINITY).zip(bound(2, f32::INFINITY));
-                bounds.map(|(low, high)| self.in_place(node, Kernel::Clamp(low, high))).transpose()?
+                let limits = bounds.map(|(low, high)| [limit(Action::Max, low), limit(Action::Min, high)]);
+                limits.map(|limits| self.then(node, limits)).transpose()?
             }
-            "Exp" => Some(self.in_place(node, Kernel::Map(Func::Exp.ew_f32()?))?),
-            "Tanh" => Some(self.in_place(node, Kernel::MapAroundNan(Func::Tanh.ew_f32()?))?),
-            "Sigmoid" => Some(self.in_place(node, Kernel::MapAroundNan(Func::Sigmoid.ew_f32()?))?),
-            "Erf" => Some(self.in_place(node, Kernel::MapAroundNan(Func::Erf.ew_f32()?))?),
+            "Exp" => Some(self.then(node, [Function::Exp.into()])?),
+            "Tanh" => Some(self.then(node, [Function::Tanh.into()])?),
+            "Sigmoid" => Some(self.then(node, [Function::Sigmoid.into()])?),
+            "Erf" => Some(self.then(node, [Function::Erf.into()])?),
             _ => None,
         })
     }
@@ -119,6 +111,14 @@ impl Lowering<'_> {
         Ok(terms)
     }
 
+    /// A value in `shape`, as a term of at most one factor.
+    fn one_view(&mut self, id: ValueId, shape: &[usize]) -> Result<Term> {
+        if !is_one_view(&self.terms(id)?) {
+            self.view(id)?;
+        }
+        Ok(self.broadcast(id, shape, 1)?.remove(0))
+    }
+
     fn add(&mut self, node: &Node, sign: f32) -> Result<Terms> {
         let shape = &self.graph[node.output()?].shape;
         let mut terms = self.broadcast(node.input(0)?, shape, MAX_TERMS - 1)?;
@@ -133,12 +133,9 @@ impl Lowering<'_> {
                 return Ok(scaled(self.broadcast(operands[other], shape, MAX_TERMS)?, factor));
             }
         }
-        let mut product = Term { scale: 1.0, factors: Vec::new() };
+        let mut product = Term::constant(1.0);
         for id in operands {
-            if !is_one_view(&self.terms(id)?) {
-                self.view(id)?;
-            }
-            let operand = self.broadcast(id, shape, 1)?.remove(0);
+            let operand = self.one_view(id, shape)?;
             product.scale *= operand.scale;
             product.factors.extend(operand.factors);
         }
@@ -192,10 +189,10 @@ impl Lowering<'_> {
                 View { offset: dense.offset, ..View::dense(dense.slot, &shape) }
             }
         };
-        let kernel = self.layout.matmul(weights, shape[0])?;
-        let (id, columns) = (node.output()?, weights.shape()[1]);
-        if matches!(kernel, Kernel::SmallMatMul(_)) && columns < PANEL_COLUMNS {
-            let padded = self.layout.temporary(&[shape[0], PANEL_COLUMNS], size_of::<f32>());
+        let (id, columns, packed) = (node.output()?, weights.shape()[1], self.layout.weights(weights)?);
+        let (packed_columns, kernel) = (packed.columns(), Kernel::MatMul(MatMul::new(packed)));
+        if columns < packed_columns {
+            let padded = self.layout.temporary(&[shape[0], packed_columns], size_of::<f32>());
             self.push(kernel, vec![rows], &padded);
             return Ok(padded
                 .sliced(1, 0, columns, 1)
@@ -203,7 +200,7 @@ impl Lowering<'_> {
                 .map(|view| vec![view.into()]));
         }
         let output = self.destination(id);
-        self.push(kernel, vec![rows], &output);
+        self.push(kernel, vec![rows], &View::dense(output.slot, &[shape[0], columns]));
         Ok(Some(vec![output.into()]))
     }
 
@@ -247,15 +244,12 @@ impl Lowering<'_> {
         Ok(Some(terms))
     }
 
-    fn combine(&mut self, node: &Node, kernel: Kernel) -> Result<Option<Terms>> {
+    fn combine(&mut self, node: &Node, action: Action) -> Result<Option<Terms>> {
         let [Some(first), Some(second)] = node.inputs[..] else { return Ok(None) };
         let output = self.destination(node.output()?);
-        let other = self.layout.temporary(&output.shape, size_of::<f32>());
-        for (id, place) in [(second, &other), (first, &output)] {
-            let terms = self.broadcast(id, &output.shape, MAX_TERMS)?;
-            self.sum_into(terms, place);
-        }
-        self.push(kernel, vec![other], &output);
+        let term = self.one_view(second, &output.shape)?;
+        let terms = self.broadcast(first, &output.shape, MAX_TERMS)?;
+        self.chain_into(terms, [Link { action, term }], &output);
         Ok(Some(vec![output.into()]))
     }
 
@@ -273,9 +267,25 @@ impl Lowering<'_> {
         }
         let [len, inner] = [&shape[first..=last], &shape[last + 1..]].map(|sizes| sizes.iter().product());
         let scale = if node.kind() == "ReduceMean" { 1.0 / len as f32 } else { 1.0 };
-        let (input, output) = (self.dense(input)?, self.destination(node.output()?));
-        self.push(Kernel::Reduce(Reduce { len, inner, scale }), vec![input], &output);
+        let (inputs, scale) = match &self.terms(input)?[..] {
+            [term] if inner == 1 && term.factors.len() == 2 && term.factors.iter().all(View::is_dense) => {
+                (term.factors.clone(), scale * term.scale)
+            }
+            _ => (vec![self.dense(input)?], scale),
+        };
+        let output = self.destination(node.output()?);
+        self.push(Kernel::Reduce(Reduce::new(len, inner, scale)), inputs, &output);
         Ok(Some(vec![output.into()]))
+    }
+
+    /// The node's first input, and then the links.
+    fn then<const LINKS: usize>(&mut self, node: &Node, links: [Link; LINKS]) -> Result<Terms> {
+        let (terms, output) = (self.terms(node.input(0)?)?, self.destination(node.output()?));
+        // As two steps, so that a product can take the sum alone. Otherwise they are fused again.
+        let sum = self.layout.temporary(&output.shape, size_of::<f32>());
+        self.sum_into(terms, &sum);
+        self.chain_into(vec![sum.into()], links, &output);
+        Ok(vec![output.into()])
     }
 
     fn in_place(&mut self, node: &Node, kernel: Kernel) -> Result<Terms> {

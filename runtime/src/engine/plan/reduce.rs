@@ -1,21 +1,50 @@
-//! Sums or means over the middle axis of a dense [outer, len, inner].
+//! Sums over the middle axis of a dense [outer, len, inner], or of the product of two.
+
+use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+
+use super::view::View;
 
 const LANES: usize = 16;
 
 pub struct Reduce {
-    pub len: usize,
-    pub inner: usize,
-    pub scale: f32,
+    level: Level,
+    len: usize,
+    inner: usize,
+    scale: f32,
 }
 
 impl Reduce {
-    pub fn run(&self, input: &[f32], output: &mut [f32]) {
-        let blocks = input.chunks_exact(self.len * self.inner).zip(output.chunks_exact_mut(self.inner));
-        for (block, sums) in blocks {
-            if let [sum] = sums {
-                *sum = total(block) * self.scale;
-                continue;
+    pub fn new(len: usize, inner: usize, scale: f32) -> Self {
+        Self { level: Level::new(), len, inner, scale }
+    }
+
+    /// It takes a second input only if `inner` is 1.
+    pub fn run(&self, inputs: &[View], output: &View, memory: &mut [f32]) {
+        dispatch!(self.level, simd => self.write(simd, inputs, output, memory));
+    }
+
+    #[inline(always)]
+    fn write<S: Simd>(&self, simd: S, inputs: &[View], output: &View, memory: &mut [f32]) {
+        if self.inner == 1 {
+            for (index, place) in output.span().enumerate() {
+                let row = |view: &View| &memory[view.offset + index * self.len..][..self.len];
+                let sum = match inputs {
+                    [a, b] => dot(simd, row(a), row(b)),
+                    _ => total(simd, row(&inputs[0])),
+                };
+                memory[place] = sum * self.scale;
             }
+            return;
+        }
+        let (before, after) = memory.split_at_mut(inputs[0].offset.max(output.offset));
+        let (input, output) = if inputs[0].offset < output.offset {
+            (&before[inputs[0].span()], after)
+        } else {
+            (&after[..inputs[0].count()], &mut before[output.offset..])
+        };
+        for (block, sums) in
+            input.chunks_exact(self.len * self.inner).zip(output.chunks_exact_mut(self.inner))
+        {
             sums.fill(0.0);
             for row in block.chunks_exact(self.inner) {
                 sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += value * self.scale);
@@ -24,12 +53,22 @@ impl Reduce {
     }
 }
 
-/// In lanes, which the compiler can vectorise and which lose less to rounding than one running sum.
-fn total(values: &[f32]) -> f32 {
-    let (chunks, rest) = values.as_chunks::<LANES>();
-    let mut lanes = [0.0; LANES];
+/// In lanes, which also lose less to rounding than one running sum.
+#[inline(always)]
+fn total<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let ((chunks, rest), mut lanes) = (values.as_chunks::<LANES>(), f32x16::splat(simd, 0.0));
     for chunk in chunks {
-        lanes.iter_mut().zip(chunk).for_each(|(lane, value)| *lane += value);
+        lanes += f32x16::from_slice(simd, chunk);
     }
-    lanes.iter().chain(rest).sum()
+    lanes.reduce_sum() + rest.iter().sum::<f32>()
+}
+
+#[inline(always)]
+fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut lanes = f32x16::splat(simd, 0.0);
+    for (a, b) in a.iter().zip(b) {
+        lanes = f32x16::from_slice(simd, a).mul_add(f32x16::from_slice(simd, b), lanes);
+    }
+    lanes.reduce_sum() + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f32>()
 }

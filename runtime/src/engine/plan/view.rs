@@ -78,6 +78,12 @@ pub struct Axis {
     pub strides: Vec<usize>,
 }
 
+impl Axis {
+    pub fn single(views: usize) -> Self {
+        Self { size: 1, strides: vec![0; views] }
+    }
+}
+
 /// The fewest axes that walk all the views in step: those of size 1 dropped, and neighbours joined.
 pub fn merged_axes(shape: &[usize], strides: &[&[usize]]) -> Vec<Axis> {
     let mut merged: Vec<Axis> = Vec::new();

@@ -1,0 +1,61 @@
+//! How the plan writes down elementwise work before it becomes a kernel.
+
+use super::{function::Function, view::View};
+
+/// `scale` times up to two factors.
+#[derive(Clone)]
+pub struct Term {
+    pub scale: f32,
+    pub factors: Vec<View>,
+}
+
+impl Term {
+    pub fn constant(scale: f32) -> Self {
+        Self { scale, factors: Vec::new() }
+    }
+
+    /// The same term seen through another window, if every factor allows it.
+    pub fn viewed(&self, window: impl Fn(&View) -> Option<View>) -> Option<Self> {
+        Some(Self { factors: self.factors.iter().map(window).collect::<Option<_>>()?, ..*self })
+    }
+}
+
+impl From<View> for Term {
+    fn from(view: View) -> Self {
+        Self { scale: 1.0, factors: vec![view] }
+    }
+}
+
+/// What a term does to the value so far. Only `Add` takes a term of two factors, and `Apply` ignores its term.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Add,
+    Multiply,
+    Divide,
+    Max,
+    Min,
+    Apply(Function),
+}
+
+/// One of a chain of actions on a value that starts at zero.
+#[derive(Clone)]
+pub struct Link {
+    pub action: Action,
+    pub term: Term,
+}
+
+impl From<Term> for Link {
+    fn from(term: Term) -> Self {
+        Self { action: Action::Add, term }
+    }
+}
+
+impl From<Function> for Link {
+    fn from(function: Function) -> Self {
+        Self { action: Action::Apply(function), term: Term::constant(0.0) }
+    }
+}
+
+pub fn factors(links: &[Link]) -> impl Iterator<Item = &View> {
+    links.iter().flat_map(|link| &link.term.factors)
+}
