@@ -10,7 +10,11 @@ import torch
 from .networks import NETWORKS, Network, seeded
 
 
-def write_bundle(network: Network, folder: Path) -> None:
+def write_bundle(name: str, folder: Path) -> None:
+    export(seeded(name), folder)
+
+
+def export(network: Network, folder: Path) -> None:
     # It warns of every torchvision operator that it cannot offer.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     folder.mkdir(parents=True, exist_ok=True)
@@ -59,4 +63,4 @@ renoise = 0.4
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or NETWORKS:
-        write_bundle(seeded(name), Path(sys.argv[1]) / name)
+        write_bundle(name, Path(sys.argv[1]) / name)

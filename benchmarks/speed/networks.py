@@ -14,7 +14,7 @@ def time_features(tau: Tensor, width: int) -> Tensor:
 
 
 class Network(nn.Module):
-    """`forward(x, tau, context)` takes [N, horizon, *grid, channels], [N] and [N, history, *grid, observed]."""
+    """Takes x [N, horizon, *grid, channels], tau [N] and context [N, history, *grid, observed]."""
 
     history: int
     horizon: int
@@ -95,7 +95,7 @@ class FilmBlock(nn.Module):
 
 
 class UNet1d(Network):
-    """Laid out as Diffusion Policy's, at half its widths: two blocks a level, the observations through FiLM."""
+    """Diffusion Policy's layout at half its widths: two blocks a level, the observations through FiLM."""
 
     history, horizon, observed, channels = 2, 16, 20, 2
 
