@@ -12,6 +12,7 @@ mod doctor;
 mod encoders;
 mod engines;
 mod faults;
+mod layers;
 mod library;
 mod live;
 mod logs;

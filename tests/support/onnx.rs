@@ -16,6 +16,7 @@ pub enum Attribute {
     Int(&'static str, i64),
     Ints(&'static str, Vec<i64>),
     Float(&'static str, f32),
+    Text(&'static str, &'static str),
 }
 
 fn info(name: &str, shape: Option<&[i64]>) -> pb::ValueInfoProto {
@@ -78,6 +79,9 @@ impl Net {
                 Attribute::Int(name, i) => pb::AttributeProto { i, ..typed(name, AttributeType::Int) },
                 Attribute::Ints(name, ints) => {
                     pb::AttributeProto { ints, ..typed(name, AttributeType::Ints) }
+                }
+                Attribute::Text(name, text) => {
+                    pb::AttributeProto { s: text.into(), ..typed(name, AttributeType::String) }
                 }
                 Attribute::Float(name, f) => pb::AttributeProto { f, ..typed(name, AttributeType::Float) },
             }

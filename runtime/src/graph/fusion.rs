@@ -55,6 +55,11 @@ pub trait Pattern: Sized {
     fn operands(&self) -> Vec<ValueId>;
 }
 
+/// What the node reads, or else the group that it ends.
+pub fn reads(node: &Node, group: Option<&impl Pattern>) -> Vec<ValueId> {
+    group.map_or_else(|| node.given_inputs().collect(), Pattern::operands)
+}
+
 /// A stage's nodes in order, each with the group that it ends, and without those that only groups read.
 pub fn fused<P: Pattern>(stage: &Stage) -> Vec<(&Node, Option<P>)> {
     let scope = Scope { graph: &stage.graph, given: &values(&stage.inputs) };
@@ -63,7 +68,7 @@ pub fn fused<P: Pattern>(stage: &Stage) -> Vec<(&Node, Option<P>)> {
     for node in stage.nodes().collect::<Vec<_>>().into_iter().rev() {
         if node.given_outputs().any(|id| needed.contains(&id)) {
             let group = P::ending_in(scope, node);
-            needed.extend(group.as_ref().map_or_else(|| node.given_inputs().collect(), P::operands));
+            needed.extend(reads(node, group.as_ref()));
             kept.push((node, group));
         }
     }

@@ -33,7 +33,7 @@ use tract_onnx::{pb::NodeProto, prelude::*};
 pub use self::{
     attention::{Attention, covering},
     builder::Rewrites,
-    fusion::{Pattern, Scope, fused},
+    fusion::{Pattern, Scope, fused, reads},
     infer::{Subgraph, tract_model},
     lookup::Lookup,
     onnx::{input_name, output_name},

@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use tract_onnx::prelude::Tensor;
 
 use super::{
+    layers::Prepared,
     matmul::Weights,
     memory::{Arena, CACHE_LINE_VALUES},
     step::{Kernel, Step},
@@ -34,6 +35,7 @@ struct Shared {
 /// Hands out slots while stages are lowered.
 #[derive(Default)]
 pub struct Layout {
+    pub layers: Prepared,
     slots: Vec<Slot>,
     arena_len: usize,
     constants: Vec<(usize, Vec<f32>)>,

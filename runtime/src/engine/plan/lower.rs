@@ -12,13 +12,14 @@ use super::{
     Kernels,
     draft::Draft,
     fuse::fuse,
+    layers::Group,
     layout::Layout,
     step::{Kernel, Step},
     stock::Stock,
     term::{Link, Term},
     view::View,
 };
-use crate::graph::{Graph, Node, Stage, ValueId};
+use crate::graph::{Graph, Node, Stage, ValueId, fused, reads};
 
 /// tract turns a NaN into a number in these, so even the reference takes our own form of them.
 const HIDES_NAN: [&str; 8] = ["Clip", "Erf", "Exp", "Max", "Min", "Relu", "Sigmoid", "Tanh"];
@@ -43,9 +44,14 @@ pub fn lower(stage: &Stage, layout: &mut Layout, kernels: Kernels) -> Result<Vec
         lowering.known.insert(id, vec![View::dense(buffer.0, &graph[id].shape).into()]);
     }
     let mut readers = HashMap::<_, usize>::new();
-    stage.nodes().flat_map(Node::given_inputs).for_each(|id| *readers.entry(id).or_default() += 1);
-    for node in stage.nodes() {
-        lowering.node(node).with_context(|| node.describe())?;
+    let nodes = match kernels {
+        Kernels::Fast => fused::<Group>(stage),
+        Kernels::Stock => stage.nodes().map(|node| (node, None)).collect(),
+    };
+    let reads = nodes.iter().flat_map(|(node, group)| reads(node, group.as_ref()));
+    reads.for_each(|id| *readers.entry(id).or_default() += 1);
+    for (node, group) in nodes {
+        lowering.node(node, group).with_context(|| node.describe())?;
         for id in node.given_outputs() {
             let reused = readers.get(&id).is_some_and(|&count| count > 1);
             if lowering.buffer_of(id).is_some() || (reused && !is_one_view(&lowering.terms(id)?)) {
@@ -77,7 +83,12 @@ fn as_view(terms: &Terms) -> Option<&View> {
 }
 
 impl Lowering<'_> {
-    fn node(&mut self, node: &Node) -> Result<()> {
+    fn node(&mut self, node: &Node, group: Option<Group>) -> Result<()> {
+        if let Some(group) = group {
+            let terms = self.group(&group)?;
+            self.known.insert(node.output()?, terms);
+            return Ok(());
+        }
         let graph = self.graph;
         let plain = |id: ValueId| graph[id].datum == DatumType::F32 && graph[id].count() > 0;
         let computed = node.given_inputs().filter(|&id| graph[id].constant.is_none());

@@ -1,0 +1,152 @@
+//! Attention, sixteen queries at a time, over just the keys that they see.
+//!
+//! The queries lie across a vector's lanes, so the softmax runs down the keys with no sum across lanes.
+
+use std::{ops::Range, sync::Arc};
+
+use anyhow::Result;
+use fearless_simd::{Level, dispatch, f32x16, prelude::*};
+
+use super::{
+    super::{function::exp, lower::Lowering, view::View},
+    LayerKernel,
+    copy::Matrix,
+    operands::apart,
+    product::Product,
+    vectors::{LANES, Lanes, lanes_mut, load},
+};
+use crate::graph::{Attention, Graph, covering};
+
+/// Sixteen queries.
+struct Strip {
+    keys: Range<usize>,
+    /// For each matrix of the bias: the keys that have any, counted from the first one above.
+    biases: Vec<Vec<(usize, Lanes)>>,
+}
+
+pub struct Mask {
+    strips: Vec<Strip>,
+    /// Between the bias's matrices, from batch to batch and from head to head.
+    strides: [usize; 2],
+}
+
+impl Mask {
+    fn new(graph: &Graph, attention: &Attention) -> Self {
+        let (visible, all_keys) = (attention.visible(graph), graph[attention.keys].shape[3]);
+        let bias = attention.bias.and_then(|bias| graph.floats(bias)).unwrap_or_default();
+        let strip = |(index, rows): (usize, &[Range<usize>])| {
+            let keys = covering(rows.iter().cloned());
+            let biased_keys = |matrix: &[f32]| {
+                let rows = matrix.chunks(all_keys).skip(index * LANES).take(LANES);
+                let column = |key| {
+                    let mut lanes = [0.0; LANES];
+                    lanes.iter_mut().zip(rows.clone()).for_each(|(lane, row)| *lane = row[key]);
+                    lanes
+                };
+                keys.clone().map(column).enumerate().filter(|(_, lanes)| *lanes != [0.0; LANES]).collect()
+            };
+            Strip { biases: bias.chunks(visible.len() * all_keys).map(biased_keys).collect(), keys }
+        };
+        let stack = attention.bias.map_or(&[1, 1][..], |bias| &graph[bias].shape[..2]);
+        let strides = [if stack[0] > 1 { stack[1] } else { 0 }, usize::from(stack[1] > 1)];
+        Self { strips: visible.chunks(LANES).enumerate().map(strip).collect(), strides }
+    }
+}
+
+impl Lowering<'_> {
+    pub(super) fn attention(&mut self, attention: &Attention) -> Result<View> {
+        let graph = self.graph;
+        let make = || Arc::new(Mask::new(graph, attention));
+        let mask = match attention.bias.and_then(|bias| graph[bias].constant.as_ref()) {
+            Some(bias) => self.layout.layers.masks.entry(Arc::as_ptr(bias)).or_insert_with(make).clone(),
+            None => make(),
+        };
+        let inputs =
+            vec![self.view(attention.queries)?, self.view(attention.keys)?, self.view(attention.values)?];
+        let (shape, keys, width) = (&inputs[0].shape, inputs[2].shape[2], inputs[2].shape[3]);
+        let (depth, tokens_first) = (shape[3], [shape[0], shape[2], shape[1], width]);
+        let scratch = [keys * depth, width * padded(keys), LANES * depth.max(width), LANES * keys];
+        let kernel = Attend { scale: attention.scale, mask };
+        Ok(self.run_layer(kernel, inputs, &tokens_first, &scratch).permuted(&[0, 2, 1, 3]))
+    }
+}
+
+/// An odd number of cache lines, so that rows this far apart spread over the cache.
+fn padded(keys: usize) -> usize {
+    (keys.div_ceil(LANES) | 1) * LANES
+}
+
+struct Attend {
+    scale: f32,
+    mask: Arc<Mask>,
+}
+
+impl LayerKernel for Attend {
+    fn run(&self, inputs: &[View], outputs: &[View], memory: &mut [f32]) {
+        let (readable, [output, keys, values, panel, scores]) = apart(memory, outputs);
+        let &[batch, queries, heads, width] = &outputs[0].shape[..] else { return };
+        let (depth, stride) = (inputs[0].shape[3], padded(inputs[2].shape[2]));
+        for (sample, head) in (0..batch).flat_map(|sample| (0..heads).map(move |head| (sample, head))) {
+            let matrix = |input: usize| {
+                Matrix::at(readable.from(&inputs[input]), &inputs[input], sample * heads + head).transposed()
+            };
+            matrix(1).copy_to(keys, depth);
+            matrix(2).copy_to(values, stride);
+            let all_queries = matrix(0);
+            for (index, strip) in self.mask.strips.iter().enumerate() {
+                let these = all_queries.panel(index * LANES);
+                if these.shape[1] < LANES {
+                    panel.fill(0.0);
+                }
+                these.copy_to(panel, LANES);
+                let biases = strip.biases.get(sample * self.mask.strides[0] + head * self.mask.strides[1]);
+                let (lanes, scores) = (lanes_mut(panel), &mut lanes_mut(scores)[..strip.keys.len()]);
+                dispatch!(Level::new(), simd => {
+                    self.score(simd, &keys[strip.keys.start * depth..], &lanes[..depth], scores);
+                    let share = weigh(simd, scores, biases.map_or(&[], Vec::as_slice));
+                    Product::of_dense_rows(&values[strip.keys.start..], width, scores).run(
+                        simd,
+                        #[inline(always)] |row| row * stride,
+                        #[inline(always)] |row, sum| (sum * share).store_slice(&mut lanes[row]),
+                    );
+                });
+                let mixed = Matrix { values: panel, shape: [these.shape[1], width], strides: [1, LANES] };
+                let first = (sample * queries + index * LANES) * heads + head;
+                mixed.copy_to(&mut output[first * width..], heads * width);
+            }
+        }
+    }
+}
+
+impl Attend {
+    #[inline(always)]
+    fn score<S: Simd>(&self, simd: S, keys: &[f32], queries: &[Lanes], scores: &mut [Lanes]) {
+        let scale = self.scale;
+        Product::of_dense_rows(keys, scores.len(), queries).run(
+            simd,
+            #[inline(always)]
+            |key| key * queries.len(),
+            #[inline(always)]
+            |key, score| (score * scale).store_slice(&mut scores[key]),
+        );
+    }
+}
+
+/// Turns scores into weights, and gives one over their sum.
+#[inline(always)]
+fn weigh<S: Simd>(simd: S, scores: &mut [Lanes], biases: &[(usize, Lanes)]) -> f32x16<S> {
+    for (key, bias) in biases {
+        (load(simd, &scores[*key]) + load(simd, bias)).store_slice(&mut scores[*key]);
+    }
+    let (mut most, mut total) = (f32x16::splat(simd, f32::MIN), f32x16::splat(simd, 0.0));
+    for score in &*scores {
+        most = most.max(load(simd, score));
+    }
+    for score in scores {
+        let (low, high) = (load(simd, score) - most).split();
+        let weight = exp(low).combine(exp(high));
+        weight.store_slice(score);
+        total += weight;
+    }
+    f32x16::splat(simd, 1.0) / total
+}

@@ -1,0 +1,133 @@
+//! Pools and resizes: each output position mixes a few input positions, alike for all channels.
+
+use anyhow::Result;
+use fearless_simd::{Level, dispatch};
+
+use super::{
+    super::{lower::Lowering, view::View},
+    LayerKernel,
+    operands::apart,
+    sliding::{AXES, Sliding, on_all_axes, places},
+    with_channels_first,
+};
+use crate::graph::{Graph, Node};
+
+/// For each output along an axis, the inputs that it reads and their weights.
+type Sources = Vec<Vec<(usize, f32)>>;
+
+struct Resample {
+    sources: [Sources; AXES],
+    inputs: [usize; AXES],
+    channels: usize,
+    takes_largest: bool,
+}
+
+impl Lowering<'_> {
+    pub(super) fn resample(&mut self, node: &Node) -> Result<Option<View>> {
+        let (graph, input) = (self.graph, node.input(0)?);
+        let (from, to) = (&graph[input].shape, &graph[node.output()?].shape);
+        if !(3..=2 + AXES).contains(&from.len()) || from[..2] != to[..2] {
+            return Ok(None);
+        }
+        let sources = if node.kind() == "Resize" { resized(graph, node) } else { pooled(graph, node) };
+        let Some(sources) = sources.filter(|all| all.iter().flatten().all(|read| !read.is_empty())) else {
+            return Ok(None);
+        };
+        let (inputs, takes_largest) = (on_all_axes(&from[2..], 1), node.kind().ends_with("MaxPool"));
+        let kernel = Resample { sources, inputs, channels: from[1], takes_largest };
+        let (inputs, stored) = (vec![self.channels_last(input)?], [&to[..1], &to[2..], &to[1..2]].concat());
+        Ok(Some(with_channels_first(&self.run_layer(kernel, inputs, &stored, &[]))))
+    }
+}
+
+fn pooled(graph: &Graph, node: &Node) -> Option<[Sources; AXES]> {
+    let whole = || graph[node.inputs[0]?].shape.get(2..).map(<[_]>::to_vec);
+    let taps = node.op.get_attr_opt_vec("kernel_shape").ok()?.or_else(whole)?;
+    let counts_padding = node.op.get_attr_opt("count_include_pad").ok()?.unwrap_or(0) != 0;
+    Some(Sliding::of(graph, node, &taps)?.map(
+        |Sliding { input, output, taps, stride, dilation, padding }| {
+            let window = |place: usize| {
+                let padded = (0..taps).map(|tap| place * stride + tap * dilation);
+                let inside =
+                    padded.clone().filter_map(|at| at.checked_sub(padding[0])).filter(|&at| at < input);
+                let with_padding = padded.filter(|&at| at < padding[0] + input + padding[1]).count();
+                let count = if counts_padding { with_padding } else { inside.clone().count() };
+                inside.map(|at| (at, (count as f32).recip())).collect()
+            };
+            (0..output).map(window).collect()
+        },
+    ))
+}
+
+/// The modes of PyTorch's `interpolate`, but for the cubic one.
+fn resized(graph: &Graph, node: &Node) -> Option<[Sources; AXES]> {
+    let (from, to) = (&graph[node.optional_input(0)?].shape, &graph[node.output().ok()?].shape);
+    let text = |name, default| Some(node.op.get_attr_opt::<&str>(name).ok()?.unwrap_or(default));
+    let (mode, rounding) = (text("mode", "nearest")?, text("nearest_mode", "round_prefer_floor")?);
+    let coordinates = text("coordinate_transformation_mode", "half_pixel")?;
+    let is_plain = node.op.get_attr_opt("antialias").ok()?.unwrap_or(0) == 0
+        && text("keep_aspect_ratio_policy", "stretch")? == "stretch"
+        && node.op.attribute.iter().all(|attribute| attribute.name != "axes");
+    let scales = node.optional_input(2).map_or(Some(&[][..]), |id| graph.floats(id)).filter(|_| is_plain)?;
+    let mut sources: [Sources; AXES] = std::array::from_fn(|_| vec![vec![(0, 1.0)]]);
+    for (sources, axis) in sources.iter_mut().rev().zip((2..from.len()).rev()) {
+        let (last, outputs) = (from[axis] - 1, to[axis]);
+        let scale = scales.get(axis).copied().unwrap_or(outputs as f32 / from[axis] as f32);
+        let read = |place: usize| {
+            let at = match coordinates {
+                "asymmetric" => place as f32 / scale,
+                "align_corners" | "pytorch_half_pixel" if outputs == 1 => 0.0,
+                "align_corners" => (place * last) as f32 / (outputs - 1) as f32,
+                "half_pixel" | "pytorch_half_pixel" => (place as f32 + 0.5) / scale - 0.5,
+                _ => return None,
+            };
+            let at = at.clamp(0.0, last as f32);
+            match (mode, rounding, at.fract()) {
+                ("nearest", "floor", _) | ("linear", _, 0.0) => Some(vec![(at as usize, 1.0)]),
+                ("linear", _, past) => Some(vec![(at as usize, 1.0 - past), (at as usize + 1, past)]),
+                _ => None,
+            }
+        };
+        *sources = (0..outputs).map(read).collect::<Option<_>>()?;
+    }
+    Some(sources)
+}
+
+impl LayerKernel for Resample {
+    fn run(&self, inputs: &[View], outputs: &[View], memory: &mut [f32]) {
+        let (readable, [output]) = apart(memory, outputs);
+        let samples =
+            readable.dense(&inputs[0]).chunks_exact(self.inputs.iter().product::<usize>() * self.channels);
+        let positions = samples.flat_map(|sample| {
+            places(self.sources.each_ref().map(Vec::len)).map(move |place| (sample, place))
+        });
+        dispatch!(Level::new(), _simd => {
+            for (output, (sample, place)) in output.chunks_exact_mut(self.channels).zip(positions) {
+                self.mix(sample, place, output);
+            }
+        });
+    }
+}
+
+impl Resample {
+    #[inline(always)]
+    fn mix(&self, sample: &[f32], place: [usize; AXES], output: &mut [f32]) {
+        output.fill(if self.takes_largest { f32::NEG_INFINITY } else { 0.0 });
+        for (z, of_z) in &self.sources[0][place[0]] {
+            for (y, of_y) in &self.sources[1][place[1]] {
+                for (x, of_x) in &self.sources[2][place[2]] {
+                    let position = (z * self.inputs[1] + y) * self.inputs[2] + x;
+                    let (pairs, weight) =
+                        (output.iter_mut().zip(&sample[position * self.channels..]), of_z * of_y * of_x);
+                    if self.takes_largest {
+                        pairs.for_each(|(most, &value)| {
+                            *most = if value > *most || value.is_nan() { value } else { *most }
+                        });
+                    } else {
+                        pairs.for_each(|(sum, value)| *sum += weight * value);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Layer norm and softmax, a row at a time.
+
+use anyhow::Result;
+use fearless_simd::{Level, dispatch, prelude::*};
+
+use super::{
+    super::{function::exp, lower::Lowering, view::View},
+    LayerKernel,
+    operands::apart,
+    vectors::{fold, map},
+};
+use crate::graph::Node;
+
+impl Lowering<'_> {
+    pub(super) fn layer_norm(&mut self, node: &Node) -> Result<Option<View>> {
+        let (graph, input) = (self.graph, node.input(0)?);
+        let shape = &graph[input].shape;
+        let row = &shape[node.axis(-1, shape.len())?..];
+        if node.given_inputs().skip(1).any(|id| graph[id].shape != row) {
+            return Ok(None);
+        }
+        let inputs = node.given_inputs().map(|id| self.dense(id)).collect::<Result<_>>()?;
+        Ok(Some(self.run_layer(LayerNorm { epsilon: epsilon(node)? }, inputs, shape, &[])))
+    }
+
+    pub(super) fn softmax(&mut self, node: &Node) -> Result<Option<View>> {
+        let (graph, input) = (self.graph, node.input(0)?);
+        let shape = &graph[input].shape;
+        if graph.softmax_axis(node).map(|axis| axis + 1) != Some(shape.len()) {
+            return Ok(None);
+        }
+        let inputs = vec![self.dense(input)?];
+        Ok(Some(self.run_layer(Softmax { len: shape[shape.len() - 1] }, inputs, shape, &[])))
+    }
+}
+
+/// What a norm adds to the variance.
+pub fn epsilon(node: &Node) -> Result<f32> {
+    Ok(node.op.get_attr_opt("epsilon")?.unwrap_or(1e-5))
+}
+
+#[inline(always)]
+fn total<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    fold(
+        simd,
+        values,
+        (0.0, 0.0),
+        #[inline(always)]
+        |sum, value| sum + value,
+    )
+    .reduce_sum()
+}
+
+/// Its inputs are the values, the gains and perhaps the biases.
+struct LayerNorm {
+    epsilon: f32,
+}
+
+impl LayerKernel for LayerNorm {
+    fn run(&self, inputs: &[View], outputs: &[View], memory: &mut [f32]) {
+        let (readable, [output]) = apart(memory, outputs);
+        let (gains, biases) = (readable.dense(&inputs[1]), inputs.get(2).map(|view| readable.dense(view)));
+        let rows =
+            readable.dense(&inputs[0]).chunks_exact(gains.len()).zip(output.chunks_exact_mut(gains.len()));
+        dispatch!(Level::new(), simd => for (row, output) in rows {
+            self.normalise(simd, row, gains, biases, output);
+        });
+    }
+}
+
+impl LayerNorm {
+    #[inline(always)]
+    fn normalise<S: Simd>(
+        &self,
+        simd: S,
+        row: &[f32],
+        gains: &[f32],
+        biases: Option<&[f32]>,
+        output: &mut [f32],
+    ) {
+        let share = (row.len() as f32).recip();
+        let mean = total(simd, row) * share;
+        let squares = fold(
+            simd,
+            row,
+            (0.0, mean),
+            #[inline(always)]
+            |sum, value| (value - mean).mul_add(value - mean, sum),
+        );
+        let scale = (squares.reduce_sum() * share + self.epsilon).sqrt().recip();
+        let scaled =
+            output.iter_mut().zip(row.iter().zip(gains).map(|(value, gain)| (value - mean) * scale * gain));
+        match biases {
+            Some(biases) => scaled.zip(biases).for_each(|((place, value), bias)| *place = value + bias),
+            None => scaled.for_each(|(place, value)| *place = value),
+        }
+    }
+}
+
+struct Softmax {
+    len: usize,
+}
+
+impl LayerKernel for Softmax {
+    fn run(&self, inputs: &[View], outputs: &[View], memory: &mut [f32]) {
+        let (readable, [output]) = apart(memory, outputs);
+        let rows = readable.dense(&inputs[0]).chunks_exact(self.len).zip(output.chunks_exact_mut(self.len));
+        dispatch!(Level::new(), simd => for (row, output) in rows {
+            softmax(simd, row, output);
+        });
+    }
+}
+
+#[inline(always)]
+fn softmax<S: Simd>(simd: S, row: &[f32], output: &mut [f32]) {
+    let most = fold(
+        simd,
+        row,
+        (f32::MIN, f32::MIN),
+        #[inline(always)]
+        |most, value| most.max(value),
+    )
+    .reduce_max();
+    output.copy_from_slice(row);
+    map(
+        simd,
+        output,
+        #[inline(always)]
+        |value| exp(value - most),
+    );
+    let share = total(simd, output).recip();
+    output.iter_mut().for_each(|weight| *weight *= share);
+}
