@@ -19,6 +19,9 @@ pub struct Model {
     /// auto, tract, ort-cpu or cuda
     #[arg(long)]
     pub engine: Option<EngineKind>,
+    /// Cores that an engine on the CPU may use
+    #[arg(long)]
+    pub threads: Option<usize>,
     #[arg(long)]
     pub particles: Option<usize>,
     #[arg(long)]
@@ -29,6 +32,7 @@ impl Model {
     pub fn apply(&self, config: Config) -> Config {
         Config {
             engine: self.engine.unwrap_or(config.engine),
+            threads: self.threads.or(config.threads),
             particles: self.particles.or(config.particles),
             seed: self.seed.unwrap_or(config.seed),
             ..config
@@ -39,7 +43,8 @@ impl Model {
     pub fn words(&self) -> impl Iterator<Item = OsString> {
         let engine = self.engine.map(|engine| format!("--engine={engine}"));
         let particles = self.particles.map(|particles| format!("--particles={particles}"));
-        [engine, particles, self.seed.map(|seed| format!("--seed={seed}"))]
+        let threads = self.threads.map(|threads| format!("--threads={threads}"));
+        [engine, threads, particles, self.seed.map(|seed| format!("--seed={seed}"))]
             .into_iter()
             .flatten()
             .map(Into::into)

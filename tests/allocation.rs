@@ -23,13 +23,12 @@ fn the_counter_counts() {
 
 #[test]
 fn ticks_gaps_resets_and_keyframes_take_no_memory() {
-    // The second has operators that only stock tract can run, and the third products that use its kernels.
-    for (files, particles) in [(Files::spill(), 20), (Files::of(users_mlp(true)), 20), (Files::spill(), 256)]
-    {
-        let mut pipeline =
-            pipeline(&files.setup(&format!(
-                "engine = 'tract'\nparticles = {particles}\n[recording]\nkeyframe_ticks = 100"
-            )));
+    // The second has operators that only stock tract can run, and the last two run in blocks.
+    let (spill, mlp) = (Files::spill(), Files::of(users_mlp(true)));
+    for (files, particles, threads) in [(&spill, 20, 1), (&mlp, 20, 1), (&spill, 256, 1), (&mlp, 256, 2)] {
+        let mut pipeline = pipeline(&files.setup(&format!(
+            "engine = 'tract'\nparticles = {particles}\nthreads = {threads}\n[recording]\nkeyframe_ticks = 100"
+        )));
         let journal = pipeline.open_journal(true, WhenFull::Drop);
         let mut episode = |episode| {
             pipeline.begin(episode, true, NEVER_NS).unwrap();

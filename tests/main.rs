@@ -5,6 +5,7 @@
 mod algorithm;
 mod allocation;
 mod bad_input;
+mod blocks;
 mod check;
 mod data_files;
 mod deploy;

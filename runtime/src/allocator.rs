@@ -63,8 +63,9 @@ fn linkable(layout: Layout) -> Layout {
     Layout::from_size_align(layout.size().max(size_of::<*mut u8>()), layout.align()).unwrap_or(layout)
 }
 
-fn count() {
-    SYSTEM_CALLS.set(SYSTEM_CALLS.get() + 1);
+/// Also for calls that another thread made on this one's behalf.
+pub(crate) fn count(calls: u64) {
+    SYSTEM_CALLS.set(SYSTEM_CALLS.get() + calls);
 }
 
 pub struct TickAllocator;
@@ -81,7 +82,7 @@ unsafe impl GlobalAlloc for TickAllocator {
             Some(block.as_ptr())
         });
         recycled.unwrap_or_else(|| {
-            count();
+            count(1);
             // SAFETY: the size is not zero.
             unsafe { System.alloc(layout) }
         })
@@ -95,7 +96,7 @@ unsafe impl GlobalAlloc for TickAllocator {
             Some(())
         });
         if kept.is_none() {
-            count();
+            count(1);
             // SAFETY: it came from `System` with this layout.
             unsafe { System.dealloc(block, layout) };
         }
@@ -106,7 +107,7 @@ unsafe impl GlobalAlloc for TickAllocator {
         unsafe {
             let new_layout = Layout::from_size_align_unchecked(new_size, layout.align());
             if !RECYCLING.get() {
-                count();
+                count(1);
                 return System.realloc(block, linkable(layout), linkable(new_layout).size());
             }
             let moved = self.alloc(new_layout);

@@ -1,6 +1,7 @@
 //! Sizes past which input is refused. `docs/configuration.md` lists them for users.
 
 pub const MAX_PARTICLES: usize = 16_384;
+pub const MAX_THREADS: usize = 256;
 /// Calls in which a network with a fixed batch may cover the particles.
 pub const MAX_BATCHES: usize = 64;
 /// Directions in which PFM probes its variance on each step.

@@ -10,7 +10,7 @@ use crate::{
     controller::Sampler,
     engine::{Engine, EngineKind, gpu, verify},
     graph::{
-        Program, Rewrites,
+        Rewrites,
         tick::{self, Step},
     },
     limits,
@@ -77,6 +77,8 @@ impl Setup {
             (1..=most).contains(&particles),
             "{particles} particles were asked for; use from 1 to {most}"
         );
+        let (threads, most) = (config.threads.unwrap_or(1), limits::MAX_THREADS);
+        ensure!((1..=most).contains(&threads), "{threads} threads were asked for; use from 1 to {most}");
         limits::tensor_len(&manifest.particle_shape(particles))?;
         let terms = Terms::new(&config, &bundle)?;
         Ok(Self { config, bundle, terms, particles, method, fixed_particles: fixed.is_some() })
@@ -84,13 +86,12 @@ impl Setup {
 
     /// The config's engine, or an error. Only `auto` ever falls back.
     pub fn engine(&self) -> Result<(Box<dyn Engine>, Choice)> {
-        let program = tick::compose(&self.bundle, self.particles, Rewrites::All)?;
         if self.config.engine != EngineKind::Auto {
-            return self.start(self.config.engine, &program, "asked for by name".into());
+            return self.start(self.config.engine, "asked for by name".into());
         }
         let on_gpu = EngineKind::Cuda
             .require_present()
-            .and_then(|()| self.start(EngineKind::Cuda, &program, "CUDA works and holds the period".into()));
+            .and_then(|()| self.start(EngineKind::Cuda, "CUDA works and holds the period".into()));
         let (why, is_fault) = match on_gpu {
             Ok((engine, choice)) => {
                 let (graph_us, allowed_us) = (choice.graph_ns as f64 / 1e3, self.plan_us());
@@ -101,7 +102,7 @@ impl Setup {
             }
             Err(why) => (format!("{why:#}"), gpu::is_present()),
         };
-        let (engine, choice) = self.start(EngineKind::Tract, &program, format!("not cuda, because {why}"))?;
+        let (engine, choice) = self.start(EngineKind::Tract, format!("not cuda, because {why}"))?;
         Ok((engine, Choice { gpu_fault: is_fault.then_some(why), ..choice }))
     }
 
@@ -124,13 +125,12 @@ impl Setup {
         Sampler::new(&self.bundle.manifest, engine, self.config.seed)
     }
 
-    fn start(
-        &self,
-        kind: EngineKind,
-        program: &Program,
-        reason: String,
-    ) -> Result<(Box<dyn Engine>, Choice)> {
-        let mut engine = kind.build(program)?;
+    fn start(&self, kind: EngineKind, reason: String) -> Result<(Box<dyn Engine>, Choice)> {
+        let program = match kind {
+            EngineKind::Tract => tick::compose_in_blocks(&self.bundle, self.particles)?,
+            _ => tick::compose(&self.bundle, self.particles, Rewrites::All)?,
+        };
+        let mut engine = kind.build_on(&program, self.config.threads.unwrap_or(1))?;
         verify::check_pairs(&self.bundle, kind)?;
         verify::against_plain(&self.bundle, &mut *engine, self.particles, self.fixed_particles)?;
         let graph_ns = warm_up(&mut *engine)?;

@@ -46,6 +46,8 @@ pub struct Config {
     pub seed: u64,
     #[serde(default)]
     pub engine: EngineKind,
+    /// For an engine on the CPU; 1 unless given.
+    pub threads: Option<usize>,
     #[serde(default)]
     pub pacing: Pacing,
     /// These four are the bundle's, unless given.

@@ -32,9 +32,13 @@ pub enum EngineKind {
 
 impl EngineKind {
     pub fn build(self, program: &Program) -> Result<Box<dyn Engine>> {
+        self.build_on(program, 1)
+    }
+
+    pub fn build_on(self, program: &Program, threads: usize) -> Result<Box<dyn Engine>> {
         let build = || -> Result<Box<dyn Engine>> {
             Ok(match self {
-                Self::Auto | Self::Tract => Box::new(plan::Plan::new(program, plan::Kernels::Fast)?),
+                Self::Auto | Self::Tract => plan::build(program, threads)?,
                 Self::OrtCpu => Box::new(ort::Cpu::new(program)?),
                 Self::Cuda => Box::new(ort::Cuda::new(program)?),
             })

@@ -5,6 +5,7 @@
 
 mod attention;
 mod axes;
+mod blocks;
 mod builder;
 mod feed;
 mod fusion;
@@ -32,6 +33,7 @@ use tract_onnx::{pb::NodeProto, prelude::*};
 
 pub use self::{
     attention::{Attention, covering},
+    blocks::Blocks,
     builder::Rewrites,
     fusion::{Pattern, Scope, fused, reads},
     infer::{Subgraph, tract_model},

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use prost::Message;
 
-use super::{Graph, Node, ValueId};
+use super::{Blocks, Graph, Node, ValueId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BufferId(pub usize);
@@ -20,6 +20,7 @@ pub enum Place {
     Resident,
 }
 
+#[derive(Clone)]
 pub struct Buffer {
     pub shape: Vec<usize>,
     pub place: Place,
@@ -32,6 +33,7 @@ impl Buffer {
 }
 
 /// One graph. It never writes a buffer that it reads.
+#[derive(Clone)]
 pub struct Stage {
     pub graph: Arc<Graph>,
     nodes: Vec<usize>,
@@ -66,8 +68,10 @@ pub(super) fn values(bound: &[(ValueId, BufferId)]) -> Vec<ValueId> {
     bound.iter().map(|&(value, _)| value).collect()
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Program {
+    /// Only the `tract` engine takes a program in blocks.
+    pub blocks: Option<Blocks>,
     pub buffers: Vec<Buffer>,
     pub stages: Vec<Stage>,
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tract_onnx::prelude::{tensor0, tensor1};
 
 use super::{
-    BufferId, Place, Program, Rewrites, Stage, ValueId,
+    Blocks, BufferId, Place, Program, Rewrites, Stage, ValueId, blocks,
     builder::Builder,
     feed::Arguments,
     model::Model,
@@ -104,6 +104,26 @@ pub fn compose(bundle: &Bundle, particles: usize, rewrites: Rewrites) -> Result<
     ];
     program.stages.extend(outputs.map(|output| Stage::new(&graph, &inputs, &[output])));
     program.stages.push(Stage::new(&graph, &inputs, code.as_slice()));
+    Ok(program)
+}
+
+/// As [`compose`], with the graphs for a block of particles if there are too many for the cache.
+pub fn compose_in_blocks(bundle: &Bundle, particles: usize) -> Result<Program> {
+    let (whole, for_size) =
+        (with_buffers(&bundle.manifest, particles)?, |size| compose(bundle, size, Rewrites::All));
+    let can_split = particles > blocks::LEAST_SIZE && bundle.fixed_particles()?.is_none();
+    // An error is better told in the shapes that the user asked for.
+    let Some(Ok(trial)) = can_split.then(|| for_size(blocks::LEAST_SIZE)) else { return for_size(particles) };
+    let size = blocks::size(&trial.stages[..=Step::React as usize], &[SOURCE, PARTICLES], particles);
+    let mut program = if size == blocks::LEAST_SIZE {
+        trial
+    } else {
+        drop(trial);
+        for_size(size)?
+    };
+    let grows = |buffer: &BufferId| program.buffers[buffer.0].shape != whole.buffers[buffer.0].shape;
+    let by_particle = [SOURCE, BROWNIAN, PROBES, RESULT, READOUT, SAVED].into_iter().filter(grows).collect();
+    program.blocks = (size < particles).then_some(Blocks { particles, size, by_particle });
     Ok(program)
 }
 

@@ -45,7 +45,13 @@ impl ColumnSorter {
     }
 
     #[inline(always)]
-    fn visit_blocks<S: Simd>(&mut self, simd: S, matrix: &[f32], columns: usize, visitor: &mut impl BlockVisitor) {
+    fn visit_blocks<S: Simd>(
+        &mut self,
+        simd: S,
+        matrix: &[f32],
+        columns: usize,
+        visitor: &mut impl BlockVisitor,
+    ) {
         let (rows, block) = (self.block.len() - 1, &mut self.block[..]);
         let stride = matrix.len() / rows;
         for first in (0..columns).step_by(WIDTH) {
@@ -85,7 +91,8 @@ fn run<S: Simd, const ROWS: usize>(simd: S, work: Work, members: &[u16], block: 
         *row = usize::from(member);
         assert!(*row < block.len());
     }
-    let (sorts, joins) = (matches!(work, Work::Sort4 | Work::Sort8), matches!(work, Work::Join8 | Work::Join16));
+    let (sorts, joins) =
+        (matches!(work, Work::Sort4 | Work::Sort8), matches!(work, Work::Join8 | Work::Join16));
     let mut first = 0;
     while first < width.min(WIDTH) {
         let lanes = first..first + S::f32s::LEN;

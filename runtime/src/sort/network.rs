@@ -34,8 +34,8 @@ pub struct Group {
 pub fn groups(rows: usize) -> Vec<Group> {
     let mut network = Network { rows, groups: Vec::new() };
     if rows > 1 {
-network.sort(0..rows.next_power_of_two());
-}
+        network.sort(0..rows.next_power_of_two());
+    }
     network.groups
 }
 
@@ -100,7 +100,8 @@ impl Network {
     }
 
     fn push(&mut self, work: Work, rows: &[usize]) {
-        let rows = std::array::from_fn(|index| rows.get(index).map_or(self.rows, |&row| row.min(self.rows)) as u16);
+        let rows =
+            std::array::from_fn(|index| rows.get(index).map_or(self.rows, |&row| row.min(self.rows)) as u16);
         self.groups.push(Group { work, rows });
     }
 }

@@ -56,6 +56,8 @@ impl Operand {
 /// A link, with its factors sorted by whether they vary along a row.
 struct Operation {
     action: Action,
+    /// The commonest kind, which is spared the jump table.
+    adds_one_factor: bool,
     scale: f32,
     uniform: heapless::Vec<Operand, 2>,
     /// The scale times the uniform factors, in the row in hand.
@@ -92,12 +94,13 @@ impl Operation {
                 }
             };
         }
-        match (self.action, &self.varying[..]) {
-            (Action::Add, [a]) => {
-                for (sum, a) in values.iter_mut().zip(a.vectors::<VECTORS>(memory, row, column)) {
-                    *sum = f32x8::from_slice(simd, a).mul_add(scale, *sum);
-                }
+        if self.adds_one_factor {
+            for (sum, a) in values.iter_mut().zip(self.varying[0].vectors::<VECTORS>(memory, row, column)) {
+                *sum = f32x8::from_slice(simd, a).mul_add(scale, *sum);
             }
+            return;
+        }
+        match (self.action, &self.varying[..]) {
             (Action::Add, [a, b]) => {
                 let (a, b) =
                     (a.vectors::<VECTORS>(memory, row, column), b.vectors::<VECTORS>(memory, row, column));
@@ -141,8 +144,10 @@ impl Chain {
         let mut operands = (0..).map(operand);
         let operation = |&Link { action, ref term }: &Link| {
             let factors = operands.by_ref().take(term.factors.len());
-            let (uniform, varying) = factors.partition(|factor| walk.columns.strides[factor.place] == 0);
-            Operation { action, scale: term.scale, uniform, row_scale: term.scale, varying }
+            let (uniform, varying): (heapless::Vec<_, 2>, _) =
+                factors.partition(|factor| walk.columns.strides[factor.place] == 0);
+            let adds_one_factor = action == Action::Add && varying.len() == 1;
+            Operation { action, adds_one_factor, scale: term.scale, uniform, row_scale: term.scale, varying }
         };
         let mut operations: Vec<_> = links.iter().map(operation).collect();
         // Like terms in a row are easier on the branch predictor.

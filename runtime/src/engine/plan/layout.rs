@@ -2,21 +2,20 @@
 
 use std::{
     cell::RefCell,
-    collections::{HashMap, hash_map::Entry},
+    collections::{HashMap, HashSet, hash_map::Entry},
     rc::Rc,
-    sync::Arc,
 };
 
 use anyhow::{Result, ensure};
-use tract_onnx::prelude::Tensor;
 
 use super::{
     layers::Prepared,
-    matmul::Weights,
     memory::{Arena, CACHE_LINE_VALUES},
-    step::{Kernel, Step},
+    schedule::Schedule,
+    step::Kernel,
     stock::Stock,
     view::View,
+    weights::WeightCache,
 };
 use crate::{graph::Layer, limits};
 
@@ -39,9 +38,7 @@ pub struct Layout {
     slots: Vec<Slot>,
     arena_len: usize,
     constants: Vec<(usize, Vec<f32>)>,
-    weights: HashMap<Arc<Tensor>, Arc<Weights>>,
-    /// Hashing the values again at every solver step would be slow. The tensor is held to keep its address.
-    weights_by_address: HashMap<*const Tensor, (Arc<Tensor>, Arc<Weights>)>,
+    pub weights: WeightCache,
     stock: HashMap<Layer, Rc<RefCell<Stock>>>,
 }
 
@@ -70,15 +67,14 @@ impl Layout {
         matches!(self.slots[view.slot], Slot::Temporary { .. })
     }
 
-    /// A matrix, packed. Solver steps and stages share one copy.
-    pub fn weights(&mut self, matrix: &Arc<Tensor>) -> Result<Arc<Weights>> {
-        let values = matrix.try_as_plain_ram()?.as_slice()?;
-        let pack = || Arc::new(Weights::pack(values, matrix.shape()[0]));
-        let find = || (matrix.clone(), self.weights.entry(matrix.clone()).or_insert_with(pack).clone());
-        Ok(self.weights_by_address.entry(Arc::as_ptr(matrix)).or_insert_with(find).1.clone())
+    /// Moves a slot to where it has room for copies of itself, and gives the stride between them.
+    pub fn repeat(&mut self, slot: usize, len: usize, copies: usize) -> usize {
+        let stride = len.next_multiple_of(CACHE_LINE_VALUES);
+        self.slots[slot] = Slot::Own { start: self.take(stride * copies) };
+        stride
     }
 
-    /// As `weights`, for an operator of tract's, which holds a packed copy of its own weights.
+    /// An operator of tract's. Solver steps and stages share it, since it holds a packed copy of its weights.
     pub fn stock(&mut self, layer: Layer, make: impl FnOnce() -> Result<Stock>) -> Result<Kernel> {
         let stock = match self.stock.entry(layer) {
             Entry::Occupied(made) => made.into_mut(),
@@ -88,13 +84,23 @@ impl Layout {
     }
 
     /// Takes the memory, and makes every view's offset count from the start of it.
-    pub fn finish(mut self, stages: &mut [Vec<Step>]) -> Result<Arena> {
-        let mut last_use = vec![0; self.slots.len()];
-        for (time, step) in stages.iter_mut().flatten().enumerate() {
-            step.views_mut().for_each(|view| last_use[view.slot] = time);
+    pub fn finish(mut self, stages: &mut [Schedule]) -> Result<Arena> {
+        let (mut last_use, mut time) = (vec![0; self.slots.len()], 0);
+        for stage in stages.iter_mut() {
+            let (blocks_start, end) =
+                (time + stage.once.len(), time + stage.once.len() + stage.per_block.len());
+            let for_all_blocks: HashSet<_> =
+                stage.once.iter().flat_map(|step| &step.outputs).map(|view| view.slot).collect();
+            for step in stage.steps_mut() {
+                for view in step.views_mut() {
+                    let is_read_again = time >= blocks_start && for_all_blocks.contains(&view.slot);
+                    last_use[view.slot] = if is_read_again { end - 1 } else { time };
+                }
+                time += 1;
+            }
         }
         let mut shared = Vec::new();
-        for (time, step) in stages.iter_mut().flatten().enumerate() {
+        for (time, step) in stages.iter_mut().flat_map(Schedule::steps_mut).enumerate() {
             for view in step.views_mut() {
                 let start = match self.slots[view.slot] {
                     Slot::Own { start } => start,

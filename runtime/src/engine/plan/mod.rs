@@ -1,5 +1,6 @@
 //! The `tract` engine: a static plan over memory that is laid out at load.
 
+mod blocks;
 mod chain;
 mod draft;
 mod function;
@@ -11,20 +12,29 @@ mod matmul;
 mod memory;
 mod operators;
 mod reduce;
+mod schedule;
 mod shuffle;
 mod step;
 mod stock;
 mod term;
 mod view;
 mod walk;
+mod weights;
 
 use std::ops::Range;
 
 use anyhow::Result;
 
-use self::{layout::Layout, memory::Arena, step::Step};
+use self::{
+    blocks::InBlocks,
+    layout::Layout,
+    memory::Arena,
+    schedule::{Schedule, varying_slots},
+    step::Step,
+    weights::WeightCache,
+};
 use super::Engine;
-use crate::graph::{BufferId, Program};
+use crate::graph::{Blocks, BufferId, Place, Program};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kernels {
@@ -33,23 +43,74 @@ pub enum Kernels {
     Stock,
 }
 
+/// Only a program in blocks can use more than one thread.
+pub fn build(program: &Program, threads: usize) -> Result<Box<dyn Engine>> {
+    Ok(match &program.blocks {
+        Some(blocks) => Box::new(InBlocks::new(program, blocks, threads)?),
+        None => Box::new(Plan::new(program, Kernels::Fast)?),
+    })
+}
+
 pub struct Plan {
     memory: Arena,
     buffers: Vec<Range<usize>>,
-    stages: Vec<Vec<Step>>,
+    /// How far apart the blocks' copies of each buffer lie. Those with no copies have 0.
+    block_strides: Vec<usize>,
+    /// Each with the block that its views point at.
+    stages: Vec<(Schedule, usize)>,
 }
 
 impl Plan {
     pub fn new(program: &Program, kernels: Kernels) -> Result<Self> {
+        Self::holding(1, program, kernels, &mut WeightCache::default())
+    }
+
+    /// With room for the resident buffers of so many blocks.
+    fn holding(
+        blocks: usize,
+        program: &Program,
+        kernels: Kernels,
+        weights: &mut WeightCache,
+    ) -> Result<Self> {
         let mut layout = Layout::default();
+        layout.weights = std::mem::take(weights);
         let starts = program.buffers.iter().map(|buffer| (layout.own(&buffer.shape).1, buffer.count()));
         let buffers = starts.map(|(start, len)| start..start + len).collect();
-        let mut stages: Vec<_> = program
-            .stages
-            .iter()
-            .map(|stage| lower::lower(stage, &mut layout, kernels))
-            .collect::<Result<_>>()?;
-        Ok(Self { memory: layout.finish(&mut stages)?, buffers, stages })
+        let stages = program.stages.iter().map(|stage| lower::lower(stage, &mut layout, kernels));
+        let stages: Vec<_> = stages.collect::<Result<_>>()?;
+        *weights = std::mem::take(&mut layout.weights);
+
+        let mut block_strides = vec![0; program.buffers.len()];
+        let mut stages: Vec<_> = match &program.blocks {
+            None => stages.into_iter().map(Schedule::whole).collect(),
+            Some(Blocks { by_particle, .. }) => {
+                let varying = varying_slots(&stages, by_particle.iter().map(|buffer| buffer.0).collect());
+                for (slot, buffer) in program.buffers.iter().enumerate() {
+                    if buffer.place == Place::Resident && varying.contains(&slot) {
+                        block_strides[slot] = layout.repeat(slot, buffer.count(), blocks);
+                    }
+                }
+                stages.into_iter().map(|steps| Schedule::in_blocks(steps, &varying)).collect()
+            }
+        };
+        let memory = layout.finish(&mut stages)?;
+        Ok(Self {
+            memory,
+            buffers,
+            block_strides,
+            stages: stages.into_iter().map(|stage| (stage, 0)).collect(),
+        })
+    }
+
+    /// After [`Engine::run`], which does the work that the blocks share.
+    fn run_block(&mut self, stage: usize, block: usize) -> Result<()> {
+        let (schedule, last_block) = &mut self.stages[stage];
+        let last_block = std::mem::replace(last_block, block);
+        for view in schedule.per_block.iter_mut().flat_map(Step::views_mut) {
+            let stride = self.block_strides.get(view.slot).unwrap_or(&0);
+            view.offset = view.offset + block * stride - last_block * stride;
+        }
+        schedule.per_block.iter_mut().try_for_each(|step| step.run(&mut self.memory))
     }
 }
 
@@ -59,7 +120,7 @@ impl Engine for Plan {
     }
 
     fn run(&mut self, stage: usize) -> Result<()> {
-        self.stages[stage].iter_mut().try_for_each(|step| step.run(&mut self.memory))
+        self.stages[stage].0.once.iter_mut().try_for_each(|step| step.run(&mut self.memory))
     }
 
     fn output(&self, buffer: BufferId) -> &[f32] {

@@ -189,7 +189,8 @@ impl Lowering<'_> {
                 View { offset: dense.offset, ..View::dense(dense.slot, &shape) }
             }
         };
-        let (id, columns, packed) = (node.output()?, weights.shape()[1], self.layout.weights(weights)?);
+        let (id, columns, packed) =
+            (node.output()?, weights.shape()[1], self.layout.weights.packed(weights)?);
         let (packed_columns, kernel) = (packed.columns(), Kernel::MatMul(MatMul::new(packed)));
         if columns < packed_columns {
             let padded = self.layout.temporary(&[shape[0], packed_columns], size_of::<f32>());

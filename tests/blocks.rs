@@ -1,0 +1,73 @@
+//! Particles in blocks and on several threads, against all of them at once.
+
+use std::path::Path;
+
+use sbfm_runtime::{
+    bundle::Bundle,
+    engine::EngineKind,
+    graph::{
+        BufferId, Place, Program, Rewrites,
+        tick::{self, Step, buffer},
+    },
+    noise::{Noise, Purpose},
+};
+
+use crate::support::{
+    binary::{Folder, number},
+    bundles::{Files, assert_close, users_mlp},
+};
+
+/// Every stage, and two ticks, on particles that all differ.
+fn outputs(program: &Program, threads: usize) -> Vec<f32> {
+    use Step::*;
+    let (mut engine, mut outputs) = (EngineKind::Tract.build_on(program, threads).unwrap(), Vec::new());
+    let scripts: [&[Step]; 3] =
+        [&[Load, Encode, Prior, Adopt, Shift, Adopt, Publish], &[Ahead, React], &[Ahead, React, Save]];
+    for (round, script) in (0..).zip(scripts) {
+        for input in (0..program.buffers.len()).filter(|&index| program.buffers[index].place == Place::Input)
+        {
+            Noise::new(2).fill(Purpose::Check, round, input as u32, engine.input(BufferId(input)));
+        }
+        engine.input(buffer::TAU).fill(0.5);
+        engine.input(buffer::TICK).fill(3.0);
+        script.iter().for_each(|&step| engine.run(step as usize).unwrap());
+        outputs.extend(
+            [buffer::RESULT, buffer::READOUT, buffer::SAVED].iter().flat_map(|&id| engine.output(id)),
+        );
+    }
+    outputs
+}
+
+#[test]
+fn blocks_agree_with_the_whole_and_threads_change_no_bit() {
+    let shipped = |name| Bundle::open(Path::new(name), Path::new("")).unwrap();
+    let three_steps = Files::of(users_mlp(true)).replacing("steps = 1\n", "steps = 3\n");
+    // Primes, so that the last block reaches back.
+    for (bundle, particles) in [
+        (shipped("spill"), 251),
+        (shipped("pusht"), 211),
+        (shipped("pusht-pfm"), 199),
+        (three_steps.bundle(), 307),
+    ] {
+        let in_blocks = tick::compose_in_blocks(&bundle, particles).unwrap();
+        assert!(in_blocks.blocks.as_ref().is_some_and(|blocks| blocks.count() >= 3), "{particles}");
+        let found = outputs(&in_blocks, 1);
+        assert_close(&found, &outputs(&tick::compose(&bundle, particles, Rewrites::All).unwrap(), 1), 2e-3);
+        for threads in [2, 3] {
+            assert!(outputs(&in_blocks, threads) == found, "{particles} particles on {threads} threads");
+        }
+    }
+}
+
+#[test]
+fn a_run_on_threads_takes_no_memory_and_replays() {
+    let folder = Folder::new();
+    let options = "--engine tract --particles 256 --threads 2";
+    assert_eq!(
+        number(&folder.run(&format!("check spill {options} --duration-ms 50")).json, "/allocations"),
+        0.0
+    );
+    folder.json(&format!("eval spill {options} --episodes 1 --record run.mcap"));
+    assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
+    folder.refuses("check spill --threads 0", &["0 threads", "from 1 to 256"]);
+}
