@@ -113,6 +113,8 @@ pub fn truth_channels(manifest: &Manifest) -> Vec<Option<usize>> {
 pub struct Evaluation {
     pub forecaster: Box<dyn Forecaster>,
     pub ticks: u64,
+    /// Gets each episode's own scores, if it is set.
+    pub by_episode: Option<Vec<Scores>>,
     score: ParticleScore,
     channel_scores: Vec<ParticleScore>,
     scored_ticks: Range<usize>,
@@ -126,6 +128,7 @@ impl Evaluation {
         Self {
             forecaster,
             ticks: 0,
+            by_episode: None,
             score,
             channel_scores: Vec::new(),
             scored_ticks: 0..usize::MAX,
@@ -169,13 +172,16 @@ impl Evaluation {
             .collect();
         self.forecaster.begin(episode)?;
         self.score.begin_episode();
-        self.channel_scores.iter_mut().for_each(ParticleScore::begin_episode);
+        let alone = || ParticleScore::new(self.forecaster.particles(), self.horizon, width);
+        let mut episode_score = self.by_episode.is_some().then(alone);
+        self.channel_scores.iter_mut().chain(&mut episode_score).for_each(ParticleScore::begin_episode);
         for (tick, sample) in samples.outer_iter().enumerate().take(self.scored_ticks.end) {
             let particles = self.forecaster.forecast(tick as u32, &sample.to_vec())?;
             let future = &truth[(tick + 1) * width..];
             let future = &future[..future.len().min(self.horizon * width)];
             let scored = particles.filter(|_| tick >= self.scored_ticks.start);
             self.score.add(scored, future);
+            episode_score.iter_mut().for_each(|score| score.add(scored, future));
             for (channel, score) in self.channel_scores.iter_mut().enumerate() {
                 let own =
                     |values: &[f32]| values.iter().skip(channel).step_by(width).copied().collect::<Vec<_>>();
@@ -183,6 +189,9 @@ impl Evaluation {
             }
             each(tick as u32, particles)?;
             self.ticks += 1;
+        }
+        if let Some(scores) = &mut self.by_episode {
+            scores.extend(episode_score.as_ref().map(ParticleScore::scores));
         }
         Ok(())
     }

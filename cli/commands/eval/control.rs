@@ -42,5 +42,5 @@ pub fn score(
         Subject::Model(model) => (model.particles(), Some(model.plan_time.percentiles_us()), model.finish()?),
         Subject::Baseline(_) => (1, None, Default::default()),
     };
-    Ok(Scored { particles, ticks, scores: outcomes.scores(), counters, plan_us })
+    Ok(Scored { particles, ticks, scores: outcomes.scores(), by_episode: Vec::new(), counters, plan_us })
 }

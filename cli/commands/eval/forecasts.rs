@@ -9,15 +9,15 @@ use sbfm_hil::{
 use sbfm_runtime::setup::Setup;
 use serde_json::json;
 
-use super::{Method, Scored, Subject, source::Source};
+use super::{Arguments, Method, Scored, Subject, source::Source};
 use crate::output::progress;
 
-pub fn score(subject: Subject, mut source: Source, setup: &Setup, warm_up_ticks: usize) -> Result<Scored> {
+pub fn score(subject: Subject, mut source: Source, setup: &Setup, arguments: &Arguments) -> Result<Scored> {
     ensure!(
         setup.config.planning.life_ticks() == 1,
         "this scores a forecast made on every tick; remove `every` and `worker_ticks` from [planning], or use `demo`"
     );
-    let manifest = &setup.bundle.manifest;
+    let (manifest, warm_up_ticks) = (&setup.bundle.manifest, arguments.warm_up);
     let (particles, horizon, truth) = (setup.particles, manifest.horizon(), truth_channels(manifest));
     let forecaster: Box<dyn Forecaster> = match subject {
         Subject::Model(model) => model,
@@ -49,6 +49,7 @@ pub fn score(subject: Subject, mut source: Source, setup: &Setup, warm_up_ticks:
     let scored = own_ticks.map_or(warm_up_ticks..usize::MAX, |own| own.start as usize..own.end as usize);
     let shape = [forecaster.particles(), horizon, truth.len()];
     let mut evaluation = Evaluation::new(forecaster, horizon, truth).during(scored.clone());
+    evaluation.by_episode = arguments.by_episode.then(Vec::new);
     let (bar, mut outcomes) = (progress(source.ticks()), Outcomes::default());
     for episode in 0..source.episodes() {
         let samples = source.episode(episode)?.into_owned();
@@ -65,5 +66,13 @@ pub fn score(subject: Subject, mut source: Source, setup: &Setup, warm_up_ticks:
     let (mut scores, particles, ticks) =
         (evaluation.scores(), evaluation.forecaster.particles(), evaluation.ticks);
     scores.extend(outcomes.scores());
-    Ok(Scored { particles, ticks, scores, counters: evaluation.forecaster.finish()?, plan_us: None })
+    let by_episode = evaluation.by_episode.unwrap_or_default();
+    Ok(Scored {
+        particles,
+        ticks,
+        scores,
+        by_episode,
+        counters: evaluation.forecaster.finish()?,
+        plan_us: None,
+    })
 }

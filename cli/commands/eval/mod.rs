@@ -1,68 +1,22 @@
 mod control;
 mod forecasts;
+mod method;
 mod source;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::{Args, ValueEnum, value_parser};
+use clap::{Args, value_parser};
 use sbfm_hil::{evaluate::Model, plant, score::Scores};
 use sbfm_runtime::{config::Config, setup::Setup};
 use serde::Serialize;
 use serde_json::json;
 
-use self::source::Source;
+use self::{method::Method, source::Source};
 use super::play::Play;
 use crate::{options, output::Output};
 
 const PLANT_EPISODES: u32 = 200;
-
-#[derive(Clone, Copy, Serialize, ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-enum Method {
-    /// The update network on carried particles
-    Sbfm,
-    /// Plain flow matching: the prior, from fresh noise every time
-    Prior,
-    /// Carried particles, with the prior as the update network
-    WarmStart,
-    /// Posterior Flow Matching with no noise
-    PfmOde,
-    /// Posterior Flow Matching, with noise that follows its variance
-    PfmSde,
-    /// Posterior Flow Matching, with the same noise everywhere
-    PfmIsotropic,
-    /// Fresh draws from the plant's true posterior
-    Exact,
-    /// The last sample, repeated
-    Persistence,
-    /// Samples from other episodes, at random
-    Climatology,
-    /// Ridge regression on the bundle's history, from other episodes, with Gaussian errors
-    Linear,
-    /// The Lorenz measurement itself, turned back
-    Measurement,
-    /// An extended Kalman filter, for Lorenz
-    ExtendedKalman,
-    /// An unscented Kalman filter, for Lorenz
-    UnscentedKalman,
-    /// A bootstrap particle filter, for Lorenz
-    ParticleFilter,
-    /// The newest weather, plus the changes that followed past dates of this season
-    PersistenceEnsemble,
-    /// Past years' weather in this season, at this hour
-    SeasonalClimatology,
-    /// The plant's expert; for the spill, the linear predictive controller
-    Expert,
-    /// The spill's own regulator
-    Pid,
-    /// An action of zero
-    Idle,
-    /// A constant upward wind, for the smoke
-    Wind,
-    /// A fixed rule with two phases, for the smoke
-    TwoPhase,
-}
 
 #[derive(Args)]
 pub struct Arguments {
@@ -79,6 +33,9 @@ pub struct Arguments {
     /// Leave the first so many ticks of each played episode unscored, while the context fills
     #[arg(long, value_name = "TICKS", default_value_t = 0, requires = "paths")]
     warm_up: usize,
+    /// Also give each episode's own forecast scores in the JSON, to compare methods pair by pair
+    #[arg(long)]
+    by_episode: bool,
     /// Unless given: 200, or all that are played
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     episodes: Option<u32>,
@@ -110,6 +67,8 @@ struct Scored {
     particles: usize,
     ticks: u64,
     scores: Scores,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    by_episode: Vec<Scores>,
     counters: std::collections::BTreeMap<&'static str, u64>,
     /// From the observation to the answer, on the ticks that make a plan.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -118,9 +77,10 @@ struct Scored {
 
 pub fn run(arguments: Arguments) -> Result<Output> {
     let mut config = arguments.settings.open(&arguments.config)?;
-    // Those that the config has a name for run the bundle, and the others are the bench's own.
-    let of_bundle = arguments.method.and_then(|method| serde_json::from_value(json!(method)).ok());
-    (config.steps, config.method) = (arguments.steps.or(config.steps), of_bundle.or(config.method));
+    config.steps = arguments.steps.or(config.steps);
+    if let Some(method) = arguments.method {
+        method.apply(&mut config, &arguments.config, arguments.settings.bundle.is_some())?;
+    }
     let source = open_source(&arguments, &config)?;
     let load = || {
         let setup = Setup::load(config.clone())?;
@@ -128,7 +88,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     };
 
     let mut loaded = None;
-    let (subject, engine, nfe, method) = match arguments.method.filter(|_| of_bundle.is_none()) {
+    let (subject, engine, nfe, method) = match arguments.method.filter(|method| !method.runs_a_bundle()) {
         Some(baseline) => {
             let recorded = arguments.record.record.is_some();
             ensure!(!recorded, "this method runs no model, so there is nothing to record");
@@ -138,15 +98,21 @@ pub fn run(arguments: Arguments) -> Result<Output> {
             let setup = loaded.insert(load()?);
             let (model, choice) = Model::start(setup, arguments.record.destination())?;
             let nfe = setup.bundle.manifest.calls_per_plan();
-            (Subject::Model(model.into()), Some(choice.kind), nfe, json!(setup.method))
+            (
+                Subject::Model(model.into()),
+                Some(choice.kind),
+                nfe,
+                arguments.method.map_or(json!(setup.method), |method| json!(method)),
+            )
         }
     };
     let (episodes, acts) =
         (source.episodes(), source.plant().is_some_and(|plant| !plant.actions().is_empty()));
     let setup = (!acts).then(|| loaded.map_or_else(load, Ok)).transpose()?;
     let scored = match (source, setup) {
-        (source, Some(setup)) => forecasts::score(subject, source, &setup, arguments.warm_up)?,
+        (source, Some(setup)) => forecasts::score(subject, source, &setup, &arguments)?,
         (Source::Plant(mut plant, extent), None) => {
+            ensure!(!arguments.by_episode, "--by-episode is only for forecasts");
             control::score(subject, &mut *plant, config.latency_ticks, extent)?
         }
         (Source::Logs { .. }, None) => unreachable!("logs take no actions"),

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import torch
 
+from . import baselines
+from .baselines.budget import DEFAULT_SECONDS, Budget
 from .fit.command import fit
 from .fit.options import Options, add_options
 from .forecast import burgers
@@ -33,6 +35,10 @@ def main() -> None:
     try:
         if options.model == "fit":
             fit(Options.of(options), device)
+        elif getattr(options, "objective", None):
+            _make_baseline(options, device)
+        elif getattr(options, "seconds", None) is not None or getattr(options, "renoise", None) is not None:
+            parser.error("--seconds and --renoise need --objective")
         else:
             work = options.work or Path("runs", "pusht" if is_pusht else options.model)
             out = options.out or work / options.model
@@ -46,6 +52,17 @@ def main() -> None:
         sys.exit("stopped; the same command goes on from the last checkpoint" if resumes else "stopped")
 
 
+def _make_baseline(options: argparse.Namespace, device: torch.device) -> None:
+    # Idle threads spin, which would count as training time.
+    torch.set_num_threads(1)
+    work = options.work or baselines.WORK / options.model
+    out = options.out or work / baselines.bundle_name(options.objective, options.renoise)
+    run = Run(options.model, options.seed, options.effort, work, out, device)
+    seconds = DEFAULT_SECONDS if options.seconds is None else options.seconds
+    baselines.make(Budget(run, seconds), options.objective, options.renoise)
+    print(f"wrote {out}; score it with `sbfm eval {run.model} --method {options.objective} --bundle {out}`")
+
+
 def _parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("--seed", type=int, default=0)
@@ -55,6 +72,10 @@ def _parser() -> argparse.ArgumentParser:
     add_options(commands.add_parser("fit", parents=[common], help="learn your own logs"))
     for model in MODELS:
         add = commands.add_parser(model, parents=[common], help="make this shipped model").add_argument
+        if task := baselines.TASKS.get(model):
+            add("--objective", choices=task.OBJECTIVES, help=f"make a baseline, in {baselines.WORK / model}")
+            add("--seconds", type=float, help=f"a baseline's CPU time (default: {DEFAULT_SECONDS:g})")
+            add("--renoise", type=float, help="a baseline's re-noise level, if not the recipe's")
         add("--work", type=Path, help="data and checkpoints to resume (default: runs/MODEL or runs/pusht)")
         add("--out", type=Path, help="the bundle's folder (default: WORK/MODEL)")
         add("--demos", type=Path, metavar="F.npz", help="PushT demonstrations to start from")

@@ -1,6 +1,7 @@
 """One stage's optimiser loop, with a progress bar and checkpoints."""
 
 import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +26,7 @@ class Schedule:
 
 def optimise(trained: nn.Module, loss: Callable[[], Tensor], schedule: Schedule, checkpoint: Path) -> None:
     """Minimises `loss` over `trained`, going on from `checkpoint` exactly as if it had never stopped."""
-    optimiser = torch.optim.AdamW(trained.parameters(), weight_decay=0.01, fused=True)
+    optimiser = _optimiser(trained)
     on_gpu = next(trained.parameters()).is_cuda
     done = 0
     if checkpoint.exists():
@@ -40,14 +41,7 @@ def optimise(trained: nn.Module, loss: Callable[[], Tensor], schedule: Schedule,
     steps = range(done, schedule.steps)
     progress = tqdm(steps, desc=checkpoint.stem, initial=done, total=schedule.steps, mininterval=1)
     for step in progress:
-        share = (step + 0.5) / schedule.steps
-        rate = min(share / WARM_UP_SHARE, (1 + math.cos(math.pi * share)) / 2)
-        optimiser.param_groups[0]["lr"] = schedule.learning_rate * rate
-        optimiser.zero_grad()
-        value = loss()
-        torch.autograd.backward(value)
-        nn.utils.clip_grad_norm_(trained.parameters(), 1.0, error_if_nonfinite=True, foreach=True)
-        optimiser.step()
+        value = _descend(optimiser, loss, schedule.learning_rate, (step + 0.5) / schedule.steps)
         if step % 100 == 0:
             progress.set_postfix(loss=f"{value.item():.4f}", refresh=False)
         if (step + 1) % CHECKPOINT_STEPS == 0 or step + 1 == schedule.steps:
@@ -61,3 +55,33 @@ def optimise(trained: nn.Module, loss: Callable[[], Tensor], schedule: Schedule,
             partial = checkpoint.with_suffix(".partial")
             torch.save(state, partial)
             partial.replace(checkpoint)
+
+
+def optimise_for(
+    seconds: float, trained: nn.Module, loss: Callable[[], Tensor], learning_rate: float, name: str
+) -> None:
+    """The same descent for a span of CPU time, to compare objectives whose steps differ in cost."""
+    optimiser, start = _optimiser(trained), time.process_time()
+    with tqdm(desc=name, mininterval=1) as progress:
+        while (share := (time.process_time() - start) / seconds) < 1:
+            value = _descend(optimiser, loss, learning_rate, share)
+            progress.set_postfix_str(f"{share:.0%}, loss={value.item():.4f}", refresh=False)
+            progress.update()
+
+
+def _optimiser(trained: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(trained.parameters(), weight_decay=0.01, fused=True)
+
+
+def _descend(
+    optimiser: torch.optim.Optimizer, loss: Callable[[], Tensor], peak_rate: float, share: float
+) -> Tensor:
+    """One step, at `share` of the way through a warm-up and a cosine decay."""
+    group = optimiser.param_groups[0]
+    group["lr"] = peak_rate * min(share / WARM_UP_SHARE, (1 + math.cos(math.pi * share)) / 2)
+    optimiser.zero_grad()
+    value = loss()
+    torch.autograd.backward(value)
+    nn.utils.clip_grad_norm_(group["params"], 1.0, error_if_nonfinite=True, foreach=True)
+    optimiser.step()
+    return value

@@ -14,6 +14,8 @@ const FORMAT: i64 = 1;
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     pub format: i64,
+    /// The baseline that it was trained as, if it is one.
+    pub objective: Option<String>,
     pub observation: Channels,
     pub particle: Channels,
     pub prior: Prior,

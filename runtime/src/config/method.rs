@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Config;
-use crate::bundle::{Bundle, Manifest, Sampler};
+use crate::bundle::{Bundle, Manifest, Sampler, Update};
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -39,7 +39,7 @@ impl Method {
             }
             Self::Sbfm | Self::WarmStart => {
                 let update =
-                    manifest.update.as_mut().context("this method needs a bundle with an [update]")?;
+                    manifest.update.as_mut().context("this method needs a bundle with an [update]; for a warm start, `renoise` in the config will do")?;
                 if self == Self::WarmStart {
                     update.file.clone_from(&manifest.prior.file);
                     (update.checks, update.start) = (None, None);
@@ -60,7 +60,15 @@ impl Config {
     /// The bundle as this config uses it.
     pub fn apply_method(&self, mut bundle: Bundle) -> Result<Bundle> {
         let manifest = &mut bundle.manifest;
+        if let (Some(Method::WarmStart), Some(renoise)) = (self.method, self.renoise) {
+            let file = manifest.prior.file.clone();
+            manifest.update.get_or_insert(Update { file, checks: None, steps: 1, renoise, start: None });
+        }
         self.method.map(|method| method.apply(manifest)).transpose()?;
+        if let Some(renoise) = self.renoise {
+            let update = manifest.update.as_mut();
+            update.context("`renoise` is only for the methods that carry particles")?.renoise = renoise;
+        }
         let steps = manifest.update.as_mut().map_or(&mut manifest.prior.steps, |update| &mut update.steps);
         *steps = self.steps.unwrap_or(*steps);
         match &mut manifest.posterior {

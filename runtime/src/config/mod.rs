@@ -50,9 +50,10 @@ pub struct Config {
     pub threads: Option<usize>,
     #[serde(default)]
     pub pacing: Pacing,
-    /// These four are the bundle's, unless given.
+    /// These five are the bundle's, unless given.
     pub method: Option<Method>,
     pub steps: Option<usize>,
+    pub renoise: Option<f32>,
     pub lambda0: Option<f32>,
     pub probes: Option<usize>,
     #[serde(default)]

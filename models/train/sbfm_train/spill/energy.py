@@ -61,8 +61,7 @@ class Pool(nn.Module):
         losses = []
         for _ in range(TICKS_PER_VISIT):
             at = at.later(1)
-            x = renoise(x, torch.randn_like(x), recipe.renoise)
-            x = integrate(field(update, data, at), x, recipe.renoise, steps=1)
+            x = self.advance(update, at, x)
             # Users' scores are in physical units, where errors at the peaks count for more.
             physical = pairwise_score(
                 data.physical(x), data.physical(data.future(at)), lambda gap: gap.abs().mean()
@@ -70,6 +69,12 @@ class Pool(nn.Module):
             losses.append(energy_loss(x, data.future(at)) + PHYSICAL_WEIGHT * physical)
         self._store(rows, at, x.detach())
         return torch.stack(losses).mean()
+
+    def advance(self, update: Network, at: Moments, x: Tensor) -> Tensor:
+        level = self._recipe.renoise
+        return integrate(
+            field(update, self._data, at), renoise(x, torch.randn_like(x), level), level, steps=1
+        )
 
     def _restart(self, prior: Network) -> None:
         rows = (~self.alive).nonzero().squeeze(1)

@@ -20,13 +20,13 @@ class Moments:
 class Episodes:
     """Holds (ln(value) − mean) / scale, the units that the networks work in."""
 
-    def __init__(self, values: Tensor, history: int, horizon: int) -> None:
-        """`values` is [episodes, ticks], in physical units."""
+    def __init__(self, values: Tensor, history: int, horizon: int, like: "Episodes | None" = None) -> None:
+        """`values` is [episodes, ticks], in physical units. `like` lends its mean and scale."""
         if values.ndim != 2 or values.shape[1] < horizon + 3:
             raise ValueError(f"expected [episodes, at least {horizon + 3} ticks], got {list(values.shape)}")
         logs = values.log()
-        self.mean = round(logs.mean().item(), 4)
-        self.scale = round(logs.std().item(), 4)
+        self.mean: float = like.mean if like else round(logs.mean().item(), 4)
+        self.scale: float = like.scale if like else round(logs.std().item(), 4)
         self.last_tick = values.shape[1] - horizon
         self.device = values.device
         self._history = history

@@ -20,7 +20,7 @@ CHECK_TAUS = (1.0, 0.4, 0.05)
 class Deployed(nn.Module):
     """A network in the bundle's shapes: x [N, H, 1], tau [1], context [1, C, 1], tick [1]."""
 
-    def __init__(self, network: PathFlow) -> None:
+    def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
@@ -30,9 +30,17 @@ class Deployed(nn.Module):
 
 
 def export_bundle(prior: PathFlow, update: PathFlow, data: Episodes, recipe: Recipe, folder: Path) -> None:
-    writer, cases = BundleWriter(folder), _check_inputs(data, recipe)
+    writer, cases = BundleWriter(folder), check_inputs(data, recipe)
     prior_files = writer.network("prior", Deployed(prior), cases, ["velocity"])
     update_files = writer.network("update", Deployed(update), cases, ["velocity"])
+    manifest = channel_tables(data, recipe)
+    manifest["particle"]["min_spread"] = recipe.min_spread
+    manifest["prior"] = {**prior_files, "steps": recipe.prior_steps, "before_episode": True}
+    manifest["update"] = {**update_files, "steps": 1, "renoise": recipe.renoise}
+    writer.manifest(manifest)
+
+
+def channel_tables(data: Episodes, recipe: Recipe) -> dict[str, dict[str, object]]:
     channel = {
         "channels": [recipe.channel],
         "units": [recipe.unit],
@@ -40,25 +48,17 @@ def export_bundle(prior: PathFlow, update: PathFlow, data: Episodes, recipe: Rec
         "mean": [data.mean],
         "scale": [data.scale],
     }
-    manifest = {
+    return {
         "observation": {**channel, **_range(recipe.observed_range), "clip": CLIP, "history": recipe.history},
-        "particle": {
-            **channel,
-            **_range(recipe.forecast_range),
-            "min_spread": recipe.min_spread,
-            "horizon": recipe.horizon,
-        },
-        "prior": {**prior_files, "steps": recipe.prior_steps, "before_episode": True},
-        "update": {**update_files, "steps": 1, "renoise": recipe.renoise},
+        "particle": {**channel, **_range(recipe.forecast_range), "horizon": recipe.horizon},
     }
-    writer.manifest(manifest)
 
 
 def _range(limits: tuple[float, float]) -> dict[str, list[float]]:
     return {"min": [limits[0]], "max": [limits[1]]}
 
 
-def _check_inputs(data: Episodes, recipe: Recipe) -> list[Case]:
+def check_inputs(data: Episodes, recipe: Recipe) -> list[Case]:
     """Inputs from an empty context to a full one, and from noise to nearly data."""
     generator = torch.Generator().manual_seed(0)
     cases: list[Case] = []

@@ -13,6 +13,11 @@ AGE_SCALES_TICKS = (1.0, 4.0, 12.0, 32.0, 80.0, 200.0)
 CLIPPED_TAPS = 3
 
 
+def steepness(tau: Tensor) -> Tensor:
+    """[B] to [B, 1]. Velocities grow like 1/τ near the data; the layers then learn numbers near 1."""
+    return 1 / (tau.unsqueeze(1) + 0.15)
+
+
 class ContextEncoder(nn.Module):
     """Reads the context once for all particles, and predicts their mean path."""
 
@@ -74,25 +79,38 @@ class PathFlow(nn.Module):
 
     def forward(self, x: Tensor, tau: Tensor, context: Tensor, tick: Tensor) -> Tensor:
         """x [B, P, H], τ [B], context [B, C] and observations so far [B] to velocity [B, P, H]."""
-        tau = tau.unsqueeze(1)
-        # Velocities grow like 1/τ near the data; the layers then learn numbers near 1.
-        steepness = 1 / (tau + 0.15)
-        time = self.time(torch.cat([4 * tau - 2, steepness / 2 - 1], dim=1))
-        age = self.age(torch.exp(tick.unsqueeze(1) * self.age_rates))
-        features, mean = self.encoder(context, age)
-        centre = (1 - tau).unsqueeze(1) * mean
+        return self.velocity(x, tau, self.embed_time(tau), context, tick)
 
-        taps = (self.taps(time) * steepness).unsqueeze(1)
+    def embed_time(self, tau: Tensor) -> Tensor:
+        """[B] to [B, TIME_WIDTH]."""
+        time: Tensor = self.time(torch.cat([4 * tau.unsqueeze(1) - 2, steepness(tau) / 2 - 1], dim=1))
+        return time
+
+    def read(self, context: Tensor, tick: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The episode's age [B, AGE_WIDTH], the context's features [B, width] and the mean path [B, 1, H]."""
+        age = self.age(torch.exp(tick.unsqueeze(1) * self.age_rates))
+        return age, *self.encoder(context, age)
+
+    def velocity(self, x: Tensor, tau: Tensor, time: Tensor, context: Tensor, tick: Tensor) -> Tensor:
+        age, features, mean = self.read(context, tick)
+        data_share = 1 - tau.unsqueeze(1)
+
+        taps = (self.taps(time) * steepness(tau)).unsqueeze(1)
         step_gain = (1 + self.step_gain(time)).unsqueeze(1)
 
-        hidden = self.project(x) - ((1 - tau) * self._projected_mean(features)).unsqueeze(1)
-        gain = (self.gain(time) * steepness + self.age_gain(age)).unsqueeze(1)
-        shift = (self.time_shift(time) + self.context_shift(features)).unsqueeze(1)
-        slow = self.lift(hidden * gain + self.unbend(F.relu(self.bend(hidden) + shift)))
+        hidden = self.project(x) - (data_share * self._projected_mean(features)).unsqueeze(1)
+        slow = self.trunk(hidden, self.gain(time) * steepness(tau), time, age, features)
 
-        shared = step_gain * _filter(centre, taps) + mean
+        shared = step_gain * _filter(data_share.unsqueeze(1) * mean, taps) + mean
         velocity: Tensor = step_gain * _filter(x, taps) + slow - shared
         return velocity
+
+    def trunk(self, hidden: Tensor, gain: Tensor, time: Tensor, age: Tensor, features: Tensor) -> Tensor:
+        """The projected particles [B, P, width] to the slow part of their velocity [B, P, H]."""
+        gain = (gain + self.age_gain(age)).unsqueeze(1)
+        shift = (self.time_shift(time) + self.context_shift(features)).unsqueeze(1)
+        slow: Tensor = self.lift(hidden * gain + self.unbend(F.relu(self.bend(hidden) + shift)))
+        return slow
 
     def _projected_mean(self, features: Tensor) -> Tensor:
         """project(mean), with the two linear maps multiplied first: deployed, they fold into a small one."""

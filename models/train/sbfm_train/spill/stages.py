@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..optimise import optimise
 from ..run import Run
@@ -23,16 +23,20 @@ SCORED_EPISODES = 100
 def make(run: Run) -> None:
     recipe = RECIPE.scaled(run.effort)
     run.claim(recipe)
-    size = ("--episodes", recipe.episodes, "--ticks", recipe.episode_ticks)
-    with np.load(run.simulate("episodes", recipe.plant, *size)) as arrays:
-        values = torch.from_numpy(arrays["observation"]).squeeze(2).to(run.device)
-    data = Episodes(values, recipe.history, recipe.horizon)
+    data = Episodes(simulated(run, recipe, "observation"), recipe.history, recipe.horizon)
     export_bundle(*train(data, recipe, run.seed, run.work), data, recipe, run.out)
 
     print(f"wrote {run.out}; energy score on {SCORED_EPISODES} unseen episodes:")
     for method in ("sbfm", "exact"):
         arguments = ("--bundle", run.out, "--method", method, "--episodes", SCORED_EPISODES)
         print(f"  {method:6} {sbfm('eval', recipe.plant, *arguments)['scores']['energy']:.4f}")
+
+
+def simulated(run: Run, recipe: Recipe, array: str) -> Tensor:
+    """The training episodes' `observation` or `action`, as [episodes, ticks]."""
+    size = ("--episodes", recipe.episodes, "--ticks", recipe.episode_ticks)
+    with np.load(run.simulate("episodes", recipe.plant, *size)) as arrays:
+        return torch.from_numpy(arrays[array]).squeeze(2).to(run.device)
 
 
 def train(data: Episodes, recipe: Recipe, seed: int, work: Path) -> tuple[PathFlow, PathFlow]:
