@@ -11,7 +11,11 @@ use sbfm_hil::{
     data,
     faults::{Fault, Kind},
 };
-use sbfm_runtime::{config::Config, engine::EngineKind, recording::Destination};
+use sbfm_runtime::{
+    config::Config,
+    engine::{EngineKind, Precision},
+    recording::Destination,
+};
 
 /// These take the place of the config's settings.
 #[derive(Args)]
@@ -22,6 +26,9 @@ pub struct Model {
     /// Cores that an engine on the CPU may use
     #[arg(long)]
     pub threads: Option<usize>,
+    /// f32, tf32 or f16, for the large products of cuda
+    #[arg(long)]
+    pub precision: Option<Precision>,
     #[arg(long)]
     pub particles: Option<usize>,
     #[arg(long)]
@@ -33,6 +40,7 @@ impl Model {
         Config {
             engine: self.engine.unwrap_or(config.engine),
             threads: self.threads.or(config.threads),
+            precision: self.precision.unwrap_or(config.precision),
             particles: self.particles.or(config.particles),
             seed: self.seed.unwrap_or(config.seed),
             ..config
@@ -44,7 +52,8 @@ impl Model {
         let engine = self.engine.map(|engine| format!("--engine={engine}"));
         let particles = self.particles.map(|particles| format!("--particles={particles}"));
         let threads = self.threads.map(|threads| format!("--threads={threads}"));
-        [engine, threads, particles, self.seed.map(|seed| format!("--seed={seed}"))]
+        let precision = self.precision.map(|precision| format!("--precision={precision}"));
+        [engine, threads, precision, particles, self.seed.map(|seed| format!("--seed={seed}"))]
             .into_iter()
             .flatten()
             .map(Into::into)

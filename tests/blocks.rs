@@ -4,7 +4,7 @@ use std::path::Path;
 
 use sbfm_runtime::{
     bundle::Bundle,
-    engine::EngineKind,
+    engine::{EngineKind, Options, Precision},
     graph::{
         BufferId, Place, Program, Rewrites,
         tick::{self, Step, buffer},
@@ -20,7 +20,10 @@ use crate::support::{
 /// Every stage, and two ticks, on particles that all differ.
 fn outputs(program: &Program, threads: usize) -> Vec<f32> {
     use Step::*;
-    let (mut engine, mut outputs) = (EngineKind::Tract.build_on(program, threads).unwrap(), Vec::new());
+    let (mut engine, mut outputs) = (
+        EngineKind::Tract.build_with(program, Options { threads, precision: Precision::F32 }).unwrap(),
+        Vec::new(),
+    );
     let scripts: [&[Step]; 3] =
         [&[Load, Encode, Prior, Adopt, Shift, Adopt, Publish], &[Ahead, React], &[Ahead, React, Save]];
     for (round, script) in (0..).zip(scripts) {

@@ -41,7 +41,8 @@ impl Layers {
     }
 }
 
-/// The plan's output and stock tract's, after `spoil` has had its way with the input.
+/// The engine's output and stock tract's, after `spoil` has had its way with the input. `tests/gpu` names
+/// another engine than the plan.
 fn outputs(samples: i64, build: impl Fn(&mut Layers) -> String, spoil: fn(&mut [f32])) -> [Vec<f32>; 2] {
     let net = Net::new(&[samples, ROOM, 1], &[1], &[1, HISTORY, 1]);
     let mut layers = Layers { net, samples, used: 0 };
@@ -54,7 +55,8 @@ fn outputs(samples: i64, build: impl Fn(&mut Layers) -> String, spoil: fn(&mut [
     let bundle = Files::of(onnx.clone()).replacing("horizon = 12", &format!("horizon = {ROOM}")).bundle();
     let shapes: [&[usize]; 3] = [&[samples as usize, ROOM as usize, 1], &[1], &[1, HISTORY as usize, 1]];
     let program = probe(&bundle.prior().unwrap(), &shapes, samples as usize).unwrap();
-    let mut engine = EngineKind::Tract.build(&program).unwrap();
+    let kind = std::env::var("SBFM_TEST_ENGINE").map_or(EngineKind::Tract, |name| name.parse().unwrap());
+    let mut engine = kind.build(&program).unwrap();
     // A first run leaves NaN in all scratch space, which must not reach the second.
     engine.input(BufferId(0)).fill(f32::NAN);
     engine.run(0).unwrap();
@@ -305,6 +307,16 @@ proptest! {
             }
         });
     }
+}
+
+#[test]
+fn layers_that_span_many_tiles_agree() {
+    let axis = Axis { size: 19, taps: 3, stride: 1, dilation: 1, padding: [1, 1] };
+    for (parts, filters) in [([9, 8], 21), ([8, 8], 12), ([4, 8], 33)] {
+        agrees(41, |layers| convolution(layers, "Conv", &[axis; 2], &parts, filters));
+    }
+    agrees(2, |layers| attention(layers, [1, 141, 150, 8, 9], [70, 9]));
+    agrees(1, |layers| attention(layers, [2, 17, 35, 72, 66], [70, 9]));
 }
 
 #[test]

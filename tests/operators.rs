@@ -204,6 +204,24 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 100, max_shrink_iters: 20, ..ProptestConfig::default() })]
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn gpu_kernels_agree_with_stock_tract((shape, layers) in networks()) {
+        agrees(shape, &layers, EngineKind::Cuda);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_tensor_cores_agree_with_stock_tract() {
+    for shape in [[601, 70, 9], [2100, 64, 4], [9001, 41, 3]] {
+        agrees(shape, &[(9, 2, 0), (4, 0, 0), (9, 0, 0)], EngineKind::Cuda);
+    }
+}
+
 #[test]
 fn large_products_and_long_sums_agree_too() {
     agrees([23, 70, 9], &[(9, 2, 0), (11, 0, 0), (9, 0, 0)], EngineKind::Tract);

@@ -4,7 +4,7 @@ use std::fs;
 
 use sbfm_runtime::{
     bundle::{Bundle, Manifest, OnnxFile, draft_manifest},
-    engine::{EngineKind, verify},
+    engine::{EngineKind, Precision, verify},
     graph::{Rewrites, tick},
 };
 
@@ -214,7 +214,13 @@ fn the_time_may_be_a_scalar_or_have_unit_axes() {
 /// An engine that was built from other networks stands for one whose rewrites went wrong.
 fn check_against_plain(built_from: &Files, plain: &Files) -> anyhow::Result<()> {
     let program = tick::compose(&built_from.bundle(), 20, Rewrites::All)?;
-    verify::against_plain(&plain.bundle(), &mut *EngineKind::Tract.build(&program)?, 20, false)
+    verify::against_plain(
+        &plain.bundle(),
+        &mut *EngineKind::Tract.build(&program)?,
+        20,
+        false,
+        Precision::F32,
+    )
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Attention, in the forms that exporters write, is found and shared, and no answer changes.
 
 use sbfm_runtime::{
-    engine::{EngineKind, verify},
+    engine::{EngineKind, Precision, verify},
     graph::{Attention, Program, Rewrites, fused, tick},
 };
 
@@ -105,7 +105,8 @@ fn transformer(form: Form, sees: Mask) -> Files {
 fn checked(files: &Files, particles: usize, engine: EngineKind) -> Program {
     let bundle = files.bundle();
     let program = tick::compose(&bundle, particles, Rewrites::All).unwrap();
-    verify::against_plain(&bundle, &mut *engine.build(&program).unwrap(), particles, false).unwrap();
+    verify::against_plain(&bundle, &mut *engine.build(&program).unwrap(), particles, false, Precision::F32)
+        .unwrap();
     program
 }
 

@@ -14,9 +14,9 @@ use rand_xoshiro::{
 
 const VECTOR_LANES: usize = 8;
 const VECTORS: usize = 2;
-const LANES: usize = VECTORS * VECTOR_LANES;
+pub(crate) const LANES: usize = VECTORS * VECTOR_LANES;
 /// Each lane gives a pair of normals at a time.
-const BATCH: usize = 2 * LANES;
+pub(crate) const BATCH: usize = 2 * LANES;
 /// 4 kB, which stays in the first-level cache between the passes over it.
 const BATCHES_PER_PASS: usize = 32;
 
@@ -45,8 +45,12 @@ impl Noise {
 
     /// A longer `out` starts with the same values as a shorter one.
     pub fn fill(&self, purpose: Purpose, episode: u32, tick: u32, out: &mut [f32]) {
-        let state = self.lane_states(purpose, episode, tick);
-        dispatch!(self.level, simd => fill(simd, &state, out));
+        self.draw(purpose, episode, tick).fill(out);
+    }
+
+    pub fn draw(&self, purpose: Purpose, episode: u32, tick: u32) -> Draw {
+        let mut words = SplitMix64::seed_from_u64(self.key(purpose, episode, tick));
+        Draw { states: [(); 4].map(|()| [(); LANES].map(|()| words.next_u32())), level: self.level }
     }
 
     /// For an episode's draws that are not Gaussian.
@@ -58,11 +62,18 @@ impl Noise {
         let mix = |state: u64, part: u64| SplitMix64::seed_from_u64(state).next_u64() ^ part;
         [purpose as u64, episode.into(), tick.into(), 0].into_iter().fold(self.seed, mix)
     }
+}
 
+/// The noise of one key, not yet written anywhere.
+pub struct Draw {
     /// The four state words of each lane.
-    fn lane_states(&self, purpose: Purpose, episode: u32, tick: u32) -> [[u32; LANES]; 4] {
-        let mut words = SplitMix64::seed_from_u64(self.key(purpose, episode, tick));
-        [(); 4].map(|()| [(); LANES].map(|()| words.next_u32()))
+    pub(crate) states: [[u32; LANES]; 4],
+    level: Level,
+}
+
+impl Draw {
+    pub fn fill(&self, out: &mut [f32]) {
+        dispatch!(self.level, simd => fill(simd, &self.states, out));
     }
 }
 
@@ -159,7 +170,7 @@ mod tests {
     #[test]
     fn each_lane_is_box_muller_on_the_library_generator() {
         let noise = Noise::new(7);
-        let (state, found) = (noise.lane_states(Purpose::Renoise, 1, 2), draw(noise, 2, 2000 * BATCH));
+        let (state, found) = (noise.draw(Purpose::Renoise, 1, 2).states, draw(noise, 2, 2000 * BATCH));
         for lane in 0..LANES {
             let seed: Vec<_> = state.iter().flat_map(|word| word[lane].to_le_bytes()).collect();
             let mut stream = Xoshiro128PlusPlus::from_seed(seed.try_into().unwrap());

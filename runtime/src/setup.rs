@@ -8,7 +8,7 @@ use crate::{
     bundle::Bundle,
     config::{Actions, Config, Method},
     controller::Sampler,
-    engine::{Engine, EngineKind, gpu, verify},
+    engine::{Engine, EngineKind, Options, Precision, gpu, shortcuts, verify},
     graph::{
         Rewrites,
         tick::{self, Step},
@@ -130,9 +130,12 @@ impl Setup {
             EngineKind::Tract => tick::compose_in_blocks(&self.bundle, self.particles)?,
             _ => tick::compose(&self.bundle, self.particles, Rewrites::All)?,
         };
-        let mut engine = kind.build_on(&program, self.config.threads.unwrap_or(1))?;
+        let precision = if kind == EngineKind::Cuda { self.config.precision } else { Precision::F32 };
+        let mut engine =
+            kind.build_with(&program, Options { precision, threads: self.config.threads.unwrap_or(1) })?;
         verify::check_pairs(&self.bundle, kind)?;
-        verify::against_plain(&self.bundle, &mut *engine, self.particles, self.fixed_particles)?;
+        verify::against_plain(&self.bundle, &mut *engine, self.particles, self.fixed_particles, precision)?;
+        shortcuts::check(&mut *engine, self.particles)?;
         let graph_ns = warm_up(&mut *engine)?;
         Ok((engine, Choice { kind, reason, graph_ns, gpu_fault: None }))
     }

@@ -9,10 +9,10 @@ const QUANTILES: [f64; 3] = [0.05, 0.5, 0.95];
 /// A quantile as a point between two ranks. It lies at rank p·(N + 1), which leaves the share p of new
 /// draws below it; the more usual p·(N − 1) + 1 makes a "90 %" band of 20 particles cover 81 %.
 #[derive(Clone, Copy)]
-struct Between {
-    below: usize,
-    above: usize,
-    weight: f32,
+pub(crate) struct Between {
+    pub below: usize,
+    pub above: usize,
+    pub weight: f32,
 }
 
 impl Between {
@@ -21,6 +21,13 @@ impl Between {
         Self { below: rank.floor() as usize, above: rank.ceil() as usize, weight: rank.fract() as f32 }
     }
 }
+
+pub(crate) fn quantiles(particles: usize) -> [Between; 3] {
+    QUANTILES.map(|share| Between::new(share, particles))
+}
+
+/// Those of [`Statistic::OF_PARTICLES`], then the lowest and the highest particle.
+pub const ROWS: usize = 6;
 
 /// Each row has a value for every step and channel, padded to whole blocks.
 struct Rows {
@@ -59,31 +66,52 @@ pub struct Summary {
     sorter: ColumnSorter,
     columns: usize,
     rows: Rows,
+    /// One particle is its own summary, and the first row stands for all.
+    is_single: bool,
 }
 
 impl Summary {
     /// `columns` is steps × channels.
     pub fn new(particles: usize, columns: usize) -> Self {
-        let quantiles = QUANTILES.map(|share| Between::new(share, particles));
+        let quantiles = quantiles(particles);
         let ranks = quantiles.iter().flat_map(|at| [at.below, at.above]).chain([0, particles - 1]);
         let row = || vec![0.0; columns.next_multiple_of(WIDTH)];
         let rows =
             Rows { quantiles, statistics: [row(), row(), row(), row()], lowest: row(), highest: row() };
-        Self { sorter: ColumnSorter::new(particles).only_ranks(ranks), columns, rows }
+        Self {
+            sorter: ColumnSorter::new(particles).only_ranks(ranks),
+            columns,
+            rows,
+            is_single: particles == 1,
+        }
     }
 
     /// `particles` is [N, columns]. A column with a non-finite value gets a non-finite mean.
     pub fn update(&mut self, particles: &[f32]) {
+        if self.is_single {
+            return self.rows.statistics[0][..self.columns].copy_from_slice(particles);
+        }
         self.sorter.visit(particles, self.columns, &mut self.rows);
+    }
+
+    /// As `update`, from the [`ROWS`] that an engine has made.
+    pub fn adopt(&mut self, rows: &[f32]) {
+        let Rows { statistics, lowest, highest, .. } = &mut self.rows;
+        for (kept, row) in statistics.iter_mut().chain([lowest, highest]).zip(rows.chunks(self.columns)) {
+            kept[..row.len()].copy_from_slice(row);
+        }
     }
 
     /// [H, D]
     pub fn row(&self, statistic: Statistic) -> &[f32] {
-        &self.rows.statistics[statistic as usize][..self.columns]
+        &self.rows.statistics[if self.is_single { 0 } else { statistic as usize }][..self.columns]
     }
 
     /// The smallest and the largest particle, each [H, D].
     pub fn extremes(&self) -> (&[f32], &[f32]) {
+        if self.is_single {
+            return [self.row(Statistic::Mean); 2].into();
+        }
         (&self.rows.lowest[..self.columns], &self.rows.highest[..self.columns])
     }
 }

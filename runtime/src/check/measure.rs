@@ -3,6 +3,7 @@
 use std::{cell::Cell, collections::BTreeMap, fmt, rc::Rc, sync::Arc, thread};
 
 use anyhow::{Result, anyhow};
+use sbfm_wire::Statistic;
 use serde::Serialize;
 
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
     controller::Verdict,
     engine::{Engine, EngineKind},
     graph::BufferId,
+    noise::Draw,
     pipeline::{NEVER_NS, Outcome, Pipeline},
     realtime::{self, Granted},
     setup::Setup,
@@ -88,6 +90,14 @@ impl Engine for Timed {
     fn output(&self, buffer: BufferId) -> &[f32] {
         self.0.output(buffer)
     }
+
+    fn draw(&mut self, buffer: BufferId, draw: &Draw) -> Result<()> {
+        self.0.draw(buffer, draw)
+    }
+
+    fn summary(&self) -> Option<&[f32]> {
+        self.0.summary()
+    }
 }
 
 /// On a thread of its own, as the loop runs, which takes its real-time settings with it when it ends.
@@ -137,7 +147,7 @@ fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
         let outcome = step(&mut pipeline, &sample.values)?;
         let (ahead_ns, react_ns) = (prepared_ns - prepare_ns, Monotonic.now_ns() - observed_ns);
         if outcome.has_particles() {
-            sample.follow(pipeline.controller().particles());
+            sample.follow(pipeline.controller().summary().row(Statistic::Q50));
         }
         tick.record(ahead_ns + react_ns);
         react.record(react_ns);
@@ -185,7 +195,7 @@ fn idle(pipeline: &mut Pipeline, sample: &[f32]) -> Result<()> {
     Ok(())
 }
 
-/// Plausible samples with no plant: each is the first particle's own forecast of it.
+/// Plausible samples with no plant: each is the median forecast of it.
 struct Feedback {
     values: Vec<f32>,
     from_channel: Vec<Option<usize>>,
@@ -201,9 +211,9 @@ impl Feedback {
         }
     }
 
-    fn follow(&mut self, particles: &[f32]) {
+    fn follow(&mut self, median: &[f32]) {
         for (value, channel) in self.values.iter_mut().zip(&self.from_channel) {
-            *value = channel.map_or(*value, |channel| particles[channel]);
+            *value = channel.map_or(*value, |channel| median[channel]);
         }
     }
 }

@@ -14,7 +14,11 @@ pub use self::{
     method::Method,
     sections::{Answers, Link, Observations, Realtime, Recording, Safety},
 };
-use crate::{bundle::Bundle, engine::EngineKind, files, limits, shipped};
+use crate::{
+    bundle::Bundle,
+    engine::{EngineKind, Precision},
+    files, limits, shipped,
+};
 
 const FORMAT: i64 = 1;
 pub const NS_PER_US: u64 = 1_000;
@@ -48,6 +52,8 @@ pub struct Config {
     pub engine: EngineKind,
     /// For an engine on the CPU; 1 unless given.
     pub threads: Option<usize>,
+    #[serde(default)]
+    pub precision: Precision,
     #[serde(default)]
     pub pacing: Pacing,
     /// These five are the bundle's, unless given.

@@ -18,9 +18,10 @@ pub enum ResetCause {
 }
 
 const LANES: usize = 8;
+const LEAST_RUN: usize = 512;
 
 pub struct Health {
-    /// Each [H, D].
+    /// Each for as many whole steps as make a run worth vectorising.
     min: Vec<f32>,
     max: Vec<f32>,
     min_spread: Option<f32>,
@@ -29,16 +30,19 @@ pub struct Health {
 impl Health {
     pub fn new(manifest: &Manifest, particles: usize) -> Self {
         let channels = &manifest.particle;
-        let ranges = (0..manifest.horizon() * channels.count())
+        let ranges = (0..LEAST_RUN.next_multiple_of(channels.count()))
             .map(|column| channels.range(column % channels.count()));
         let (min, max) = ranges.map(|range| range.into_inner()).unzip();
         Self { min, max, min_spread: channels.min_spread.filter(|_| particles > 1) }
     }
 
     pub fn fault(&self, summary: &Summary) -> Option<ResetCause> {
-        // No early exit, so that these loops are vectorised.
+        // No early exit within a run, so that its loop is vectorised.
         let all = |values: &[f32], bounds: &[f32], holds: fn(f32, f32) -> bool| {
-            values.iter().zip(bounds).fold(true, |all, (&value, &bound)| all & holds(value, bound))
+            let run = |run: &[f32]| {
+                run.iter().zip(bounds).fold(true, |all, (&value, &bound)| all & holds(value, bound))
+            };
+            values.chunks(bounds.len()).all(run)
         };
         let (lowest, highest) = summary.extremes();
         let sane = all(lowest, &self.min, |value, min| value >= min)
@@ -48,7 +52,7 @@ impl Health {
             return Some(ResetCause::Diverged);
         }
         let spread =
-            || (sum(summary.row(Statistic::Q95)) - sum(summary.row(Statistic::Q05))) / self.min.len() as f64;
+            || (sum(summary.row(Statistic::Q95)) - sum(summary.row(Statistic::Q05))) / lowest.len() as f64;
         self.min_spread.is_some_and(|least| spread() < least.into()).then_some(ResetCause::Collapsed)
     }
 }

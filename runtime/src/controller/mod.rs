@@ -334,7 +334,10 @@ impl Controller {
         if self.is_drawing() {
             return Ok(Verdict::Drawing);
         }
-        self.summary.update(self.runner.output(buffer::RESULT));
+        match self.runner.summary() {
+            Some(rows) => self.summary.adopt(rows),
+            None => self.summary.update(self.runner.output(buffer::RESULT)),
+        }
         if let Some(cause) = self.health.fault(&self.summary) {
             self.reset(cause);
             return Ok(Verdict::Rejected);

@@ -51,4 +51,9 @@ pub trait Runner {
 
     /// From `finish` until the next `start`.
     fn output(&self, buffer: BufferId) -> &[f32];
+
+    /// As `output`, if the engine has already summarised the result.
+    fn summary(&self) -> Option<&[f32]> {
+        None
+    }
 }

@@ -44,11 +44,12 @@ impl Sampler {
         if self.ready_for == Some(moment) {
             return Ok(());
         }
-        self.draw(Purpose::Renoise, moment, buffer::SOURCE);
+        self.draw(Purpose::Renoise, moment, buffer::SOURCE)?;
         if self.is_stochastic {
-            self.draw(Purpose::Brownian, moment, buffer::BROWNIAN);
-            self.draw(Purpose::Probe, moment, buffer::PROBES);
-            self.engine.input(buffer::PROBES).iter_mut().for_each(|value| *value = value.signum());
+            self.draw(Purpose::Brownian, moment, buffer::BROWNIAN)?;
+            let probes = self.engine.input(buffer::PROBES);
+            self.noise.fill(Purpose::Probe, moment.episode, moment.ticks, probes);
+            probes.iter_mut().for_each(|value| *value = value.signum());
         }
         self.engine.input(buffer::TICK)[0] = moment.ticks as f32;
         self.run(&[Step::Ahead])?;
@@ -59,7 +60,7 @@ impl Sampler {
     /// The first of the prior's steps starts from noise, and the last gives the result.
     fn run_prior(&mut self, moment: Moment, from: usize, until: usize) -> Result<()> {
         if from == 0 {
-            self.draw(Purpose::Prior, moment, buffer::SOURCE);
+            self.draw(Purpose::Prior, moment, buffer::SOURCE)?;
             self.run(&[Step::Load])?;
         }
         self.engine.input(buffer::TICK)[0] = moment.ticks as f32;
@@ -75,8 +76,8 @@ impl Sampler {
         if until == self.prior_steps.len() { self.run(&[Step::Publish]) } else { Ok(()) }
     }
 
-    fn draw(&mut self, purpose: Purpose, moment: Moment, into: BufferId) {
-        self.noise.fill(purpose, moment.episode, moment.ticks, self.engine.input(into));
+    fn draw(&mut self, purpose: Purpose, moment: Moment, into: BufferId) -> Result<()> {
+        self.engine.draw(into, &self.noise.draw(purpose, moment.episode, moment.ticks))
     }
 
     fn run(&mut self, steps: &[Step]) -> Result<()> {
@@ -126,5 +127,9 @@ impl Runner for Sampler {
 
     fn output(&self, buffer: BufferId) -> &[f32] {
         self.engine.output(buffer)
+    }
+
+    fn summary(&self) -> Option<&[f32]> {
+        self.engine.summary()
     }
 }

@@ -31,7 +31,7 @@ pub fn examine(system: &System, config: &Config) -> [Finding; 3] {
         Some(version) => format!("toolkit {version} in {TOOLKIT_FILE}"),
         None => format!("no toolkit in {TOOLKIT_FILE}"),
     };
-    let cuda = match gpu::driver_version() {
+    let cuda = match gpu::driver_version().map(|(major, minor)| format!("{major}.{minor}")) {
         Ok(version) => Finding::new("cuda", format!("driver {version} in libcuda.so; {toolkit}")),
         Err(why) => lacking(
             Finding::new("cuda", format!("{why:#}; {toolkit}")),

@@ -2,6 +2,8 @@
 
 mod ort;
 mod plan;
+mod precision;
+pub mod shortcuts;
 pub mod verify;
 
 use std::{fmt, str::FromStr};
@@ -9,14 +11,31 @@ use std::{fmt, str::FromStr};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
-pub use self::ort::{gpu, library as onnxruntime};
-use crate::graph::{BufferId, Program};
+pub use self::{
+    ort::{gpu, library as onnxruntime},
+    precision::Precision,
+};
+use crate::{
+    graph::{BufferId, Program},
+    noise::Draw,
+};
 
 /// Fill the inputs that a stage reads, run it, and read its outputs. Buffers keep their values between runs.
 pub trait Engine {
     fn input(&mut self, buffer: BufferId) -> &mut [f32];
     fn run(&mut self, stage: usize) -> Result<()>;
     fn output(&self, buffer: BufferId) -> &[f32];
+
+    /// Fills an input with noise, which [`Self::input`] need not show.
+    fn draw(&mut self, buffer: BufferId, draw: &Draw) -> Result<()> {
+        draw.fill(self.input(buffer));
+        Ok(())
+    }
+
+    /// The [`crate::summary::ROWS`] of [`Program::summarised`], if the engine makes them as it writes that.
+    fn summary(&self) -> Option<&[f32]> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -30,17 +49,24 @@ pub enum EngineKind {
     Cuda,
 }
 
+/// An engine ignores those that it has no use for.
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub threads: usize,
+    pub precision: Precision,
+}
+
 impl EngineKind {
     pub fn build(self, program: &Program) -> Result<Box<dyn Engine>> {
-        self.build_on(program, 1)
+        self.build_with(program, Options { threads: 1, precision: Precision::F32 })
     }
 
-    pub fn build_on(self, program: &Program, threads: usize) -> Result<Box<dyn Engine>> {
+    pub fn build_with(self, program: &Program, options: Options) -> Result<Box<dyn Engine>> {
         let build = || -> Result<Box<dyn Engine>> {
             Ok(match self {
-                Self::Auto | Self::Tract => plan::build(program, threads)?,
-                Self::OrtCpu => Box::new(ort::Cpu::new(program)?),
-                Self::Cuda => Box::new(ort::Cuda::new(program)?),
+                Self::Auto | Self::Tract => plan::build(program, options.threads)?,
+                Self::OrtCpu => Box::new(ort::Cpu::new(program, options.threads)?),
+                Self::Cuda => Box::new(ort::Cuda::new(program, options.precision)?),
             })
         };
         build().with_context(|| format!("the {self} engine cannot start"))

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ndarray::ArrayD;
 
 use super::{
-    Engine, EngineKind,
+    Engine, EngineKind, Precision,
     plan::{Kernels, Plan},
 };
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
 
 /// Of the largest expected value, or of 1 if that is larger. Sums in another order differ by about a hundredth of this.
 const TOLERANCE: f32 = 1e-3;
+/// For products of factors that are rounded to 11 bits.
+const ROUNDED_TOLERANCE: f32 = 2e-2;
 /// Particles do not interact, so a few, repeated, stand for any number.
 const REFERENCE_PARTICLES: usize = 3;
 /// Between them they run every stage, and each ends in something that can be read.
@@ -72,7 +74,8 @@ fn check_network(bundle: &Bundle, kind: EngineKind, network: &Network, checks: &
         engine.run(0)?;
         for (output, &(_, buffer)) in outputs.iter().zip(&program.stages[0].outputs) {
             let found = engine.output(buffer);
-            compare(found, &values_of(output, found.len())?).with_context(|| format!("pair {pair}"))?;
+            compare(found, &values_of(output, found.len())?, TOLERANCE)
+                .with_context(|| format!("pair {pair}"))?;
         }
     }
     Ok(())
@@ -85,7 +88,9 @@ pub fn against_plain(
     engine: &mut dyn Engine,
     particles: usize,
     fixed_particles: bool,
+    precision: Precision,
 ) -> Result<()> {
+    let tolerance = if precision == Precision::F32 { TOLERANCE } else { ROUNDED_TOLERANCE };
     require_apart(bundle, engine, particles)?;
     let few = if fixed_particles { particles } else { particles.min(REFERENCE_PARTICLES) };
     let plain = tick::compose(bundle, few, Rewrites::Plain)?;
@@ -117,7 +122,7 @@ pub fn against_plain(
                 let blocks = if output == buffer::READOUT { 2 } else { 1 };
                 let mut pairs =
                     found.chunks(found.len() / blocks).zip(expected.chunks(expected.len() / blocks));
-                pairs.try_for_each(|(found, expected)| compare(found, expected)).with_context(|| {
+                pairs.try_for_each(|(found, expected)| compare(found, expected, tolerance)).with_context(|| {
                     format!("the engine disagrees with the plain graph on {few} of the {particles} particles; each particle must be \
                     computed on its own, and if it is, an operator differs between engines")
                 })?;
@@ -150,10 +155,14 @@ fn require_apart(bundle: &Bundle, engine: &mut dyn Engine, particles: usize) -> 
         let first = |output| engine.output(output)[..engine.output(output).len() / particles].to_vec();
         answers.push([buffer::SAVED, buffer::RESULT].map(first));
     }
-    answers[1].iter().zip(&answers[0]).try_for_each(|(found, expected)| compare(found, expected)).context(
-        "a particle changes with the others, but each particle must be computed on its own; \
+    answers[1]
+        .iter()
+        .zip(&answers[0])
+        .try_for_each(|(found, expected)| compare(found, expected, TOLERANCE))
+        .context(
+            "a particle changes with the others, but each particle must be computed on its own; \
          call `.eval()` before the export, and check where [axes] puts the batch",
-    )
+        )
 }
 
 /// The step is a real one, since a network may look its time up in a table.
@@ -174,11 +183,11 @@ fn invent(input: BufferId, round: usize, step: SolverStep, values: &mut [f32]) {
 }
 
 /// `expected` repeats to the length of `found`. Where it is not finite, anything goes.
-fn compare(found: &[f32], expected: &[f32]) -> Result<()> {
+fn compare(found: &[f32], expected: &[f32], tolerance: f32) -> Result<()> {
     let largest =
         expected.iter().filter(|value| value.is_finite()).fold(1.0f32, |most, value| most.max(value.abs()));
     for (index, (found, expected)) in found.iter().zip(expected.iter().cycle()).enumerate() {
-        let close = (found - expected).abs() <= TOLERANCE * largest;
+        let close = (found - expected).abs() <= tolerance * largest;
         if expected.is_finite() && !close {
             bail!("value {index} is {found}, not {expected}");
         }

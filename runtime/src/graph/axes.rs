@@ -106,6 +106,14 @@ impl Graph {
         Some(axes)
     }
 
+    /// A reduction over axes that lie next to each other, as the `len` and `inner` of [outer, len, inner].
+    pub fn reduced_run(&self, node: &Node) -> Option<[usize; 2]> {
+        let (shape, axes) = (&self[node.optional_input(0)?].shape, self.reduced_axes(node)?);
+        let (first, last) = (*axes.first()?, *axes.last()?);
+        let sizes = [&shape[first..=last], &shape[last + 1..]].map(|sizes| sizes.iter().product());
+        axes.into_iter().eq(first..=last).then_some(sizes)
+    }
+
     /// Whether the node treats each place along an axis on its own and alike, and leaves it on that axis.
     pub(super) fn works_along(&self, node: &Node, axis: usize) -> bool {
         let (Ok(input), Ok(output)) = (node.input(0), node.output()) else { return false };

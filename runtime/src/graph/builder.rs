@@ -44,7 +44,7 @@ pub(super) fn along(kind: &str, axis: usize) -> NodeProto {
     operator(kind, vec![integer("axis", axis as i64)])
 }
 
-fn integer(name: &str, value: i64) -> AttributeProto {
+pub fn integer(name: &str, value: i64) -> AttributeProto {
     AttributeProto { name: name.into(), r#type: AttributeType::Int as i32, i: value, ..Default::default() }
 }
 
@@ -276,7 +276,6 @@ impl Builder {
     }
 
     fn push(&mut self, value: Value) -> ValueId {
-        self.graph.values.push(value);
-        ValueId(self.graph.values.len() - 1)
+        self.graph.add_value(value)
     }
 }

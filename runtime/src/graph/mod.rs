@@ -34,7 +34,7 @@ use tract_onnx::{pb::NodeProto, prelude::*};
 pub use self::{
     attention::{Attention, covering},
     blocks::Blocks,
-    builder::Rewrites,
+    builder::{Rewrites, integer},
     fusion::{Pattern, Scope, fused, reads},
     infer::{Subgraph, tract_model},
     lookup::Lookup,
@@ -154,6 +154,11 @@ impl std::ops::Index<ValueId> for Graph {
 }
 
 impl Graph {
+    pub fn add_value(&mut self, value: Value) -> ValueId {
+        self.values.push(value);
+        ValueId(self.values.len() - 1)
+    }
+
     pub fn producer(&self, id: ValueId) -> Option<&Node> {
         self[id].producer.map(|node| &self.nodes[node])
     }

@@ -21,6 +21,10 @@ pub fn output_name(index: usize) -> String {
 }
 
 impl Graph {
+    pub fn describe(&self, id: ValueId) -> Result<pb::ValueInfoProto> {
+        value_info(input_name(id), &self[id])
+    }
+
     /// Constants that are not listed in `inputs` become weights.
     pub fn to_onnx(
         &self,
@@ -37,7 +41,7 @@ impl Graph {
             graph.node.push(pb::NodeProto { name, input, output, ..node.op.clone() });
         }
         for &id in inputs {
-            graph.input.push(value_info(input_name(id), &self[id])?);
+            graph.input.push(self.describe(id)?);
         }
         // An output has a name of its own, since the same value may also be an input or another output.
         for (index, &id) in outputs.iter().enumerate() {

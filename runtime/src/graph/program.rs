@@ -74,6 +74,9 @@ pub struct Program {
     pub blocks: Option<Blocks>,
     pub buffers: Vec<Buffer>,
     pub stages: Vec<Stage>,
+    /// The inputs that will be filled with noise, and the output whose columns will be summarised.
+    pub drawn: Vec<BufferId>,
+    pub summarised: Option<BufferId>,
 }
 
 impl Program {

@@ -139,7 +139,8 @@ fn with_buffers(manifest: &Manifest, particles: usize) -> Result<Program> {
     let signs = noisy.map(|posterior| posterior.directions(latent)).filter(|&count| count < latent);
     let pixels = manifest.observation.image_values();
 
-    let mut program = Program::default();
+    let mut program =
+        Program { drawn: vec![SOURCE, BROWNIAN], summarised: Some(RESULT), ..Program::default() };
     program.buffer(&rows_of(1, latent)?, Place::Input);
     program.buffer(&[1, manifest.history(), manifest.observation.count()], Place::Input);
     program.buffer(&if pixels == 0 { [1, 1] } else { [manifest.history(), pixels] }, Place::Input);

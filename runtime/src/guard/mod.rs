@@ -81,8 +81,8 @@ impl Guard {
         let adopted = sure_steps.is_none_or(|steps| steps >= self.played_steps)
             && self.forecasts.adopt(controller, offset);
         if adopted {
-            let particle = &controller.particles()[offset..][..self.particle_values];
-            self.plan.adopt(particle, controller.plan_tick(), tick);
+            let particle = self.plan.candidates(controller)[offset..].chunks(self.particle_values).next();
+            self.plan.adopt(particle.unwrap_or_default(), controller.plan_tick(), tick);
             sure_steps.into_iter().for_each(|steps| self.plan.end_after(tick, steps));
         }
         adopted

@@ -70,10 +70,15 @@ impl Plan {
         self.actions.iter_mut().skip(end * self.width).for_each(|action| *action = f32::NAN);
     }
 
+    /// The particles; or none if there are no actions, since a GPU would have to send them.
+    pub fn candidates<'a>(&self, controller: &'a Controller) -> &'a [f32] {
+        if self.width == 0 { &[] } else { controller.particles() }
+    }
+
     /// The particle to act on from `tick` on.
     pub fn choose(&self, controller: &Controller, tick: u32) -> usize {
-        let particles = controller.particles().chunks_exact(self.particle_values);
-        if self.width == 0 || particles.len() == 1 {
+        let particles = self.candidates(controller).chunks_exact(self.particle_values);
+        if particles.len() <= 1 {
             return 0;
         }
         let first = self.step(controller.plan_tick(), tick);

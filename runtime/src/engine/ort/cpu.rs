@@ -1,7 +1,10 @@
 //! The `ort-cpu` engine.
 
 use anyhow::Result;
-use ort::{memory::MemoryInfo, session::RunOptions};
+use ort::{
+    memory::MemoryInfo,
+    session::{RunOptions, Session},
+};
 
 use super::{environment, sessions::Sessions, text};
 use crate::{
@@ -12,10 +15,15 @@ use crate::{
 pub struct Cpu(Sessions);
 
 impl Cpu {
-    pub fn new(program: &Program) -> Result<Self> {
+    pub fn new(program: &Program, threads: usize) -> Result<Self> {
         // Any other call into `ort` panics if the library is missing.
-        environment()?;
-        Sessions::new(program, &[], MemoryInfo::default(), RunOptions::new().map_err(text)?).map(Self)
+        let environment = environment()?;
+        let open = |stage: usize| {
+            let mut builder =
+                Session::builder(environment).map_err(text)?.with_intra_threads(threads).map_err(text)?;
+            builder.commit_from_memory(&program.stages[stage].to_onnx_bytes()?).map_err(text)
+        };
+        Sessions::new(program, open, MemoryInfo::default(), RunOptions::new().map_err(text)?).map(Self)
     }
 }
 

@@ -24,11 +24,11 @@ pub fn is_present() -> bool {
     DEVICE_FILES.iter().any(|file| Path::new(file).exists()) || require_usable().is_ok()
 }
 
-/// The newest CUDA that the driver supports.
-pub fn driver_version() -> Result<String> {
+/// The newest CUDA that the driver supports, as its major and minor version.
+pub fn driver_version() -> Result<(u32, u32)> {
     require_usable()?;
     let mut version = 0;
     // SAFETY: the driver is loaded, and writes one int.
     unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
-    Ok(format!("{}.{}", version / 1000, version % 1000 / 10))
+    Ok((version as u32 / 1000, version as u32 % 1000 / 10))
 }

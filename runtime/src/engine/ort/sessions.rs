@@ -2,13 +2,12 @@
 
 use anyhow::Result;
 use ort::{
-    ep::ExecutionProviderDispatch,
     memory::{Allocator, MemoryInfo},
     session::{IoBinding, RunOptions, Session},
     value::Tensor,
 };
 
-use super::{environment, text};
+use super::text;
 use crate::graph::{Program, input_name, output_name};
 
 /// Fields drop in this order: the tensors go before the allocator that they came from.
@@ -21,26 +20,16 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    /// The tensors live in `memory`, which must be where `providers` compute: binding copies otherwise.
+    /// The tensors live in `memory`, which must be where the sessions compute: binding copies otherwise.
     pub fn new(
         program: &Program,
-        providers: &[ExecutionProviderDispatch],
+        open: impl Fn(usize) -> Result<Session>,
         memory: MemoryInfo,
         options: RunOptions,
     ) -> Result<Self> {
-        let open = |model: Vec<u8>| -> Result<Session> {
-            let builder = Session::builder(environment()?).map_err(text)?;
-            let builder = builder.with_intra_threads(1).map_err(text)?;
-            builder
-                .with_execution_providers(providers)
-                .map_err(text)?
-                .commit_from_memory(&model)
-                .map_err(text)
-        };
-        let sessions = program
-            .stages
-            .iter()
-            .map(|stage| (!stage.outputs.is_empty()).then(|| open(stage.to_onnx_bytes()?)).transpose());
+        let stages = program.stages.iter().enumerate();
+        let sessions =
+            stages.map(|(index, stage)| (!stage.outputs.is_empty()).then(|| open(index)).transpose());
         let sessions = sessions.collect::<Result<Vec<_>>>()?;
         let first = sessions.iter().flatten().next().ok_or_else(|| text("the program is empty"))?;
         let allocator = Allocator::new(first, memory).map_err(text)?;
