@@ -62,7 +62,7 @@ class _Sbfm:
         self.command = ["sbfm", "check", str(workload.config or workload.folder), "--back-to-back", "--json"]
         self.command += [f"--engine={engine}", f"--particles={case.particles}", f"--period-us={PERIOD_US}"]
         self.command += [f"--set=steps={case.steps}", "--set=planning.worker_ticks=0"]
-        self.command += [f"--threads={machine.threads}"] if machine.threads > 1 else []
+        self.command += [f"--threads={machine.threads}"]
         self.command += ["--precision=tf32"] if machine.tf32 else []
 
     def turn(self, seconds: float, limit_s: float) -> Timing:

@@ -44,7 +44,7 @@ class Workload:
 
     @property
     def is_policy(self) -> bool:
-        return "actions" in self.manifest["particle"]
+        return bool(self.manifest["particle"].get("actions"))
 
     @property
     def probes(self) -> int:
@@ -71,7 +71,7 @@ class Workload:
 
     def beyond_peers(self) -> str | None:
         """The peers are written for the manifest's default conventions."""
-        unknown = set(self.manifest) - PEERS_TABLES - {"sha256"}
+        unknown = set(self.manifest) - PEERS_TABLES - {"sha256", "objective"}
         unknown |= set(self.manifest["particle"]) & {"first_step"}
         unknown |= set(self.manifest.get("posterior", ())) & {"sampler"}
         return f"the peers have no `{'`, `'.join(sorted(unknown))}`" if unknown else None
