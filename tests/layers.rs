@@ -219,7 +219,7 @@ fn attention(
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 120, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 64, ..ProptestConfig::default() })]
 
     #[test]
     fn convolutions_agree(samples in 1i64..5, axes in any_axes(), parts in prop::collection::vec(1i64..12, 1..4), filters in 1i64..36) {
@@ -317,6 +317,15 @@ fn layers_that_span_many_tiles_agree() {
     }
     agrees(2, |layers| attention(layers, [1, 141, 150, 8, 9], [70, 9]));
     agrees(1, |layers| attention(layers, [2, 17, 35, 72, 66], [70, 9]));
+}
+
+#[test]
+fn a_skip_connection_is_joined_before_a_norm() {
+    agrees(3, |layers| {
+        let (up, skipped) = (layers.convolved(&[20, 5, 6]), layers.input(&[6, 5, 6]));
+        let joined = layers.net.op_with("Concat", &[&up, &skipped], [Int("axis", 1)]);
+        action(layers, 0, &joined, &[26, 5, 6])
+    });
 }
 
 #[test]

@@ -85,11 +85,18 @@ fn attention(net: &mut Net, tokens: &str, form: Form, sees: Mask) -> String {
 
 /// Two layers over the context's tokens and then a particle's.
 fn transformer(form: Form, sees: Mask) -> Files {
+    timed_from(0, form, sees)
+}
+
+/// The tokens before the `first` do not depend on the flow time.
+fn timed_from(first: i64, form: Form, sees: Mask) -> Files {
     let mut net = Net::new(&[N, HORIZON, 1], &[N], &[N, HISTORY, 1]);
-    let joined = net.op_with("Concat", &["context", "x"], [Int("axis", 1)]);
+    let time = net.op_ints("Unsqueeze", "tau", &[&[1, 2]]);
+    let [context, x] = [("context", 0), ("x", HISTORY)]
+        .map(|(input, start)| if start < first { input.into() } else { net.op("Add", &[input, &time]) });
+    let joined = net.op_with("Concat", &[&context, &x], [Int("axis", 1)]);
     let (embedded, places) = (projected(&mut net, &joined, 1, WIDTH), net.random(&[TOKENS, WIDTH], 1.0));
-    let (placed, time) = (net.op("Add", &[&embedded, &places]), net.op_ints("Unsqueeze", "tau", &[&[1, 2]]));
-    let mut tokens = net.op("Add", &[&placed, &time]);
+    let mut tokens = net.op("Add", &[&embedded, &places]);
     for _ in 0..2 {
         let gain = net.random(&[WIDTH], 1.0);
         let normalised = net.op("LayerNormalization", &[&tokens, &gain]);
@@ -135,13 +142,13 @@ fn a_causal_context_is_computed_once_and_not_at_all_past_its_last_keys() {
 }
 
 #[test]
-fn a_context_that_sees_the_particles_is_not_shared() {
+fn a_context_that_sees_the_particles_is_only_left_out_at_the_end() {
     for form in FORMS {
         let program = checked(&transformer(form, OPEN), 5, EngineKind::Tract);
-        assert_eq!(attentions(&program), [([5, 18, 18], false); 2], "{form:?}");
+        assert_eq!(attentions(&program), [([5, 18, 18], false), ([5, 12, 18], false)], "{form:?}");
         let peeks: Mask = |query, key| key <= query || (query, key) == (2, HISTORY);
         let program = checked(&transformer(form, peeks), 5, EngineKind::Tract);
-        assert_eq!(attentions(&program), [([5, 18, 18], true); 2], "{form:?}");
+        assert_eq!(attentions(&program), [([5, 18, 18], true), ([5, 12, 18], true)], "{form:?}");
     }
 }
 
@@ -160,9 +167,16 @@ fn the_guard_stays_where_a_query_sees_no_key() {
 }
 
 #[test]
-fn one_particle_has_its_attention_found_too() {
+fn one_particle_shares_its_context_between_steps_unless_that_depends_on_the_time() {
+    let (whole, shared, own) = (([1, 18, 18], true), ([1, 6, 6], true), ([1, 12, 18], true));
     for form in FORMS {
-        assert!(!attentions(&checked(&transformer(form, CAUSAL), 1, EngineKind::Tract)).is_empty());
+        let with = |first_timed, steps| {
+            let files = timed_from(first_timed, form, CAUSAL).replacing("steps = 1\n", steps);
+            attentions(&checked(&files, 1, EngineKind::Tract))
+        };
+        assert_eq!(with(HISTORY, "steps = 1\n"), [whole, own], "{form:?}");
+        assert_eq!(with(HISTORY, "steps = 2\n"), [shared, own, own, own, own], "{form:?}");
+        assert_eq!(with(0, "steps = 2\n"), [whole, own, whole, own], "{form:?}");
     }
 }
 

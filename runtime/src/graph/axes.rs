@@ -44,6 +44,12 @@ const ELEMENTWISE: &[&str] = &[
     "Where",
 ];
 
+/// Where an axis lies after a reshape, if that leaves it whole.
+pub(super) fn axis_after_reshape(from: &[usize], axis: usize, to: &[usize]) -> Option<usize> {
+    let place = |shape: &[usize], axis: usize| (shape[..axis].iter().product::<usize>(), shape[axis]);
+    (0..to.len()).find(|&moved| place(to, moved) == place(from, axis))
+}
+
 /// What a slice keeps of one axis.
 #[derive(Clone, Copy)]
 pub struct Cut {

@@ -2,7 +2,7 @@
 //! computed before is reused.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
+    collections::{HashMap, HashSet, hash_map::Entry},
     sync::Arc,
 };
 
@@ -34,6 +34,8 @@ pub(super) struct Builder {
     /// These two spare a large network being read and inferred again for each solver step.
     pub weights: HashMap<String, Vec<ValueId>>,
     inferred: HashMap<Layer, Vec<Value>>,
+    /// In a graph of several solver steps, the values that depend on a step's particles or time.
+    pub changing: Option<HashSet<ValueId>>,
 }
 
 pub(super) fn operator(kind: &str, attribute: Vec<AttributeProto>) -> NodeProto {
@@ -52,7 +54,7 @@ impl Builder {
     pub fn new(opset: i64, rewrites: Rewrites) -> Self {
         let graph = Graph { opset, values: Vec::new(), nodes: Vec::new() };
         let (constants, computed, weights, inferred) = Default::default();
-        Self { graph, rewrites, constants, computed, weights, inferred }
+        Self { graph, rewrites, constants, computed, weights, inferred, changing: None }
     }
 
     pub fn input(&mut self, shape: &[usize]) -> ValueId {
@@ -151,11 +153,20 @@ impl Builder {
     pub fn add(&mut self, op: NodeProto, inputs: Ids, wanted: &[bool]) -> Result<Ids> {
         let node = Node { op, inputs, outputs: Vec::new() };
         let key = (node.operation(), node.inputs.clone(), wanted.to_vec());
-        if let Some(outputs) = self.computed.get(&key) {
-            return Ok(outputs.clone());
+        let is_changing = |changing: &HashSet<_>| node.given_inputs().any(|id| changing.contains(&id));
+        let changes =
+            !matches!(node.kind(), "Shape" | "Size") && self.changing.as_ref().is_some_and(is_changing);
+        let outputs = match self.computed.get(&key) {
+            Some(outputs) => outputs.clone(),
+            None => {
+                let outputs = self.add_new(node, wanted)?;
+                self.computed.insert(key, outputs.clone());
+                outputs
+            }
+        };
+        if changes && let Some(changing) = &mut self.changing {
+            changing.extend(outputs.iter().flatten());
         }
-        let outputs = self.add_new(node, wanted)?;
-        self.computed.insert(key, outputs.clone());
         Ok(outputs)
     }
 

@@ -40,6 +40,9 @@ impl Builder {
         let weights = with_names(&network.graph, &self.weights[&network.file]);
         let mut named = weights.clone();
         for (input, &value) in network.inputs.iter().zip(inputs) {
+            if let (Role::X | Role::Tau, Some(changing)) = (&input.role, &mut self.changing) {
+                changing.insert(value);
+            }
             named.insert(&input.declared.name, self.present(input, value, rows)?);
         }
         let single = self.for_one_particle(network, inputs, rows, weights)?;

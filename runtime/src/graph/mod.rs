@@ -23,6 +23,7 @@ mod split;
 pub mod tick;
 mod tokens;
 mod transformer;
+mod trim;
 mod window;
 
 use std::sync::Arc;

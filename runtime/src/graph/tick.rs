@@ -195,6 +195,7 @@ fn tick_stages(
         }
         None => (noise, manifest.prior_steps()),
     };
+    builder.changing = (steps.len() > 1).then(Default::default);
     let mut arguments = arguments(&inputs, source);
     if let Some(code) = model.encode(&mut builder, arguments)? {
         (arguments.code, program.buffers[CODE.0].shape) = (code, builder.shape(code));

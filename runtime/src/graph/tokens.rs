@@ -1,4 +1,4 @@
-//! Part of rewrite 2: tokens that all particles have in common are computed once.
+//! Part of rewrite 2: tokens that all particles, or all solver steps, have in common are computed once.
 //!
 //! The `Concat` that joins them to a particle's own tokens travels down the graph, past each operator that
 //! works token by token, and past attention whose mask hides the particles from them.
@@ -7,9 +7,11 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::{Attention, Node, ValueId, builder::Builder, covering, window::inverse};
+use super::{
+    Attention, Node, ValueId, axes::axis_after_reshape, builder::Builder, covering, window::inverse,
+};
 
-/// A value as pieces along an axis, of which some are the same for all particles.
+/// A value as pieces along an axis, of which some are shared.
 struct Parts {
     axis: usize,
     pieces: Vec<ValueId>,
@@ -31,7 +33,11 @@ impl Builder {
                 && self.graph.works_along(node, parts.axis)
             {
                 let ranges = self.ranges(&parts).into_iter();
-                let on_range = |range| self.on_tokens(node, shape.len() - parts.axis, range);
+                let on_range = |range: Range<usize>| {
+                    self.on_tokens(node, shape.len() - parts.axis, |builder, id, axis| {
+                        builder.piece(id, axis, range.clone())
+                    })
+                };
                 let pieces: Vec<_> = ranges.map(on_range).collect::<Result<_>>()?;
                 return self.joined_if_shared(&pieces, parts.axis);
             }
@@ -59,13 +65,18 @@ impl Builder {
         self.joined_if_shared(&pieces, 2)?.map_or_else(|| self.attend(whole), Ok).map(Some)
     }
 
-    /// The node on a range of the axis that is `from_end`, as broadcasting counts.
-    fn on_tokens(&mut self, node: &Node, from_end: usize, range: Range<usize>) -> Result<ValueId> {
+    /// The node on a `piece` of each input, along the axis that is `from_end`, as broadcasting counts.
+    pub(super) fn on_tokens(
+        &mut self,
+        node: &Node,
+        from_end: usize,
+        mut piece: impl FnMut(&mut Self, ValueId, usize) -> Result<ValueId>,
+    ) -> Result<ValueId> {
         let mut inputs = node.inputs.clone();
         for id in inputs.iter_mut().take(node.data_inputs()).flatten() {
             let shape = self.shape(*id);
             if let Some(axis) = shape.len().checked_sub(from_end).filter(|&axis| shape[axis] > 1) {
-                *id = self.piece(*id, axis, range.clone())?;
+                *id = piece(self, *id, axis)?;
             }
         }
         self.add_one(node.op.clone(), inputs)
@@ -76,7 +87,11 @@ impl Builder {
     }
 
     fn are_shared(&mut self, pieces: &[ValueId]) -> Result<Vec<bool>> {
-        pieces.iter().map(|&piece| Ok(self.repeated_row(piece)?.is_some())).collect()
+        let is_shared = |&piece: &ValueId| {
+            let is_lasting = self.changing.as_ref().is_some_and(|changing| !changing.contains(&piece));
+            Ok(is_lasting || self.repeated_row(piece)?.is_some())
+        };
+        pieces.iter().map(is_shared).collect()
     }
 
     fn ranges(&self, parts: &Parts) -> Vec<Range<usize>> {
@@ -125,9 +140,7 @@ impl Builder {
                 pieces.into_iter().map(|piece| self.transpose(piece, &order)).collect::<Result<_>>()?;
             return Ok(Some(Parts { axis: inverse(&order)[axis], pieces }));
         }
-        let place = |shape: &[usize], axis: usize| (shape[..axis].iter().product::<usize>(), shape[axis]);
-        let old_place = place(&self.shape(node.input(0)?), axis);
-        let Some(moved) = (0..shape.len()).find(|&moved| place(&shape, moved) == old_place) else {
+        let Some(moved) = axis_after_reshape(&self.shape(node.input(0)?), axis, &shape) else {
             return Ok(None);
         };
         let reshaped = |piece| {
@@ -148,7 +161,7 @@ impl Builder {
             }
         }
         let shared = self.are_shared(&all)?;
-        if axis == 0 || !shared.contains(&true) || !shared.contains(&false) {
+        if !shared.contains(&true) || !shared.contains(&false) {
             return Ok(None);
         }
         let mut rest = all.into_iter();

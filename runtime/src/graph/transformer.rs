@@ -51,15 +51,18 @@ impl Builder {
                 None => builder.in_stored_order(node),
             }
         })?;
-        self.sweep(given, &outputs, |builder, old, node, renamed| {
-            match Attention::ending_in(Scope { graph: &builder.graph, given }, old) {
-                Some(attention) => builder.attend_by_parts(renamed.attention(attention)),
-                None => builder.by_parts(node),
-            }
-        })
+        let outputs =
+            self.sweep(given, &outputs, |builder, old, node, renamed| {
+                match Attention::ending_in(Scope { graph: &builder.graph, given }, old) {
+                    Some(attention) => builder.attend_by_parts(renamed.attention(attention)),
+                    None => builder.by_parts(node),
+                }
+            })?;
+        let Some([late, early]) = self.trimmed(given, &outputs)? else { return Ok(outputs) };
+        self.sweep(given, &outputs, |_, old, _, _| Ok((old.output()? == late).then_some(early)))
     }
 
-    fn nodes_between(&self, given: &[ValueId], outputs: &[ValueId]) -> Vec<usize> {
+    pub(super) fn nodes_between(&self, given: &[ValueId], outputs: &[ValueId]) -> Vec<usize> {
         self.graph.reach(outputs, |id| given.contains(&id)).0
     }
 

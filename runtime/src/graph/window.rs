@@ -108,11 +108,17 @@ impl Window {
     /// A shape for the source in which the window is one range of each axis.
     fn block(&self) -> Option<(Vec<usize>, Vec<Range<usize>>)> {
         let mut runs = self.axes.concat();
-        runs.sort_by_key(|run| Reverse(run.stride));
-        let mut runs = self.joined(runs, true);
-        if runs.last().is_none_or(|run| run.stride > 1) {
-            runs.push(Run { size: 1, stride: 1 });
+        // An axis of which one entry is taken stays an axis.
+        for stride in strides(&self.source_shape) {
+            if runs
+                .iter()
+                .all(|run| !(run.stride..run.stride * run.size).contains(&stride) && run.stride != stride)
+            {
+                runs.push(Run { size: 1, stride });
+            }
         }
+        runs.sort_by_key(|run| Reverse(run.stride));
+        let runs = self.joined(runs, true);
         let mut extent: usize = self.source_shape.iter().product();
         let axis = |run: Run| {
             let (size, start) = (extent / run.stride, self.offset % extent / run.stride);

@@ -7,9 +7,9 @@ use super::{
     super::{lower::Lowering, view::View},
     LayerKernel,
     activation::Activation,
+    channels::with_channels_first,
     epilogue::{Action, Epilogue, Norm, Numbers},
     operands::{Readable, apart},
-    with_channels_first,
 };
 
 /// About this many values go through all the passes while they are in the nearest cache.

@@ -6,11 +6,13 @@
 mod activation;
 mod attention;
 mod batched;
+mod channels;
 mod channelwise;
 mod convolution;
 mod copy;
 mod epilogue;
 mod operands;
+mod panel;
 mod product;
 mod resample;
 mod rows;
@@ -81,6 +83,7 @@ impl Lowering<'_> {
         let view = match node.kind() {
             "LayerNormalization" => self.layer_norm(node),
             "Softmax" => self.softmax(node),
+            "Concat" => self.joined_channels(node),
             "MatMul" => self.batched_product(node),
             "AveragePool" | "GlobalAveragePool" | "GlobalMaxPool" | "MaxPool" | "Resize" => {
                 self.resample(node)
@@ -104,22 +107,4 @@ impl Lowering<'_> {
         self.push_step(Step { kernel: Kernel::Layer(Box::new(kernel)), inputs, outputs });
         result
     }
-
-    /// A value [batch, channels, …] as a dense [batch, …, channels].
-    fn channels_last(&mut self, id: ValueId) -> Result<View> {
-        let view = with_channels_last(&self.view(id)?);
-        if view.is_dense() {
-            return Ok(view);
-        }
-        Ok(self.run_layer(copy::Transpose, vec![view.clone()], &view.shape, &[]))
-    }
-}
-
-fn with_channels_last(view: &View) -> View {
-    view.permuted(&[0].into_iter().chain(2..view.shape.len()).chain([1]).collect::<Vec<_>>())
-}
-
-fn with_channels_first(view: &View) -> View {
-    let last = view.shape.len() - 1;
-    view.permuted(&[0, last].into_iter().chain(1..last).collect::<Vec<_>>())
 }

@@ -2,7 +2,10 @@
 
 use fearless_simd::{f32x16, prelude::*};
 
-use super::vectors::{Lanes, load};
+use super::{
+    panel::{Panel, STREAMS},
+    vectors::{Lanes, load},
+};
 
 /// Six rows of a panel fill AVX2's sixteen registers, and fewer than four wait on their own sums.
 const TILE_ROWS: usize = 6;
@@ -14,13 +17,13 @@ pub struct Product<'a> {
     /// A row is these runs of `values`, each counted from the row's start and `run_len` long.
     pub runs: &'a [usize],
     pub run_len: usize,
-    /// A row of it for each value of a row.
-    pub panel: &'a [Lanes],
+    /// Its part for each run starts a new turn of the streams.
+    pub panel: Panel<'a>,
 }
 
 impl<'a> Product<'a> {
     pub fn of_dense_rows(values: &'a [f32], rows: usize, panel: &'a [Lanes]) -> Self {
-        Self { values, rows, runs: &[0], run_len: panel.len(), panel }
+        Self { values, rows, runs: &[0], run_len: panel.len(), panel: Panel::dense(panel) }
     }
 
     /// Gives each row's result to `store`.
@@ -54,15 +57,23 @@ impl<'a> Product<'a> {
             *place = start((first + row).min(self.rows - 1));
         }
         let (mut sums, len) = ([f32x16::splat(simd, 0.0); ROWS], self.run_len);
+        let turns = len / STREAMS;
         for (index, run) in self.runs.iter().enumerate() {
-            let (panel, mut rows) = (&self.panel[index * len..][..len], [&self.values[..0]; ROWS]);
+            let (first_turn, mut rows) = (index * len.div_ceil(STREAMS), [&[[0.0; STREAMS]; 0][..]; ROWS]);
             for (row, start) in rows.iter_mut().zip(starts) {
-                *row = &self.values[start + run..][..len];
+                *row = &self.values[start + run..].as_chunks().0[..turns];
             }
-            for index in 0..len {
-                let weights = load(simd, &panel[index]);
-                for (sum, row) in sums.iter_mut().zip(rows) {
-                    *sum = weights.mul_add(row[index], *sum);
+            for turn in 0..turns {
+                for (stream, weights) in self.panel.turn(first_turn + turn).into_iter().enumerate() {
+                    for (sum, row) in sums.iter_mut().zip(rows) {
+                        *sum = load(simd, weights).mul_add(row[turn][stream], *sum);
+                    }
+                }
+            }
+            for stream in 0..len % STREAMS {
+                let weights = load(simd, self.panel.row(first_turn + turns, stream));
+                for (sum, start) in sums.iter_mut().zip(starts) {
+                    *sum = weights.mul_add(self.values[start + run + turns * STREAMS + stream], *sum);
                 }
             }
         }

@@ -6,9 +6,9 @@ use fearless_simd::{Level, dispatch};
 use super::{
     super::{lower::Lowering, view::View},
     LayerKernel,
+    channels::{stored_shape, with_channels_first},
     operands::apart,
     sliding::{AXES, Sliding, on_all_axes, places},
-    with_channels_first,
 };
 use crate::graph::{Graph, Node};
 
@@ -35,7 +35,7 @@ impl Lowering<'_> {
         };
         let (inputs, takes_largest) = (on_all_axes(&from[2..], 1), node.kind().ends_with("MaxPool"));
         let kernel = Resample { sources, inputs, channels: from[1], takes_largest };
-        let (inputs, stored) = (vec![self.channels_last(input)?], [&to[..1], &to[2..], &to[1..2]].concat());
+        let (inputs, stored) = (vec![self.channels_last(input)?], stored_shape(to));
         Ok(Some(with_channels_first(&self.run_layer(kernel, inputs, &stored, &[]))))
     }
 }

@@ -4,7 +4,7 @@ use fearless_simd::{Level, dispatch};
 
 use super::{
     super::{
-        super::memory::Arena,
+        panel::Panels,
         product::Product,
         sliding::{AXES, Sliding, places},
         vectors::{LANES, Lanes, load, store_start},
@@ -46,8 +46,7 @@ struct Phase {
     rows: Vec<[usize; 2]>,
     runs: Vec<usize>,
     run_len: usize,
-    /// [panels, taps, channels, LANES]
-    weights: Arena,
+    weights: Panels,
 }
 
 pub struct Direct {
@@ -87,10 +86,9 @@ impl Direct {
 
     pub fn run(&self, padded: &[f32], samples: usize, biases: &[Lanes], output: &mut [f32]) {
         for phase in &self.phases {
-            let (depth, weights) = (phase.runs.len() * phase.run_len, phase.weights.as_chunks().0);
             for rows in phase.rows[..phase.rows.len() / self.padded.samples * samples].chunks(BLOCK_ROWS) {
                 for (index, bias) in biases.iter().enumerate() {
-                    let (first, panel) = (index * LANES, &weights[index * depth..][..depth]);
+                    let (first, panel) = (index * LANES, phase.weights.get(index));
                     let width = LANES.min(self.geometry.filters - first);
                     let product = Product {
                         values: padded,
@@ -135,18 +133,17 @@ impl Phase {
             (padded.start(at), (taps[0].1 * rows.taps + taps[1].1) * columns.taps + taps[2].1)
         };
         let (starts, taps): (Vec<_>, Vec<_>) = places(axes.map(|axis| axis.taps.len())).map(tap).unzip();
-        let mut packed = Arena::zeroed(geometry.panels() * taps.len() * channels * LANES);
-        for [panel, channel, lane] in places([geometry.panels(), channels, LANES]) {
-            if panel * LANES + lane < filters {
-                let weights = geometry.taps_of(weights, channel, panel * LANES + lane);
-                for (index, &tap) in taps.iter().enumerate() {
-                    packed[((panel * taps.len() + index) * channels + channel) * LANES + lane] = weights[tap];
-                }
-            }
-        }
         // Taps that are neighbours along the last axis read one run of the input.
         let last = &axes[2].taps;
         let in_run = if last.is_sorted_by(|tap, next| tap.0 + 1 == next.0) { last.len().max(1) } else { 1 };
+        let (mut packed, mut lanes) =
+            (Panels::zeroed(geometry.panels(), taps.len() / in_run, in_run * channels), Vec::new());
+        for [panel, channel, _] in places([geometry.panels(), channels, 1]) {
+            geometry.taps_of(weights, panel, channel, &mut lanes);
+            for (index, &tap) in taps.iter().enumerate() {
+                *packed.row_mut(panel, index / in_run, index % in_run * channels + channel) = lanes[tap];
+            }
+        }
         Self {
             rows: (0..padded.samples).flat_map(of_sample).collect(),
             runs: starts.into_iter().step_by(in_run).collect(),

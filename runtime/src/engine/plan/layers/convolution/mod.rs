@@ -14,10 +14,10 @@ use self::{direct::Direct, padded::Padded, winograd::Winograd};
 use super::{
     super::{lower::Lowering, memory::Arena, view::View},
     LayerKernel,
+    channels::{stored_shape, with_channels_first, with_channels_last},
     operands::apart,
     sliding::{AXES, Sliding, as_volumes},
-    vectors::LANES,
-    with_channels_first, with_channels_last,
+    vectors::{LANES, Lanes},
 };
 use crate::graph::{Node, Pattern, Scope, ValueId};
 
@@ -46,14 +46,19 @@ impl Geometry {
         self.axes.iter().map(|axis| axis.taps).product()
     }
 
-    /// The taps that join a channel to a filter.
-    fn taps_of<'a>(&self, weights: &'a [f32], channel: usize, filter: usize) -> &'a [f32] {
-        let pair = if self.is_transposed {
-            channel * self.filters + filter
-        } else {
-            filter * self.channels + channel
-        };
-        &weights[pair * self.taps()..][..self.taps()]
+    /// Gets the taps that join a channel to a panel's filters.
+    fn taps_of(&self, weights: &[f32], panel: usize, channel: usize, taps: &mut Vec<Lanes>) {
+        taps.clear();
+        taps.resize(self.taps(), [0.0; LANES]);
+        for (lane, filter) in (panel * LANES..self.filters).take(LANES).enumerate() {
+            let pair = if self.is_transposed {
+                channel * self.filters + filter
+            } else {
+                filter * self.channels + channel
+            };
+            let weights = &weights[pair * taps.len()..];
+            taps.iter_mut().zip(weights).for_each(|(tap, &weight)| tap[lane] = weight);
+        }
     }
 }
 
@@ -141,8 +146,7 @@ impl Lowering<'_> {
         let mut biases = Arena::zeroed(geometry.panels() * LANES);
         biases[..geometry.filters].copy_from_slice(&convolution.biases);
 
-        let shape = &graph[convolution.output].shape;
-        let stored = [&shape[..1], &shape[2..], &shape[1..2]].concat();
+        let stored = stored_shape(&graph[convolution.output].shape);
         let scratch = match &*method {
             Method::Direct(direct) => [direct.padded.len(), 0],
             Method::Winograd(winograd) => [winograd.padded.len(), winograd.scratch_len()],

@@ -7,7 +7,7 @@ use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::{
     super::{
-        super::memory::Arena,
+        panel::Panels,
         product::Product,
         sliding::{AXES, places},
         vectors::{LANES, Lanes, lanes_mut, load, store_start},
@@ -28,8 +28,8 @@ pub struct Winograd {
     tiles: [usize; AXES],
     /// Of those in hand at once.
     bands: usize,
-    /// [y's points, z's points, x's points, panels, channels, LANES]
-    weights: Arena,
+    /// [y's points, z's points, x's points, panels]
+    weights: Panels,
 }
 
 fn tiling(geometry: &Geometry) -> Option<([Transform; AXES], [usize; AXES])> {
@@ -198,12 +198,11 @@ impl Winograd {
             x.spread(sweep, &from[band * inputs.line..], &mut spread[band * tiles * inputs.position..]);
         }
         let (rows, channels, panels) = (bands * tiles, self.geometry.channels, outputs.position);
-        let mut weights =
-            self.weights.as_chunks().0[point * x.points() * panels * channels..].chunks_exact(channels);
         dispatch!(Level::new(), simd => for x_point in 0..x.points() {
             let (values, products) = (spread[x_point * inputs.point..].as_flattened(), &mut products[x_point * outputs.point..]);
-            for (index, panel) in weights.by_ref().take(panels).enumerate() {
-                Product::of_dense_rows(values, rows, panel).run(
+            for index in 0..panels {
+                let panel = self.weights.get((point * x.points() + x_point) * panels + index);
+                Product { values, rows, runs: &[0], run_len: channels, panel }.run(
                     simd,
                     #[inline(always)] |row| row * inputs.position * LANES,
                     #[inline(always)] |row, sum| sum.store_slice(&mut products[row * panels + index]),
@@ -232,19 +231,13 @@ impl Winograd {
 }
 
 /// The weights at each point, a panel's filters at a time and one axis after another.
-fn transformed(geometry: &Geometry, transforms: [Transform; AXES], weights: &[f32]) -> Arena {
+fn transformed(geometry: &Geometry, transforms: [Transform; AXES], weights: &[f32]) -> Panels {
     let (matrices, [z, y, x]) = (transforms.map(Transform::of_weights), transforms.map(Transform::points));
     let (panels, channels) = (geometry.panels(), geometry.channels);
-    let mut packed = Arena::zeroed(z * y * x * panels * channels * LANES);
+    let mut packed = Panels::zeroed(z * y * x * panels, 1, channels);
     let (mut from, mut to) = (Vec::new(), Vec::<Lanes>::new());
     for [panel, channel, _] in places([panels, channels, 1]) {
-        to.clear();
-        to.resize(geometry.taps(), [0.0; LANES]);
-        for (lane, filter) in (panel * LANES..geometry.filters).take(LANES).enumerate() {
-            to.iter_mut()
-                .zip(geometry.taps_of(weights, channel, filter))
-                .for_each(|(tap, &weight)| tap[lane] = weight);
-        }
+        geometry.taps_of(weights, panel, channel, &mut to);
         // Each turn takes the last axis and puts its points first.
         for matrix in matrices.iter().rev() {
             std::mem::swap(&mut from, &mut to);
@@ -260,7 +253,7 @@ fn transformed(geometry: &Geometry, transforms: [Transform; AXES], weights: &[f3
         }
         for ([at_z, at_y, at_x], weights) in places([z, y, x]).zip(&to) {
             let point = (at_y * z + at_z) * x + at_x;
-            lanes_mut(&mut packed)[(point * panels + panel) * channels + channel] = *weights;
+            *packed.row_mut(point * panels + panel, 0, channel) = *weights;
         }
     }
     packed
