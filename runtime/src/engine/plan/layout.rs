@@ -9,7 +9,6 @@ use std::{
 use anyhow::{Result, ensure};
 
 use super::{
-    layers::Prepared,
     memory::{Arena, CACHE_LINE_VALUES},
     schedule::Schedule,
     step::Kernel,
@@ -34,7 +33,6 @@ struct Shared {
 /// Hands out slots while stages are lowered.
 #[derive(Default)]
 pub struct Layout {
-    pub layers: Prepared,
     slots: Vec<Slot>,
     arena_len: usize,
     constants: Vec<(usize, Vec<f32>)>,

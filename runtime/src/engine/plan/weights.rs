@@ -5,10 +5,11 @@ use std::{collections::HashMap, sync::Arc};
 use anyhow::Result;
 use tract_onnx::prelude::Tensor;
 
-use super::matmul::Weights;
+use super::{layers::Prepared, matmul::Weights};
 
 #[derive(Clone, Default)]
 pub struct WeightCache {
+    pub layers: Prepared,
     by_values: HashMap<Arc<Tensor>, Arc<Weights>>,
     /// Hashing the values again at every solver step would be slow. The tensor is held to keep its address.
     by_address: HashMap<usize, (Arc<Tensor>, Arc<Weights>)>,

@@ -58,7 +58,9 @@ impl Lowering<'_> {
         let graph = self.graph;
         let make = || Arc::new(Mask::new(graph, attention));
         let mask = match attention.bias.and_then(|bias| graph[bias].constant.as_ref()) {
-            Some(bias) => self.layout.layers.masks.entry(Arc::as_ptr(bias)).or_insert_with(make).clone(),
+            Some(bias) => {
+                self.layout.weights.layers.masks.entry(Arc::as_ptr(bias).addr()).or_insert_with(make).clone()
+            }
             None => make(),
         };
         let inputs =

@@ -22,7 +22,6 @@ mod vectors;
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
-use tract_onnx::prelude::Tensor;
 
 use self::{attention::Mask, convolution::Convolution, epilogue::Epilogue};
 use super::{
@@ -60,11 +59,11 @@ impl Pattern for Group {
     }
 }
 
-/// What layers work out at load, for all solver steps and stages. It knows constants by their address, so it
-/// only holds while their graphs live.
-#[derive(Default)]
+/// What layers work out at load, for all solver steps, stages and threads. It knows constants by their
+/// address, so it only holds while their graphs live.
+#[derive(Clone, Default)]
 pub struct Prepared {
-    masks: HashMap<*const Tensor, Arc<Mask>>,
+    masks: HashMap<usize, Arc<Mask>>,
     filters: convolution::Filters,
 }
 

@@ -108,9 +108,9 @@ enum Method {
 type Packed = (Arc<Tensor>, Arc<Method>);
 
 /// Packed weights. Those of the prior and the update are apart in memory even when they are alike.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Filters {
-    by_address: HashMap<(*const Tensor, Geometry), Arc<Method>>,
+    by_address: HashMap<(usize, Geometry), Arc<Method>>,
     by_geometry: HashMap<Geometry, Vec<Packed>>,
 }
 
@@ -132,7 +132,7 @@ impl Filters {
             known.push((weights.clone(), method.clone()));
             method
         };
-        Ok(self.by_address.entry((Arc::as_ptr(weights), geometry)).or_insert_with(find).clone())
+        Ok(self.by_address.entry((Arc::as_ptr(weights).addr(), geometry)).or_insert_with(find).clone())
     }
 }
 
@@ -140,7 +140,7 @@ impl Lowering<'_> {
     pub(super) fn convolution(&mut self, convolution: &Convolution) -> Result<View> {
         let (graph, geometry) = (self.graph, convolution.geometry);
         let weights = graph[convolution.weights].constant.as_ref().context("the weights are not constant")?;
-        let method = self.layout.layers.filters.method(weights, geometry)?;
+        let method = self.layout.weights.layers.filters.method(weights, geometry)?;
         let part = |&id| Ok(as_volumes(&with_channels_last(&self.view(id)?)));
         let inputs = convolution.parts.iter().map(part).collect::<Result<_>>()?;
         let mut biases = Arena::zeroed(geometry.panels() * LANES);
