@@ -257,7 +257,8 @@ proptest! {
         axes.iter_mut().for_each(|axis| axis.dilation = 1);
         agrees(samples, |layers| {
             let input = layers.input(&[vec![channels], each(&axes, |axis| axis.size)].concat());
-            let counted = sliding(&axes).into_iter().chain([Int("count_include_pad", kind as i64)]);
+            let undilated = sliding(&axes).into_iter().filter(|setting| !matches!(setting, Ints("dilations", _)));
+            let counted = undilated.chain([Int("count_include_pad", kind as i64)]);
             match kind {
                 0 | 1 => layers.net.op_with("AveragePool", &[&input], counted),
                 2 => layers.net.op_with("MaxPool", &[&input], sliding(&axes)),

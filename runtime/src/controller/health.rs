@@ -37,13 +37,6 @@ impl Health {
     }
 
     pub fn fault(&self, summary: &Summary) -> Option<ResetCause> {
-        // No early exit within a run, so that its loop is vectorised.
-        let all = |values: &[f32], bounds: &[f32], holds: fn(f32, f32) -> bool| {
-            let run = |run: &[f32]| {
-                run.iter().zip(bounds).fold(true, |all, (&value, &bound)| all & holds(value, bound))
-            };
-            values.chunks(bounds.len()).all(run)
-        };
         let (lowest, highest) = summary.extremes();
         let sane = all(lowest, &self.min, |value, min| value >= min)
             & all(highest, &self.max, |value, max| value <= max)
@@ -55,6 +48,13 @@ impl Health {
             || (sum(summary.row(Statistic::Q95)) - sum(summary.row(Statistic::Q05))) / lowest.len() as f64;
         self.min_spread.is_some_and(|least| spread() < least.into()).then_some(ResetCause::Collapsed)
     }
+}
+
+/// With no early exit within a run of the bounds, so that its loop is vectorised.
+fn all(values: &[f32], bounds: &[f32], holds: impl Fn(f32, f32) -> bool) -> bool {
+    let run =
+        |run: &[f32]| run.iter().zip(bounds).fold(true, |all, (&value, &bound)| all & holds(value, bound));
+    values.chunks(bounds.len()).all(run)
 }
 
 fn sum(values: &[f32]) -> f64 {

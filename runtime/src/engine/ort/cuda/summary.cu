@@ -8,6 +8,9 @@ constexpr uint PLACES = HEIGHT * WIDTH;
 __device__ uint key(float value) { return __float_as_uint(value) ^ (__float_as_int(value) >> 31 | 0x80000000); }
 __device__ float value(uint key) { return __uint_as_float(key ^ (~(int)key >> 31 | 0x80000000)); }
 
+// Puts the places that a warp takes at once in different banks, whatever the gap.
+__device__ uint spread(uint place) { return place ^ place / 8 % 32; }
+
 __device__ void order(uint& first, uint& second, bool rising) {
     const uint low = min(first, second), high = max(first, second);
     first = rising ? low : high;
@@ -23,7 +26,7 @@ __device__ __forceinline__ void merge(uint* keys, uint run, uint gap) {
         const uint first = (group & ~(gap - 1)) * HELD + (group & gap - 1);
         uint held[HELD];
 #pragma unroll
-        for (uint index = 0; index < HELD; ++index) held[index] = keys[first + index * gap];
+        for (uint index = 0; index < HELD; ++index) held[index] = keys[spread(first + index * gap)];
 #pragma unroll
         for (uint apart = HELD / 2; apart > 0; apart /= 2) {
 #pragma unroll
@@ -31,7 +34,7 @@ __device__ __forceinline__ void merge(uint* keys, uint run, uint gap) {
                 if (!(index & apart)) order(held[index], held[index + apart], !(first & run));
         }
 #pragma unroll
-        for (uint index = 0; index < HELD; ++index) keys[first + index * gap] = held[index];
+        for (uint index = 0; index < HELD; ++index) keys[spread(first + index * gap)] = held[index];
     }
     __syncthreads();
 }
@@ -46,7 +49,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void summarise(const float* __r
         const uint place = turn * THREADS + threadIdx.x, row = place / WIDTH;
         const float read = matrix[min(row, ROWS - 1) * COLUMNS + min(column, COLUMNS - 1)];
         mean += row < ROWS ? read * (1.f / ROWS) : 0.f;
-        keys[place] = row < ROWS ? key(read) : ~0u;
+        keys[spread(place)] = row < ROWS ? key(read) : ~0u;
     }
     for (uint gap = 16; gap >= WIDTH; gap /= 2) mean += __shfl_xor_sync(~0u, mean, gap);
     means[threadIdx.x] = mean;
@@ -61,7 +64,7 @@ extern "C" __global__ __launch_bounds__(THREADS) void summarise(const float* __r
     if (threadIdx.x >= WIDTH || column >= COLUMNS) return;
     mean = 0.f;
     for (uint part = own; part < THREADS; part += max(WIDTH, 32u)) mean += means[part];
-    auto at = [&](uint rank) { return value(keys[rank * WIDTH + own]); };
+    auto at = [&](uint rank) { return value(keys[spread(rank * WIDTH + own)]); };
     auto between = [&](uint below, uint above, float weight) { return at(below) + (at(above) - at(below)) * weight; };
     const float rows[] = {mean, QUANTILES, at(0), at(ROWS - 1)};
 #pragma unroll

@@ -23,7 +23,7 @@ pub use self::task::THREADS;
 use self::{
     schedule::{Schedule, Way},
     source::Written,
-    task::Task,
+    task::{Task, Workshop},
 };
 use crate::{
     engine::Precision,
@@ -108,7 +108,9 @@ pub fn fuse(stage: &Stage, kernels: &mut Kernels) -> Result<Fused> {
     while let Some(id) = demand.pending.pop() {
         demand.store(id);
     }
-    let Demand { schedule: Schedule { graph, .. }, tasks, library: mut nodes, .. } = demand;
+    let Demand {
+        schedule: Schedule { workshop: Workshop { graph, .. }, .. }, tasks, library: mut nodes, ..
+    } = demand;
     let library_inputs = nodes.iter().flat_map(|(_, node)| node.given_inputs()).collect();
     log::debug!("left to ONNX Runtime: {:?}", nodes.iter().map(|(_, node)| node.kind()).collect::<Vec<_>>());
 
@@ -155,7 +157,7 @@ fn launch_node(number: usize, loads: &[ValueId], made: &[ValueId]) -> Node {
 impl Demand<'_> {
     /// A copy for the stage's output alone, which may then be written anywhere.
     fn output(&mut self, id: ValueId) -> ValueId {
-        let graph = &mut self.schedule.graph;
+        let graph = &mut self.schedule.workshop.graph;
         let copy = graph.add_value(Value { constant: None, producer: None, ..graph[id].clone() });
         let task = Task::copy(id, graph[id].count());
         let wave = self.schedule.first_reader(&task.operands);
@@ -168,7 +170,7 @@ impl Demand<'_> {
         let (Some(planned), true) = (schedule.values.get(&id), self.is_met.insert(id)) else { return };
         let wave = planned.wave;
         // A reshape of what is in memory costs ONNX Runtime nothing.
-        let reshape = schedule.graph.producer(id).filter(|node| {
+        let reshape = schedule.workshop.graph.producer(id).filter(|node| {
             node.kind() == "Reshape" && node.given_inputs().all(|id| schedule.formula(id, wave).is_none())
         });
         let written = match (&planned.way, reshape) {
@@ -178,7 +180,9 @@ impl Demand<'_> {
                 return self.library.push((wave, node.clone()));
             }
             (Way::Task(task), _) => Written::new(schedule, task, wave),
-            (Way::Formula(_), _) => Written::new(schedule, &Task::copy(id, schedule.graph[id].count()), wave),
+            (Way::Formula(_), _) => {
+                Written::new(schedule, &Task::copy(id, schedule.workshop.graph[id].count()), wave)
+            }
         };
         self.add(written, wave, id);
     }

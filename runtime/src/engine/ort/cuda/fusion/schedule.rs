@@ -6,7 +6,12 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result};
 use tract_onnx::prelude::DatumType;
 
-use super::{attention, formula::Formula, index::Operand, task::Task};
+use super::{
+    attention,
+    formula::Formula,
+    index::Operand,
+    task::{Task, Workshop},
+};
 use crate::{
     engine::Precision,
     graph::{Attention, Graph, Node, Pattern, Scope, Stage, ValueId},
@@ -45,14 +50,14 @@ impl Planned<'_> {
 
 /// Inputs and constants have no entry.
 pub struct Schedule<'a> {
-    pub graph: Graph,
+    pub workshop: Workshop,
     pub values: HashMap<ValueId, Planned<'a>>,
 }
 
 impl<'a> Schedule<'a> {
-    /// `tensor_cores` is their precision, if the GPU has them.
     pub fn new(stage: &'a Stage, tensor_cores: Option<Precision>) -> Result<Self> {
-        let mut schedule = Self { graph: (*stage.graph).clone(), values: HashMap::new() };
+        let mut schedule =
+            Self { workshop: Workshop::new(&stage.graph, tensor_cores), values: HashMap::new() };
         let reused = reused(stage);
         let given: Vec<_> = stage.inputs.iter().map(|&(id, _)| id).collect();
         for node in stage.nodes() {
@@ -61,11 +66,9 @@ impl<'a> Schedule<'a> {
             for id in node.given_outputs() {
                 let way = match found {
                     Some((found, precision)) => {
-                        Way::Task(attention::task(&mut schedule.graph, &found, precision))
+                        Way::Task(attention::task(&mut schedule.workshop.graph, &found, precision))
                     }
-                    None => {
-                        schedule.way(node, id, tensor_cores.is_some()).with_context(|| node.describe())?
-                    }
+                    None => schedule.way(node, id).with_context(|| node.describe())?,
                 };
                 let planned = schedule.plan(way, reused.contains(&id) && !node.is_layout());
                 schedule.values.insert(id, planned);
@@ -93,7 +96,7 @@ impl<'a> Schedule<'a> {
             .unwrap_or(0)
     }
 
-    fn way(&mut self, node: &'a Node, id: ValueId, has_tensor_cores: bool) -> Result<Way<'a>> {
+    fn way(&mut self, node: &'a Node, id: ValueId) -> Result<Way<'a>> {
         let plain = |graph: &Graph, operands: &[Operand]| {
             operands
                 .iter()
@@ -101,16 +104,16 @@ impl<'a> Schedule<'a> {
                 .chain([id])
                 .all(|id| graph[id].datum == DatumType::F32 && graph[id].count() > 0)
         };
-        if node.optional_input(0).is_some() && plain(&self.graph, &[]) {
-            if let Some(formula) = Formula::of(&self.graph, node, id)?
+        if node.optional_input(0).is_some() && plain(&self.workshop.graph, &[]) {
+            if let Some(formula) = Formula::of(&self.workshop.graph, node, id)?
                 && formula.operands.len() < MAX_FORMULA_COST
-                && plain(&self.graph, &formula.operands)
+                && plain(&self.workshop.graph, &formula.operands)
             {
                 return Ok(Way::Formula(formula));
             }
-            if plain(&self.graph, &[Operand::of(&self.graph, node.input(0)?)])
-                && let Some(task) = Task::of(&mut self.graph, node, has_tensor_cores)?
-                && plain(&self.graph, &task.operands)
+            if plain(&self.workshop.graph, &[Operand::of(&self.workshop.graph, node.input(0)?)])
+                && let Some(task) = Task::of(&mut self.workshop, node)?
+                && plain(&self.workshop.graph, &task.operands)
             {
                 return Ok(Way::Task(task));
             }
@@ -130,7 +133,7 @@ impl<'a> Schedule<'a> {
                     let planned = self.plan(Way::Task(*earlier), true);
                     self.values.insert(id, planned);
                 }
-                let count = self.graph[task.operands[0].id].count();
+                let count = self.workshop.graph[task.operands[0].id].count();
                 let repeated_cost = |operand: &&mut Planned| task.rereads * count * (operand.cost - 1);
                 let operand = self.values.get_mut(&task.operands[0].id);
                 operand

@@ -41,7 +41,8 @@ impl Writer<'_> {
     /// Defines the operands, and returns the statements that call them `a0`, `a1`, ….
     fn names(&mut self, operands: &[Operand]) -> String {
         let name = |(number, Operand { id, shape }): (usize, &Operand)| {
-            let place = index::reshaped(&index::own(shape.len()), shape, &self.schedule.graph[*id].shape);
+            let place =
+                index::reshaped(&index::own(shape.len()), shape, &self.schedule.workshop.graph[*id].shape);
             let call = format!("return v{}({});", self.define(*id), place.join(", "));
             format!("auto a{number} = {}; ", function(shape.len(), &call))
         };
@@ -52,8 +53,8 @@ impl Writer<'_> {
         if let Some(&number) = self.numbers.get(&id) {
             return number;
         }
-        let shape = &self.schedule.graph[id].shape;
-        let body = match (self.schedule.formula(id, self.wave), self.schedule.graph.floats(id)) {
+        let shape = &self.schedule.workshop.graph[id].shape;
+        let body = match (self.schedule.formula(id, self.wave), self.schedule.workshop.graph.floats(id)) {
             (Some(formula), _) => self.names(&formula.operands) + &formula.body,
             (None, Some(&[value])) => format!("return {};", literal(value)),
             (None, _) => {

@@ -1,9 +1,14 @@
 //! The operators whose threads work together, each as a call of a loop in `tasks.cu`.
 
-use anyhow::Result;
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
 
 use super::{index::Operand, normalise, product};
-use crate::graph::{Graph, Node, ValueId};
+use crate::{
+    engine::Precision,
+    graph::{Graph, Node, Value, ValueId},
+};
 
 pub const THREADS: usize = 256;
 pub const WARP: usize = 32;
@@ -11,6 +16,36 @@ pub const WARPS: usize = THREADS / WARP;
 /// Up to about so many blocks, more of them shorten a task. Beyond, each should rather do more.
 pub const BUSY_BLOCKS: usize = 512;
 const MAX_WARP_ROW: usize = 512;
+
+/// What tasks are made with: a copy of the graph, to which they add their constants.
+pub struct Workshop {
+    pub graph: Graph,
+    /// Their precision, if the GPU has them.
+    pub tensor_cores: Option<Precision>,
+    rearranged: HashMap<(ValueId, Vec<usize>), ValueId>,
+}
+
+impl Workshop {
+    pub fn new(graph: &Graph, tensor_cores: Option<Precision>) -> Self {
+        Self { graph: graph.clone(), tensor_cores, rearranged: HashMap::new() }
+    }
+
+    /// Weights of this `shape` with their axes in another order. All solver steps share the copy.
+    pub fn rearranged(&mut self, id: ValueId, shape: &[usize], order: &[usize]) -> Result<ValueId> {
+        let key = (id, order.to_vec());
+        if let Some(&known) = self.rearranged.get(&key).or(order.is_sorted().then_some(&id)) {
+            return Ok(known);
+        }
+        let weights = self.graph[id].constant.as_deref().context("weights are constant")?;
+        let weights = weights.clone().into_shape(shape)?.permute_axes(order)?;
+        let copy = Value {
+            shape: weights.shape().to_vec(),
+            constant: Some(weights.into()),
+            ..self.graph[id].clone()
+        };
+        Ok(*self.rearranged.entry(key).or_insert(self.graph.add_value(copy)))
+    }
+}
 
 #[derive(Default)]
 pub struct Task {
@@ -26,14 +61,14 @@ pub struct Task {
 }
 
 impl Task {
-    /// It may add constants to the graph.
-    pub fn of(graph: &mut Graph, node: &Node, has_tensor_cores: bool) -> Result<Option<Self>> {
+    pub fn of(workshop: &mut Workshop, node: &Node) -> Result<Option<Self>> {
+        let graph = &workshop.graph;
         let (first, input) = (node.input(0)?, &graph[node.input(0)?]);
         Ok(match node.kind() {
             _ if node.outputs.len() > 1 => None,
-            "MatMul" => product::matmul(graph, node, has_tensor_cores)?,
-            "Conv" | "ConvTranspose" => product::convolution(graph, node, has_tensor_cores)?,
-            "LayerNormalization" | "InstanceNormalization" => normalise::task(graph, node)?,
+            "MatMul" => product::matmul(workshop, node)?,
+            "Conv" | "ConvTranspose" => product::convolution(workshop, node)?,
+            "LayerNormalization" | "InstanceNormalization" => normalise::task(&mut workshop.graph, node)?,
             "Softmax" => {
                 let len = graph.softmax_axis(node).filter(|axis| axis + 1 == input.shape.len()).map(|axis| input.shape[axis]);
                 len.map(|len| {

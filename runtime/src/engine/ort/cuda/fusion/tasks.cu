@@ -29,8 +29,8 @@ TASK void copy(uint block, float* out, Value& value) {
 
 // A block makes TILE rows of WARP columns. Its warps share the depth, SHARE at a time each, so that even
 // a single row has all its loads of weights in flight at once.
-template <uint ROWS, uint DEPTH, uint COLUMNS, uint TILE, uint SHARE, class Left, class Right, class Store>
-TASK void product(uint block, float* scratch, Left left, Right right, Store store) {
+template <uint ROWS, uint DEPTH, uint COLUMNS, uint TILE, uint SHARE, class Left, class Right, class Bias, class Place>
+TASK void product(uint block, float* scratch, Left left, Right& right, Bias bias, Place result) {
     constexpr uint PANELS = (COLUMNS + WARP - 1) / WARP, CHUNK = SHARE * WARPS;
     const uint lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     const uint column = block % PANELS * WARP + lane, first_row = block / PANELS * TILE;
@@ -68,7 +68,7 @@ TASK void product(uint block, float* scratch, Left left, Right right, Store stor
         float sum = 0.f;
 #pragma unroll
         for (uint part = 0; part < WARPS; ++part) sum += scratch[row * THREADS + part * WARP + lane];
-        if (first_row + row < ROWS && column < COLUMNS) store(first_row + row, column, sum);
+        if (first_row + row < ROWS && column < COLUMNS) *result(first_row + row, column) = sum + bias(column);
     }
 }
 

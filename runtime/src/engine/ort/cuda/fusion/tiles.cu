@@ -49,7 +49,7 @@ TASK void multiply(float (&sums)[4], uint4 upper, uint4 lower, uint4 right) {
 }
 
 // Zeros past the depth. Rows past the last repeat it, and their results are never stored.
-template <uint ROWS, uint DEPTH, class Read>
+template <uint ROWS, uint DEPTH, uint GROUPS, class Read>
 TASK void read_quad(float (&values)[QUAD], uint row, uint depth, Read& read) {
     if (DEPTH % QUAD == 0) {
         const uint first = min(depth / QUAD, DEPTH / QUAD - 1) * QUAD;
@@ -60,7 +60,7 @@ TASK void read_quad(float (&values)[QUAD], uint row, uint depth, Read& read) {
         for (uint step = 0; step < QUAD; ++step) values[step] = read(min(row, ROWS - 1), min(depth + step, DEPTH - 1), 0);
     }
 #pragma unroll
-    for (uint step = 0; step < QUAD; ++step) values[step] = DEPTH % (2 * GROUP) == 0 || depth + step < DEPTH ? values[step] : 0.f;
+    for (uint step = 0; step < QUAD; ++step) values[step] = DEPTH % (GROUPS * GROUP) == 0 || depth + step < DEPTH ? values[step] : 0.f;
 }
 
 // HEIGHT rows and GROUPS groups of an operand, in shared memory. The next ones wait in registers meanwhile.
@@ -84,7 +84,7 @@ struct Tile {
 #pragma unroll
         for (uint turn = 0; turn < TURNS; ++turn) {
             const uint2 place = row_and_quad(turn);
-            read_quad<ROWS, DEPTH>(fetched[turn], first_row + place.x, first_depth + place.y * QUAD, read);
+            read_quad<ROWS, DEPTH, GROUPS>(fetched[turn], first_row + place.x, first_depth + place.y * QUAD, read);
         }
     }
 
@@ -95,32 +95,49 @@ struct Tile {
     }
 };
 
-// As `product`. A block makes HEIGHT × WIDTH sums, with ACROSS of its warps side by side.
-template <uint ROWS, uint DEPTH, uint COLUMNS, uint HEIGHT, uint WIDTH, uint ACROSS, bool BY_ROWS, class Left, class Right, class Store>
-TASK void tiled_product(uint block, float* scratch, Left left, Right right, Store store) {
+// Each lane names a quad. Lane 4·g + t gets word t of those of the lanes g, g + 8, g + 16 and g + 24, which
+// leaves the registers in the order that a tensor core wants.
+TASK uint4 gather(const uint4& quad) {
+    uint4 words;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+                 : "r"((uint)__cvta_generic_to_shared(&quad))
+                 : "memory");
+    return words;
+}
+
+// As `product`, with `right` by column and depth. A block makes HEIGHT × WIDTH sums, with ACROSS of its warps side by side.
+template <uint ROWS, uint DEPTH, uint COLUMNS, uint HEIGHT, uint WIDTH, uint ACROSS, uint GROUPS, bool BY_ROWS,
+          class Left, class Right, class Bias, class Place>
+TASK void tiled_product(uint block, float* scratch, Left left, Right& right, Bias bias, Place result) {
     constexpr uint PANELS = (COLUMNS + WIDTH - 1) / WIDTH, TALL = HEIGHT / (WARPS / ACROSS) / 16, WIDE = WIDTH / ACROSS / 8;
-    const uint g = threadIdx.x % WARP / 4, t = threadIdx.x % 4, warp = threadIdx.x / WARP;
+    const uint lane = threadIdx.x % WARP, g = lane / 4, t = lane % 4, warp = threadIdx.x / WARP;
     const uint first_row = block / PANELS * HEIGHT, first_column = block % PANELS * WIDTH;
     const uint own_row = warp / ACROSS * TALL * 16, own_column = warp % ACROSS * WIDE * 8;
-    auto by_column = [&](uint column, uint depth, uint step) { return right(depth + step, column); };
-    Tile<HEIGHT, 2, BY_ROWS> rows{(uint4*)scratch};
-    Tile<WIDTH, 2, true> columns{rows.shared + rows.QUADS};
+    auto by_column = [&](uint column, uint depth, uint step) { return right(column, depth + step); };
+    Tile<HEIGHT, GROUPS, BY_ROWS> rows{(uint4*)scratch};
+    Tile<WIDTH, GROUPS, false> columns{rows.shared + rows.QUADS};
     float sums[TALL][WIDE][4] = {};
 #pragma unroll 1
-    for (uint depth = 0;; depth += 2 * GROUP) {
+    for (uint depth = 0;; depth += GROUPS * GROUP) {
         if (depth < DEPTH) {
             rows.template fetch<ROWS, DEPTH>(first_row, depth, left);
             columns.template fetch<COLUMNS, DEPTH>(first_column, depth, by_column);
         }
         if (depth > 0) {
 #pragma unroll
-            for (uint quad = t, group = 0; group < 2; ++group, quad += 4) {
+            for (uint quad = 0; quad < 4 * GROUPS; quad += 4) {
+                uint4 weights[WIDE];
+#pragma unroll
+                for (uint across = 0; across < WIDE; ++across)
+                    weights[across] = gather(columns.at(own_column + across * 8 + lane % 8, quad + lane / 8));
 #pragma unroll
                 for (uint down = 0; down < TALL; ++down) {
-                    const uint4 upper = rows.at(own_row + down * 16 + g, quad), lower = rows.at(own_row + down * 16 + g + 8, quad);
+                    const uint row = own_row + down * 16 + lane % 16;
+                    const uint4 a = gather(rows.at(row, quad + lane / 16)), b = gather(rows.at(row, quad + lane / 16 + 2));
 #pragma unroll
                     for (uint across = 0; across < WIDE; ++across)
-                        multiply(sums[down][across], upper, lower, columns.at(own_column + across * 8 + g, quad));
+                        multiply(sums[down][across], make_uint4(a.x, a.z, b.x, b.z), make_uint4(a.y, a.w, b.y, b.w), weights[across]);
                 }
             }
             if (depth >= DEPTH) break;
@@ -134,9 +151,13 @@ TASK void tiled_product(uint block, float* scratch, Left left, Right right, Stor
     for (uint index = 0; index < TALL * WIDE * 2; ++index) {
         const uint down = index / (2 * WIDE), across = index / 2 % WIDE, half = index % 2;
         const uint row = first_row + own_row + down * 16 + half * 8 + g, column = first_column + own_column + across * 8 + 2 * t;
-        if (row < ROWS && column < COLUMNS) {
-            store(row, column, sums[down][across][2 * half]);
-            if (COLUMNS % 2 == 0 || column + 1 < COLUMNS) store(row, column + 1, sums[down][across][2 * half + 1]);
+        const float* pair = sums[down][across] + 2 * half;
+        if (row >= ROWS || column >= COLUMNS) continue;
+        if (!BY_ROWS && COLUMNS % 2 == 0) {
+            *(float2*)result(row, column) = make_float2(pair[0] + bias(column), pair[1] + bias(column + 1));
+        } else {
+            *result(row, column) = pair[0] + bias(column);
+            if (column + 1 < COLUMNS) *result(row, column + 1) = pair[1] + bias(column + 1);
         }
     }
 }
@@ -145,7 +166,7 @@ TASK void tiled_product(uint block, float* scratch, Left left, Right right, Stor
 // `visible(query)` is the range of keys outside which a query has no weight.
 template <uint QUERIES, uint KEYS, uint DEPTH, uint WIDTH, class Query, class Key, class Value, class Visible, class Score, class Store>
 TASK void attend(uint first_query, uint2 span, float* scratch, Query query, Key key, Value value, Visible visible, Score score, Store store) {
-    constexpr uint GROUPS = (DEPTH + 2 * GROUP - 1) / (2 * GROUP) * 2 - (DEPTH <= GROUP), WIDE = (WIDTH + 7) / 8, PAIRS = QUAD / 2;
+    constexpr uint GROUPS = (DEPTH + GROUP - 1) / GROUP, WIDE = (WIDTH + 7) / 8, PAIRS = QUAD / 2;
     const uint g = threadIdx.x % WARP / 4, t = threadIdx.x % 4, own = first_query + threadIdx.x / WARP * 16 + g;
     Tile<2 * GROUP, GROUPS, false> keys{(uint4*)scratch};
     Tile<WIDE * 8, 2, true> values{keys.shared + keys.QUADS};
@@ -157,7 +178,7 @@ TASK void attend(uint first_query, uint2 span, float* scratch, Query query, Key 
 #pragma unroll
         for (uint group = 0; group < GROUPS; ++group) {
             float read[QUAD];
-            read_quad<QUERIES, DEPTH>(read, own + 8 * half, group * GROUP + t * QUAD, query);
+            read_quad<QUERIES, DEPTH, GROUPS>(read, own + 8 * half, group * GROUP + t * QUAD, query);
             queries[half][group] = pack(read);
         }
     }
