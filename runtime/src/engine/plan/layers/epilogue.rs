@@ -81,7 +81,7 @@ impl Epilogue {
         if let Some((activation, input)) = Activation::giving(scope, id) {
             return Some(before(input, may_add)?.then([Action::Activate(activation)]));
         }
-        let channels = graph[id].shape[1];
+        let channels = *graph[id].shape.get(1)?;
         let known = |index| graph.floats(node.optional_input(index)?).filter(|all| all.len() == channels);
         let affine =
             |gains, biases| [Action::Scale(Numbers::Known(gains)), Action::Shift(Numbers::Known(biases))];
