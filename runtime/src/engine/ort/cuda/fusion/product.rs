@@ -15,6 +15,9 @@ const MAX_SHARE: usize = 64;
 const LEAST_TILED_PRODUCTS: usize = 1 << 25;
 /// With fewer tiles, most of the GPU would idle.
 const LEAST_TILES: usize = 64;
+/// The same two beside large products, where the room that a task takes matters more than its own time.
+const LEAST_SHARING_PRODUCTS: usize = 1 << 21;
+const LEAST_SHARING_TILES: usize = 16;
 /// Past this, plain arithmetic is the greater loss.
 const MAX_PLAIN_PRODUCTS: usize = 1 << 29;
 /// Most of a transposed convolution's taps fall between the inputs, which cuDNN skips.
@@ -56,7 +59,9 @@ impl Product {
         let (height, width, across) = tile(rows, columns);
         let tiles = rows.div_ceil(height) * columns.div_ceil(width);
         let is_large = products > MAX_PLAIN_PRODUCTS;
-        let is_worth_tiles = is_large || (products >= LEAST_TILED_PRODUCTS && tiles >= LEAST_TILES);
+        workshop.is_busy |= is_large || (products >= LEAST_TILED_PRODUCTS && tiles >= LEAST_TILES);
+        let is_worth_tiles = is_large
+            || (workshop.is_busy && products >= LEAST_SHARING_PRODUCTS && tiles >= LEAST_SHARING_TILES);
         let (call, weights, [height, width], scratch_values) = match workshop
             .tensor_cores
             .filter(|_| is_worth_tiles)

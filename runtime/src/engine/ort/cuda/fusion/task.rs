@@ -22,12 +22,14 @@ pub struct Workshop {
     pub graph: Graph,
     /// Their precision, if the GPU has them.
     pub tensor_cores: Option<Precision>,
+    /// Whether a product so far fills the GPU.
+    pub is_busy: bool,
     rearranged: HashMap<(ValueId, Vec<usize>), ValueId>,
 }
 
 impl Workshop {
     pub fn new(graph: &Graph, tensor_cores: Option<Precision>) -> Self {
-        Self { graph: graph.clone(), tensor_cores, rearranged: HashMap::new() }
+        Self { graph: graph.clone(), tensor_cores, is_busy: false, rearranged: HashMap::new() }
     }
 
     /// Weights of this `shape` with their axes in another order. All solver steps share the copy.
