@@ -82,7 +82,7 @@ ROWS = {
         *(Row("Warm start", "flow", steps, warm_level=0.6) for steps in (1, 3)),
     ],
 }
-LEVELS = (0.05, 0.1, 0.3, 0.6, 1.0)
+LEVELS = (0.1, 0.3, 0.6, 1.0)
 SWEEP = {
     "SBFM": [{0.3: OURS, 1.0: NO_MEMORY}.get(it, Row("SBFM", "sbfm", trained_level=it)) for it in LEVELS],
     "Warm start": [Row("Warm start", "flow", 1, warm_level=level) for level in LEVELS],

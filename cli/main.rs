@@ -64,6 +64,8 @@ enum Command {
     Rollback(rollback::Arguments),
     /// Show the state and the counters of the loops that run on this machine
     Status(status::Arguments),
+    /// Change the number of particles of a loop that runs on this machine
+    Particles(particles::Arguments),
     #[command(subcommand, hide = true)]
     Board(board::Arguments),
 }
@@ -88,6 +90,7 @@ fn main() -> ExitCode {
         Command::Deploy(arguments) => deploy::run(arguments),
         Command::Rollback(arguments) => rollback::run(arguments),
         Command::Status(arguments) => status::run(arguments),
+        Command::Particles(arguments) => particles::run(arguments),
         Command::Board(arguments) => board::run(arguments),
     };
     match output.and_then(|output: Output| output.print(arguments.json)) {

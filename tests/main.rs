@@ -27,6 +27,7 @@ mod quality;
 mod regulation;
 mod replay;
 mod report;
+mod resizing;
 mod rewrites;
 mod simulation;
 mod smoke;

@@ -8,6 +8,7 @@ pub mod eval;
 pub mod forecast;
 pub mod hil;
 pub mod inspect;
+pub mod particles;
 mod play;
 pub mod replay;
 pub mod report;

@@ -12,8 +12,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let mut loops = status::of_all_loops()?;
-    loops.retain(|status| arguments.pid.is_none_or(|pid| pid == status.pid));
+    let loops = arguments.pid.map_or_else(status::of_all_loops, status::of_process)?;
     let none = loops.is_empty().then(|| "no such loop is running on this machine".into());
     let mut output = Output::new(json!({ "loops": loops }))?.failed_with(none);
     for (index, status) in loops.into_iter().enumerate() {
@@ -25,6 +24,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
                 format!("{}, every {} µs, for {:.0} s", status.link, status.period_us, status.uptime_s),
             )
             .line("engine", format!("{} ({})", status.engine, status.engine_reason))
+            .line("particles", status.particles)
             .lines("real time", status.realtime_refused)
             .counts("noticed", &format!("/loops/{index}/counters"))
             .passed(!status.stalled);

@@ -71,6 +71,11 @@ impl Filter {
         self.has_particles.then(|| self.pipeline.controller().particles())
     }
 
+    /// Drops or branches particles for the next plan, to the config's `particles` or one of its `fewer_particles`.
+    pub fn set_particles(&mut self, particles: usize) -> Result<()> {
+        self.pipeline.set_particles(particles)
+    }
+
     /// Does all of the next step that does not need its sample. It shortens that step, and changes no result.
     pub fn prepare(&mut self) -> Result<()> {
         self.has_particles = false;

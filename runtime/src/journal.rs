@@ -65,6 +65,13 @@ pub enum Event {
     Begin {
         episode: u32,
         announced: bool,
+        /// If there are fewer than all. A replay may take up here.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        particles: Option<usize>,
+    },
+    /// A request for so many particles, from the next plan on.
+    Resize {
+        particles: usize,
     },
     /// Its values are the sample and, if there was an answer, the actions and the forecast.
     Tick(Tick),

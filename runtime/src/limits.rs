@@ -2,6 +2,8 @@
 
 pub const MAX_PARTICLES: usize = 16_384;
 pub const MAX_THREADS: usize = 256;
+/// In `fewer_particles`. Each takes an engine.
+pub const MAX_FEWER_COUNTS: usize = 64;
 /// Calls in which a network with a fixed batch may cover the particles.
 pub const MAX_BATCHES: usize = 64;
 /// Directions in which PFM probes its variance on each step.

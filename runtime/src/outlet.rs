@@ -84,11 +84,11 @@ impl Outlet {
         }
     }
 
-    pub(crate) fn begin(&mut self, episode: u32, announced: bool) {
+    pub(crate) fn begin(&mut self, episode: u32, announced: bool, particles: Option<usize>) {
         self.flush();
         self.guard.forget_plan();
         self.episode = episode as u16;
-        self.note(Event::Begin { episode, announced });
+        self.note(Event::Begin { episode, announced, particles });
     }
 
     /// Sends the guard's answer to `tick`, or adds it to the batch. Returns its status, and whether it

@@ -16,6 +16,7 @@ use sbfm_wire::{SafeReason, Status};
 
 use crate::{
     clock::Clock,
+    config::Config,
     controller::{Controller, Position, ResetCause, Runner, Verdict},
     counters::{Count, Counters},
     engine::Engine,
@@ -87,7 +88,7 @@ pub struct Pipeline {
     controller: Controller,
     shared: Arc<Shared>,
     terms: Terms,
-    keyframe_ticks: u32,
+    config: Config,
 }
 
 impl Pipeline {
@@ -113,7 +114,7 @@ impl Pipeline {
             controller: Controller::new(setup, runner),
             shared: Arc::new(Shared { outlet, due_ns: AtomicU64::new(NEVER_NS), counters, clock }),
             terms: setup.terms.clone(),
-            keyframe_ticks: setup.config.recording.keyframe_ticks,
+            config: setup.config.clone(),
         })
     }
 
@@ -122,7 +123,7 @@ impl Pipeline {
         let mut outlet = self.shared.outlet();
         let row_values = self.terms.sample_values + self.terms.actions.len() + self.terms.forecast_values();
         let values = self.controller.saved_len() + outlet.guard.saved_len();
-        let keyframes = recorded.then_some(Keyframes { values, ticks: self.keyframe_ticks });
+        let keyframes = recorded.then_some(Keyframes { values, ticks: self.config.recording.keyframe_ticks });
         let (journal, reader) = Journal::new(row_values, keyframes, when_full, self.shared.counters.clone());
         outlet.journal = Some(journal);
         reader
@@ -137,7 +138,7 @@ impl Pipeline {
     }
 
     pub fn begin(&mut self, episode: u32, announced: bool, due_ns: u64) -> Result<()> {
-        self.shared.outlet().begin(episode, announced);
+        self.shared.outlet().begin(episode, announced, self.controller.position().wanted_particles);
         self.compute(due_ns, |controller| controller.begin(episode, announced))
             .map_err(|error| self.fail(error))
     }
@@ -230,6 +231,16 @@ impl Pipeline {
         self.controller.reset(cause);
         self.controller.take_reset();
         note_reset(&mut self.shared.outlet(), cause);
+    }
+
+    /// From the next plan on, in this episode and later ones.
+    pub fn set_particles(&mut self, particles: usize) -> Result<()> {
+        self.config.require_prepared(particles)?;
+        if self.controller.position().wanted_particles.or(self.config.particles) != Some(particles) {
+            self.shared.outlet().note(Event::Resize { particles });
+            self.controller.want_particles(particles);
+        }
+        Ok(())
     }
 
     pub fn poison(&mut self) {

@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     bundle::Bundle,
     config::{Actions, Config, Method},
-    controller::Sampler,
+    controller::{Resizable, Sampler},
     engine::{Engine, EngineKind, Options, Precision, gpu, shortcuts, verify},
     graph::{
         Rewrites,
@@ -79,6 +79,12 @@ impl Setup {
         );
         let (threads, most) = (config.threads.unwrap_or(1), limits::MAX_THREADS);
         ensure!((1..=most).contains(&threads), "{threads} threads were asked for; use from 1 to {most}");
+        let (fewer, most) = (&config.fewer_particles, limits::MAX_FEWER_COUNTS);
+        let is_new = |(index, count)| (1..particles).contains(count) && !fewer[..index].contains(count);
+        ensure!(
+            fewer.len() <= most && fewer.iter().enumerate().all(is_new),
+            "`fewer_particles` must list at most {most} different counts, each above 0 and below {particles}"
+        );
         limits::tensor_len(&manifest.particle_shape(particles))?;
         let terms = Terms::new(&config, &bundle)?;
         Ok(Self { config, bundle, terms, particles, method, fixed_particles: fixed.is_some() })
@@ -86,6 +92,20 @@ impl Setup {
 
     /// The config's engine, or an error. Only `auto` ever falls back.
     pub fn engine(&self) -> Result<(Box<dyn Engine>, Choice)> {
+        let (full, choice) = self.fixed_engine()?;
+        if self.config.fewer_particles.is_empty() {
+            return Ok((full, choice));
+        }
+        let mut engines = vec![(self.particles, full)];
+        for &particles in &self.config.fewer_particles {
+            let started = Self { particles, ..self.on(choice.kind) }.fixed_engine();
+            let (engine, _) = started.with_context(|| format!("for {particles} in `fewer_particles`"))?;
+            engines.push((particles, engine));
+        }
+        Ok((Box::new(Resizable::new(engines)), choice))
+    }
+
+    fn fixed_engine(&self) -> Result<(Box<dyn Engine>, Choice)> {
         if self.config.engine != EngineKind::Auto {
             return self.start(self.config.engine, "asked for by name".into());
         }
@@ -122,7 +142,7 @@ impl Setup {
     }
 
     pub fn sampler(&self, engine: Box<dyn Engine>) -> Sampler {
-        Sampler::new(&self.bundle.manifest, engine, self.config.seed)
+        Sampler::new(&self.bundle.manifest, engine, self.particles, self.config.seed)
     }
 
     fn start(&self, kind: EngineKind, reason: String) -> Result<(Box<dyn Engine>, Choice)> {

@@ -40,6 +40,10 @@ impl Engine for FaultyEngine {
         self.engine.run(stage)
     }
 
+    fn resize(&mut self, particles: usize) -> Result<()> {
+        self.engine.resize(particles)
+    }
+
     fn output(&self, buffer: BufferId) -> &[f32] {
         self.engine.output(buffer)
     }

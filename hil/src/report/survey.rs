@@ -112,7 +112,7 @@ impl Survey {
 
     fn take(&mut self, record: &Record, is_shown: bool) {
         match record.event {
-            Event::Begin { episode, announced } => {
+            Event::Begin { episode, announced, .. } => {
                 (self.at.episode, self.at.tick) = (episode, 0);
                 (self.next_tick, self.is_in_passage) = (announced.then_some(0), false);
                 self.note_entry();
@@ -137,6 +137,7 @@ impl Survey {
             }
             Event::State { state } => self.timeline.enter(record.time_ns, Some(state)),
             Event::Reset { cause } => self.mark(&format!("reset: {}", words(cause)), Severity::Fault, 1),
+            Event::Resize { particles } => self.mark(&format!("to {particles} particles"), Severity::Link, 1),
             Event::Poison => self.mark("injected divergence", Severity::Link, 1),
             // These are how an episode or a run ends, unless they cut one off.
             Event::Safe { reason: SafeReason::EpisodeOver } => self.next_tick = None,
@@ -156,7 +157,7 @@ impl Survey {
         if !(std::mem::replace(&mut self.is_in_passage, true) && is_same_episode) {
             self.passages.push(self.at.place..self.at.place);
             self.episodes += 1;
-            let event = Event::Begin { episode: self.at.episode, announced: true };
+            let event = Event::Begin { episode: self.at.episode, announced: true, particles: None };
             self.score.hear(&Record { time_ns: record.time_ns, event, values: Vec::new() });
         }
         self.passages.last_mut().into_iter().for_each(|passage| passage.end += 1);

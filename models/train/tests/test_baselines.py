@@ -13,7 +13,7 @@ from sbfm_train.baselines.one_step import consistency_loss, meanflow_loss
 from sbfm_train.run import Run
 from sbfm_train.runtime import sbfm
 from sbfm_train.sampler import integrate, renoise
-from sbfm_train.spill.episodes import Episodes, Moments
+from sbfm_train.spill.episodes import Moments
 from sbfm_train.spill.export import channel_tables
 from sbfm_train.spill.network import PathFlow
 from sbfm_train.spill.recipe import RECIPE

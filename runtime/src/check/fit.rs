@@ -33,8 +33,11 @@ pub(super) fn smaller_sizes(setup: &Setup, measured: &Measured, options: Options
     // A size that the bundle does not allow never fits.
     let load = |Size { particles, steps }| {
         let (particles, steps, engine) = (Some(particles), Some(steps), measured.engine);
-        let smaller =
-            Setup::new(Config { particles, steps, engine, ..setup.config.clone() }, setup.bundle.clone());
+        let fewer_particles = Vec::new();
+        let smaller = Setup::new(
+            Config { particles, fewer_particles, steps, engine, ..setup.config.clone() },
+            setup.bundle.clone(),
+        );
         let load = smaller.and_then(|smaller| Ok(verdict::load(&smaller, &measure(&smaller, options)?)));
         load.unwrap_or(f64::INFINITY)
     };

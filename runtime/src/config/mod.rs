@@ -46,6 +46,9 @@ pub struct Config {
     #[serde(default = "one_tick")]
     pub latency_ticks: u16,
     pub particles: Option<usize>,
+    /// The other counts that a run can change to. Each gets an engine at start-up.
+    #[serde(default)]
+    pub fewer_particles: Vec<usize>,
     #[serde(default)]
     pub seed: u64,
     #[serde(default)]
@@ -170,6 +173,20 @@ impl Config {
             0 => self.planning.every.min(self.latency_ticks),
             ticks => ticks,
         }
+    }
+
+    /// `particles`, and then `fewer_particles`.
+    pub fn particle_counts(&self) -> impl Iterator<Item = usize> {
+        self.particles.iter().chain(&self.fewer_particles).copied()
+    }
+
+    pub fn require_prepared(&self, particles: usize) -> Result<()> {
+        ensure!(
+            self.particle_counts().any(|count| count == particles),
+            "the loop is prepared for {:?} particles, not {particles}; see `fewer_particles` in its config",
+            self.particle_counts().collect::<Vec<_>>()
+        );
+        Ok(())
     }
 
     fn validate(&self) -> Result<()> {

@@ -28,15 +28,15 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn new(manifest: &Manifest, particles: usize) -> Self {
+    pub fn new(manifest: &Manifest) -> Self {
         let channels = &manifest.particle;
         let ranges = (0..LEAST_RUN.next_multiple_of(channels.count()))
             .map(|column| channels.range(column % channels.count()));
         let (min, max) = ranges.map(|range| range.into_inner()).unzip();
-        Self { min, max, min_spread: channels.min_spread.filter(|_| particles > 1) }
+        Self { min, max, min_spread: channels.min_spread }
     }
 
-    pub fn fault(&self, summary: &Summary) -> Option<ResetCause> {
+    pub fn fault(&self, summary: &Summary, particles: usize) -> Option<ResetCause> {
         let (lowest, highest) = summary.extremes();
         let sane = all(lowest, &self.min, |value, min| value >= min)
             & all(highest, &self.max, |value, max| value <= max)
@@ -46,7 +46,9 @@ impl Health {
         }
         let spread =
             || (sum(summary.row(Statistic::Q95)) - sum(summary.row(Statistic::Q05))) / lowest.len() as f64;
-        self.min_spread.is_some_and(|least| spread() < least.into()).then_some(ResetCause::Collapsed)
+        self.min_spread
+            .is_some_and(|least| particles > 1 && spread() < least.into())
+            .then_some(ResetCause::Collapsed)
     }
 }
 

@@ -9,8 +9,11 @@
 
 mod context;
 mod health;
+mod resizable;
 mod runner;
 mod sampler;
+
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -18,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use self::{context::Context, health::Health};
 pub use self::{
     health::ResetCause,
+    resizable::Resizable,
     runner::{Job, Moment, Runner, Work},
     sampler::Sampler,
 };
@@ -53,6 +57,11 @@ pub struct Position {
     /// The first tick from whose observation another plan may be made.
     replan_from: u32,
     poisoned: bool,
+    /// How many particles there are, and how many the next plan is to have; `None` for all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    particles: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wanted_particles: Option<usize>,
 }
 
 impl Position {
@@ -78,10 +87,13 @@ pub enum Verdict {
 pub struct Controller {
     runner: Box<dyn Runner>,
     context: Context,
-    summary: Summary,
+    /// For each number of particles.
+    summaries: BTreeMap<usize, Summary>,
     health: Health,
     at: Position,
     is_planning: bool,
+    /// What the plan under way will leave.
+    planned_particles: Option<usize>,
     /// The plan under way was started with no recent sample.
     plans_blind: bool,
     reset: Option<ResetCause>,
@@ -94,19 +106,22 @@ pub struct Controller {
     max_gap_ticks: u32,
     /// The model has never been shown a context with no sample in it.
     needs_a_sample: bool,
-    particle_values: usize,
+    all_particles: usize,
+    latent_values: usize,
 }
 
 impl Controller {
     pub fn new(setup: &Setup, runner: Box<dyn Runner>) -> Self {
         let (manifest, planning) = (&setup.bundle.manifest, &setup.config.planning);
+        let summary = |count| (count, Summary::new(count, manifest.horizon() * manifest.particle.count()));
         Self {
             runner,
             context: Context::new(manifest),
-            summary: Summary::new(setup.particles, manifest.horizon() * manifest.particle.count()),
-            health: Health::new(manifest, setup.particles),
+            summaries: setup.config.particle_counts().map(summary).collect(),
+            health: Health::new(manifest),
             at: Position::default(),
             is_planning: false,
+            planned_particles: None,
             plans_blind: false,
             reset: None,
             prior_steps: manifest.prior.steps,
@@ -117,7 +132,8 @@ impl Controller {
             worker_ticks: planning.worker_ticks.into(),
             max_gap_ticks: (manifest.horizon() / MAX_GAP_SHARE).max(LEAST_MAX_GAP_TICKS) as u32,
             needs_a_sample: manifest.observation.padding == Padding::Repeat,
-            particle_values: setup.particles * manifest.latent_values(),
+            all_particles: setup.particles,
+            latent_values: manifest.latent_values(),
         }
     }
 
@@ -125,7 +141,8 @@ impl Controller {
     pub fn begin(&mut self, episode: u32, announced: bool) -> Result<()> {
         self.abandon();
         let belief = if self.before_episode { self.fresh_belief() } else { Belief::Undrawn };
-        self.at = Position { episode, belief, ..Position::default() };
+        let particles = self.at.wanted_particles;
+        self.at = Position { episode, belief, particles, wanted_particles: particles, ..Position::default() };
         self.context.clear();
         if announced && self.before_episode && self.update_steps.is_some() {
             let work = self.draw(0, self.prior_steps);
@@ -155,7 +172,9 @@ impl Controller {
         self.hand_over();
         let Position { next_tick, particles_from, belief, episode, .. } = self.at;
         let in_step = belief == Belief::Carried && next_tick - particles_from == self.every - 1;
-        if !self.computes_at(next_tick) || !(in_step || self.update_steps.is_none()) {
+        // Another request may yet overtake this one, so only a plan may drop particles.
+        let will_resize = self.at.particles != self.at.wanted_particles;
+        if will_resize || !self.computes_at(next_tick) || !(in_step || self.update_steps.is_none()) {
             return Ok(());
         }
         let moment = Moment { episode, ticks: next_tick.saturating_add(1) };
@@ -209,6 +228,17 @@ impl Controller {
         self.at.poisoned = true;
     }
 
+    /// From the next plan on. The count must be one that the config has prepared.
+    pub fn want_particles(&mut self, particles: usize) {
+        self.hand_over();
+        self.at.wanted_particles = Some(particles).filter(|&count| count != self.all_particles);
+    }
+
+    /// N, as of the last plan.
+    pub fn particle_count(&self) -> usize {
+        self.at.particles.unwrap_or(self.all_particles)
+    }
+
     /// [N, H, D] in physical units, straight after an update that gave particles.
     pub fn particles(&self) -> &[f32] {
         self.runner.output(buffer::RESULT)
@@ -226,7 +256,7 @@ impl Controller {
     }
 
     pub fn summary(&self) -> &Summary {
-        &self.summary
+        &self.summaries[&self.particle_count()]
     }
 
     pub fn position(&self) -> Position {
@@ -240,15 +270,16 @@ impl Controller {
 
     /// The number of values that `save` appends.
     pub fn saved_len(&self) -> usize {
-        self.particle_values + self.context.window.len() + self.context.expected.len()
+        self.all_particles * self.latent_values + self.context.window.len() + self.context.expected.len()
     }
 
-    /// Appends the particles, the context and the expected samples. It drops a plan that is under way.
+    /// Appends the particles, padded to their full count, the context and the expected samples. It drops a plan that is under way.
     pub fn save(&mut self, out: &mut Vec<f32>) -> Result<()> {
         self.abandon();
         self.runner.start(self.job(Work::Save), &[]);
         self.runner.finish()?;
         out.extend_from_slice(self.runner.output(buffer::SAVED));
+        out.resize(out.len() + (self.all_particles - self.particle_count()) * self.latent_values, 0.0);
         out.extend_from_slice(&self.context.window);
         out.extend_from_slice(&self.context.expected);
         Ok(())
@@ -256,15 +287,19 @@ impl Controller {
 
     pub fn restore(&mut self, at: Position, saved: &[f32]) -> Result<()> {
         let possible = at.particles_from.max(at.whole_until) <= at.next_tick
-            && !matches!(at.belief, Belief::Drawing(done) if done >= self.prior_steps);
+            && !matches!(at.belief, Belief::Drawing(done) if done >= self.prior_steps)
+            && [at.particles, at.wanted_particles].iter().flatten().all(|it| self.summaries.contains_key(it));
         ensure!(saved.len() == self.saved_len() && possible, "the saved state does not fit this bundle");
         self.abandon();
-        let (particles, rest) = saved.split_at(self.particle_values);
+        let (particles, rest) = saved.split_at(self.all_particles * self.latent_values);
         let (window, expected) = rest.split_at(self.context.window.len());
         self.context.window.copy_from_slice(window);
         self.context.expected.copy_from_slice(expected);
         (self.at, self.context.expected_from) = (at, at.expected_from);
-        self.runner.start(self.job(Work::Load), particles);
+        // Any other job gives the engine the right shapes.
+        self.runner.start(self.job(Work::Save), &[]);
+        self.runner.finish()?;
+        self.runner.start(self.job(Work::Load), &particles[..self.particle_count() * self.latent_values]);
         self.runner.finish()
     }
 
@@ -296,7 +331,7 @@ impl Controller {
 
     fn job(&self, work: Work) -> Job {
         let moment = Moment { episode: self.at.episode, ticks: self.at.next_tick };
-        Job { work, moment, shift_ticks: 0, poisoned: false }
+        Job { work, moment, particles: self.particle_count(), shift_ticks: 0, poisoned: false }
     }
 
     fn start_plan(&mut self) {
@@ -318,8 +353,10 @@ impl Controller {
                 (self.draw(done, steps), if done > 0 { behind } else { 0 })
             }
         };
+        self.planned_particles = self.at.wanted_particles;
+        let particles = self.planned_particles.unwrap_or(self.all_particles);
         let poisoned = std::mem::take(&mut self.at.poisoned);
-        self.runner.start(Job { shift_ticks, poisoned, ..self.job(work) }, &self.context.window);
+        self.runner.start(Job { particles, shift_ticks, poisoned, ..self.job(work) }, &self.context.window);
         // With a dead sensor the model only feeds on its own forecasts.
         self.plans_blind = self.at.next_tick - self.at.whole_until > self.max_gap_ticks
             || (self.needs_a_sample && !self.at.has_had_a_sample());
@@ -329,20 +366,22 @@ impl Controller {
     }
 
     fn finish_plan(&mut self) -> Result<Verdict> {
-        self.is_planning = false;
+        (self.is_planning, self.at.particles) = (false, self.planned_particles);
         self.runner.finish()?;
         if self.is_drawing() {
             return Ok(Verdict::Drawing);
         }
+        let particles = self.particle_count();
+        let summary = self.summaries.get_mut(&particles).expect("only prepared counts are taken");
         match self.runner.summary() {
-            Some(rows) => self.summary.adopt(rows),
-            None => self.summary.update(self.runner.output(buffer::RESULT)),
+            Some(rows) => summary.adopt(rows),
+            None => summary.update(self.runner.output(buffer::RESULT)),
         }
-        if let Some(cause) = self.health.fault(&self.summary) {
+        if let Some(cause) = self.health.fault(summary, particles) {
             self.reset(cause);
             return Ok(Verdict::Rejected);
         }
-        self.context.expect(&self.summary, self.at.particles_from);
+        self.context.expect(summary, self.at.particles_from);
         Ok(if self.plans_blind { Verdict::Rejected } else { Verdict::Trusted })
     }
 

@@ -31,6 +31,8 @@ pub enum Work {
 pub struct Job {
     pub work: Work,
     pub moment: Moment,
+    /// Before all else, particles are dropped or copied until there are so many. `Load` cannot change that.
+    pub particles: usize,
     /// The particles are first made NaN if `poisoned`, and shifted by this much.
     pub shift_ticks: u32,
     pub poisoned: bool,

@@ -16,6 +16,7 @@ use crate::{
 /// Computes on the caller's thread, when the job is finished.
 pub struct Sampler {
     engine: Box<dyn Engine>,
+    particles: usize,
     noise: Noise,
     prior_steps: Vec<SolverStep>,
     has_encoder: bool,
@@ -27,9 +28,10 @@ pub struct Sampler {
 
 impl Sampler {
     /// `engine` runs the program that [`crate::graph::tick::compose`] gave for this manifest.
-    pub fn new(manifest: &Manifest, engine: Box<dyn Engine>, seed: u64) -> Self {
+    pub fn new(manifest: &Manifest, engine: Box<dyn Engine>, particles: usize, seed: u64) -> Self {
         Self {
             engine,
+            particles,
             noise: Noise::new(seed),
             prior_steps: manifest.prior_steps(),
             has_encoder: manifest.encoder.is_some(),
@@ -106,7 +108,14 @@ impl Runner for Sampler {
     }
 
     fn finish(&mut self) -> Result<()> {
-        let Some(Job { work, moment, shift_ticks, poisoned }) = self.started.take() else { return Ok(()) };
+        let Some(Job { work, moment, particles, shift_ticks, poisoned }) = self.started.take() else {
+            return Ok(());
+        };
+        if particles != self.particles {
+            self.ready_for = None;
+            self.engine.resize(particles)?;
+            self.particles = particles;
+        }
         if poisoned {
             self.engine.input(buffer::SOURCE).fill(f32::NAN);
             self.run(&[Step::Load])?;

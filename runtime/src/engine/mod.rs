@@ -36,6 +36,11 @@ pub trait Engine {
     fn summary(&self) -> Option<&[f32]> {
         None
     }
+
+    /// Drops or copies particles until there are so many. The buffers then have those shapes.
+    fn resize(&mut self, particles: usize) -> Result<()> {
+        anyhow::bail!("this engine cannot change to {particles} particles")
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]

@@ -4,8 +4,10 @@ mod gate;
 mod monitor;
 mod order;
 mod pacer;
+pub mod resize;
 mod retry;
 mod server;
+mod socket;
 pub mod status;
 mod status_log;
 mod ticker;
@@ -142,6 +144,11 @@ pub fn run(setup: &Setup, mut options: Options) -> Result<Report> {
     if let Err(error) = monitor.start() {
         log::warn!("{error:#}");
     }
+    if !setup.config.fewer_particles.is_empty()
+        && let Err(error) = resize::serve(setup.config.clone(), progress.clone())
+    {
+        log::warn!("{error:#}");
+    }
     log::info!("waiting for a bench on {}", setup.config.link.address);
     if let Some(priority) = realtime.fifo_priority {
         realtime::set_fifo(priority + 1)?;
@@ -215,6 +222,7 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
     let (runner, choice) = start_engine(setup, options.wrap_engine)?;
     let mut pipeline = Pipeline::with_runner(setup, runner, Monotonic::shared(), counters.clone())?;
     let progress = Arc::new(Progress::default());
+    progress.wanted_particles.store(setup.particles, Ordering::Relaxed);
     let log = StatusLog::new(counters, progress.clone());
     let listeners = options.listener.into_iter().chain([Box::new(log) as _]).collect();
     let recorder =
@@ -235,11 +243,12 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
         if setup.config.pacing == Pacing::Lockstep {
             let_recorder_catch_up(&shared, setup.config.safety.give_up_ns() / 2);
         }
+        server.set_particles(progress.wanted_particles.load(Ordering::Relaxed))?;
         server.step()?;
         progress.went_round(server.tally());
     }
     let allocations = allocator::system_calls() - before;
-    let Tally { ticks, episodes, misses, ref latency, ref plan_latency } = *server.tally();
+    let Tally { ticks, episodes, misses, ref latency, ref plan_latency, .. } = *server.tally();
     let [latency_us, plan_us] = [latency, plan_latency].map(Durations::percentiles_us);
     Ok(Totals { episodes, ticks, misses, latency_us, plan_us, allocations })
 }

@@ -6,7 +6,7 @@ use std::{
     os::{fd::AsFd, unix::net::UnixListener},
     sync::{
         Arc, Mutex, PoisonError,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     thread,
 };
@@ -17,6 +17,7 @@ use sd_notify::NotifyState;
 
 use super::{
     gate::Gate,
+    socket,
     status::{self, Status},
     ticker::Tally,
 };
@@ -41,6 +42,9 @@ pub(super) struct Progress {
     ticks: AtomicU64,
     missed: AtomicU64,
     longest_miss_run: AtomicU64,
+    particles: AtomicUsize,
+    /// The other way: the last request, for the tick thread.
+    pub wanted_particles: AtomicUsize,
     /// From the recorder's thread.
     pub last_second: Mutex<(State, Option<PercentilesUs>)>,
     pub ended: AtomicBool,
@@ -51,6 +55,7 @@ impl Progress {
     pub fn went_round(&self, tally: &Tally) {
         self.rounds.store(self.rounds.load(Relaxed) + 1, Relaxed);
         self.episodes.store(tally.episodes, Relaxed);
+        self.particles.store(tally.particles, Relaxed);
         self.ticks.store(tally.ticks, Relaxed);
         self.missed.store(tally.misses.missed, Relaxed);
         self.longest_miss_run.store(tally.misses.longest_miss_run, Relaxed);
@@ -70,7 +75,7 @@ pub(super) struct Monitor {
 impl Monitor {
     /// It runs until the progress has `ended`.
     pub fn start(self) -> Result<()> {
-        let listener = status::listen().context("cannot open the socket for `sbfm status`")?;
+        let listener = socket::listen(status::SERVICE).context("cannot open the socket for `sbfm status`")?;
         notify(&[NotifyState::Ready]);
         thread::Builder::new().name("sbfm-status".into()).spawn(move || self.run(&listener))?;
         Ok(())
@@ -106,6 +111,7 @@ impl Monitor {
             *progress.last_second.lock().unwrap_or_else(PoisonError::into_inner);
         status.armed = self.gate.is_armed();
         status.episodes = progress.episodes.load(Relaxed);
+        status.particles = progress.particles.load(Relaxed);
         status.ticks = progress.ticks.load(Relaxed);
         status.missed = progress.missed.load(Relaxed);
         status.longest_miss_run = progress.longest_miss_run.load(Relaxed);

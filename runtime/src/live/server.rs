@@ -80,6 +80,10 @@ impl Server {
         self.session.ticker.poison_every = ticks;
     }
 
+    pub fn set_particles(&mut self, particles: usize) -> Result<()> {
+        self.session.ticker.pipeline.set_particles(particles)
+    }
+
     pub fn share_gate(&mut self, gate: Arc<Gate>) {
         self.session.gate = gate;
     }

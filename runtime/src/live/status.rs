@@ -1,25 +1,17 @@
 //! What a running loop says of itself, and how to ask it.
-//!
-//! Each loop answers on an abstract Unix socket, which needs no folder and goes with its process.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt, fs,
-    io::{self, BufReader, Read},
-    os::{
-        linux::net::SocketAddrExt,
-        unix::net::{SocketAddr, UnixListener, UnixStream},
-    },
+    collections::BTreeMap,
+    fmt,
+    io::{BufReader, Read},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
-use anyhow::{Context, Result};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::socket;
 use crate::{
-    clock::{Clock, Monotonic},
     counters::Count,
     engine::EngineKind,
     journal::State,
@@ -28,9 +20,7 @@ use crate::{
     timing::PercentilesUs,
 };
 
-const SOCKET_PREFIX: &str = "sbfm-status/";
-const SOCKET_TABLE: &str = "/proc/net/unix";
-const ANSWER_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const SERVICE: &str = "sbfm-status";
 const MOST_BYTES: u64 = 1 << 16;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -54,6 +44,8 @@ pub struct Status {
     pub armed: bool,
     /// The tick thread has not gone round for `give_up_ms`.
     pub stalled: bool,
+    /// Of the last plan.
+    pub particles: usize,
     pub episodes: u64,
     pub ticks: u64,
     pub missed: u64,
@@ -103,27 +95,19 @@ impl fmt::Display for Status {
     }
 }
 
-pub(super) fn listen() -> io::Result<UnixListener> {
-    // Containers may share their sockets and not their process numbers.
-    let name = format!("{SOCKET_PREFIX}{}/{}", std::process::id(), Monotonic.now_ns());
-    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
-    listener.set_nonblocking(true).map(|()| listener)
-}
-
 /// Those on this machine. One that is ending or suspended is left out.
 pub fn of_all_loops() -> Result<Vec<Status>> {
-    let table = fs::read(SOCKET_TABLE).with_context(|| format!("cannot read {SOCKET_TABLE}"))?;
-    let table = String::from_utf8_lossy(&table);
-    let names = table.lines().filter_map(|line| Some(line.rsplit_once(" @")?.1));
-    let names: BTreeSet<_> = names.filter(|name| name.starts_with(SOCKET_PREFIX)).collect();
-    Ok(names.into_iter().filter_map(|name| ask(name).ok()).collect())
+    ask_under(SERVICE)
 }
 
-fn ask(name: &str) -> Result<Status> {
-    // Not `UnixStream::connect_addr`, which would wait for ever once a suspended loop's queue is full.
-    let socket = UnixStream::from(rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
-    socket.set_write_timeout(Some(ANSWER_PATIENCE))?;
-    socket.set_read_timeout(Some(ANSWER_PATIENCE))?;
-    rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-    Ok(serde_json::from_reader(BufReader::new(socket.take(MOST_BYTES)))?)
+/// The same, of one process.
+pub fn of_process(pid: u32) -> Result<Vec<Status>> {
+    ask_under(&format!("{SERVICE}/{pid}"))
+}
+
+fn ask_under(prefix: &str) -> Result<Vec<Status>> {
+    let ask = |name: &String| {
+        serde_json::from_reader(BufReader::new(socket::connect(name).ok()?.take(MOST_BYTES))).ok()
+    };
+    Ok(socket::names(prefix)?.iter().filter_map(ask).collect())
 }

@@ -19,6 +19,8 @@ use crate::{
 pub struct Tally {
     pub ticks: u64,
     pub episodes: u64,
+    /// Of the last plan.
+    pub particles: usize,
     pub misses: Misses,
     pub latency: Durations,
     pub plan_latency: Durations,
@@ -33,9 +35,9 @@ pub struct Ticker {
     terms: Terms,
     retry: Retry,
     replan_ticks: u32,
-    /// What a tick has lately taken, and the least that it is taken to.
+    /// What a tick has lately taken, and the least that it is taken to for each particle.
     cost_ns: u64,
-    least_cost_ns: u64,
+    particle_cost_ns: u64,
     /// Well over what drawing the first particles takes.
     prior_ns: u64,
     /// Ticks that wait, each with when it was read; and their samples, end to end.
@@ -56,12 +58,12 @@ impl Ticker {
         Self {
             pipeline,
             pacer: Pacer::new(&setup.config, &terms),
-            tally: Tally::default(),
+            tally: Tally { particles: setup.particles, ..Tally::default() },
             poison_every: None,
             retry: Retry::new(setup),
             replan_ticks: setup.config.planning.every.into(),
             cost_ns,
-            least_cost_ns: cost_ns,
+            particle_cost_ns: cost_ns.div_ceil(setup.particles as u64),
             prior_ns: 2 * cost_ns * setup.bundle.manifest.prior.steps as u64,
             pending: VecDeque::with_capacity(MAX_PENDING_TICKS),
             samples: VecDeque::with_capacity(MAX_PENDING_TICKS * terms.sample_values),
@@ -176,7 +178,8 @@ impl Ticker {
 
     /// A stall says little of the next tick, so it counts for no more than a slow one.
     fn learn_cost(&mut self, took_ns: u64) {
-        self.cost_ns = ((7 * self.cost_ns + took_ns.min(2 * self.cost_ns)) / 8).max(self.least_cost_ns);
+        let least_ns = self.particle_cost_ns * self.tally.particles as u64;
+        self.cost_ns = ((7 * self.cost_ns + took_ns.min(2 * self.cost_ns)) / 8).max(least_ns);
     }
 
     fn run_first(&mut self, newest: u32) -> Result<()> {
@@ -210,6 +213,7 @@ impl Ticker {
         }
         if outcome.is_some_and(|outcome| outcome.verdict.is_some()) {
             self.retry.worked();
+            self.tally.particles = self.pipeline.controller().particle_count();
             self.learn_cost(self.now_ns() - start_ns);
         }
         if self.poison_every.is_some_and(|every| self.tally.ticks.is_multiple_of(every)) {

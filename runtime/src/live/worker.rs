@@ -70,7 +70,8 @@ fn serve(mut sampler: Sampler, jobs: &Receiver<(Job, Parcel)>, done: &Sender<Par
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| sampler.finish()));
         parcel.outcome = outcome.unwrap_or_else(|_| Err(anyhow!("it panicked")));
         for (copy, buffer) in parcel.outputs.iter_mut().zip(OUTPUTS) {
-            copy.copy_from_slice(sampler.output(buffer));
+            copy.clear();
+            copy.extend_from_slice(sampler.output(buffer));
         }
         drop(done.send(parcel));
         returned.fetch_add(1, Ordering::Release);

@@ -50,7 +50,7 @@ impl Topic {
                 arrays(&["observation", "action", "forecast"]),
             ],
             Self::Event => [
-                typed("number", &["episode", "lost"]),
+                typed("number", &["episode", "lost", "particles"]),
                 typed("string", &["event", "cause", "reason", "state"]),
                 typed("boolean", &["announced"]),
             ],

@@ -161,8 +161,17 @@ impl Replay {
         (self.is_landing, self.started, self.in_step) = (true, false, true);
     }
 
-    /// Recomputes one record. If it is a tick, `each` is called.
+    /// Recomputes one record. If it is a tick, `each` is called, with the particles if there is their full count.
     pub fn feed(
+        &mut self,
+        record: &Record,
+        each: impl FnOnce(Option<Particles>) -> Result<()>,
+    ) -> Result<()> {
+        let values = self.particle_shape().iter().product::<usize>();
+        self.feed_any_count(record, |particles| each(particles.filter(|it| it.values.len() == values)))
+    }
+
+    fn feed_any_count(
         &mut self,
         record: &Record,
         each: impl FnOnce(Option<Particles>) -> Result<()>,
@@ -181,18 +190,25 @@ impl Replay {
         Ok(())
     }
 
-    /// `each` gets every tick's place in the [`Extent`], and its particles if it has any.
+    /// `each` gets every tick's place in the [`Extent`], and its particles if it has any, with NaN for those dropped.
     pub fn run(
         mut self,
         reader: &mut Reader<impl Read>,
         mut each: impl FnMut(usize, usize, Option<&[f32]>) -> Result<()>,
     ) -> Result<Report> {
         let (mut extent, mut first_ns) = (Extent::default(), None);
+        let mut padded = vec![0.0; self.particle_shape().iter().product()];
         while let Some(record) = reader.next_record()? {
             let since_ns = record.time_ns.saturating_sub(*first_ns.get_or_insert(record.time_ns));
             self.time.0.store(since_ns.min(NEVER_NS / 4), Ordering::Relaxed);
             let (episode, tick) = extent.place(&record.event).unwrap_or_default();
-            self.feed(&record, |particles| each(episode, tick, particles.map(|particles| particles.values)))?;
+            self.feed_any_count(&record, |particles| {
+                let Some(Particles { values, .. }) = particles else { return each(episode, tick, None) };
+                let (kept, dropped) = padded.split_at_mut(values.len());
+                kept.copy_from_slice(values);
+                dropped.fill(f32::NAN);
+                each(episode, tick, Some(&padded))
+            })?;
         }
         self.pipeline.shared().shut_down();
         ensure!(self.ticks > 0 || !reader.cut_short(), "it is cut short before its first tick");
@@ -221,11 +237,13 @@ impl Replay {
             Event::Keyframe { position, plan_tick } => self.keyframe(position, plan_tick, &record.values)?,
             Event::Tick(_) if !self.in_step => self.unchecked_ticks += 1,
             _ if !self.in_step => {}
-            Event::Begin { episode, announced } => {
+            Event::Begin { episode, announced, particles } => {
                 self.started = true;
+                self.pipeline.set_particles(particles.unwrap_or(self.setup.particles))?;
                 self.pipeline.begin(episode, announced, NEVER_NS)?;
             }
             Event::Tick(tick) => return self.tick(&tick, &record.values),
+            Event::Resize { particles } => self.pipeline.set_particles(particles)?,
             Event::Poison => self.pipeline.poison(),
             Event::Safe { reason } => self.pipeline.shared().outlet().go_safe(reason),
             Event::Reset { cause: cause @ ResetCause::EngineFailed } => self.pipeline.reset(cause),
@@ -269,6 +287,7 @@ impl Replay {
         // Another model takes over the recorded state, if that has its shapes, and otherwise draws its own.
         if !self.resynchronises {
             let restored = self.pipeline.restore(position, plan_tick, values);
+            self.pipeline.set_particles(position.wanted_particles.unwrap_or(self.setup.particles))?;
             return restored.or_else(|_| self.pipeline.begin(position.episode, false, NEVER_NS));
         }
         if follows && position.carries_particles() {

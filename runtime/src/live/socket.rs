@@ -1,0 +1,43 @@
+//! A loop's abstract Unix sockets, which need no folder and go with their process.
+
+use std::{
+    collections::BTreeSet,
+    fs, io,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixListener, UnixStream},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
+
+use crate::clock::{Clock, Monotonic};
+
+const TABLE: &str = "/proc/net/unix";
+pub const PATIENCE: Duration = Duration::from_secs(1);
+
+/// On SERVICE/PID/TIME, since containers may share their sockets and not their process numbers.
+pub fn listen(service: &str) -> io::Result<UnixListener> {
+    let name = format!("{service}/{}/{}", std::process::id(), Monotonic.now_ns());
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+    listener.set_nonblocking(true).map(|()| listener)
+}
+
+/// Those on this machine under SERVICE, or under SERVICE/PID.
+pub fn names(under: &str) -> Result<BTreeSet<String>> {
+    let table = fs::read(TABLE).with_context(|| format!("cannot read {TABLE}"))?;
+    let (table, prefix) = (String::from_utf8_lossy(&table), format!("{under}/"));
+    let names = table.lines().filter_map(|line| Some(line.rsplit_once(" @")?.1));
+    Ok(names.filter(|name| name.starts_with(&prefix)).map(String::from).collect())
+}
+
+pub fn connect(name: &str) -> Result<UnixStream> {
+    // Not `UnixStream::connect_addr`, which would wait for ever once a suspended loop's queue is full.
+    let socket = UnixStream::from(rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None)?);
+    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    rustix::net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+    Ok(socket)
+}
