@@ -90,7 +90,9 @@ def train(spill: Spill) -> tuple[Network, Network]:
     spill.run.seed_torch()
     ticks = torch.randint(-spill.data.last_tick, spill.data.last_tick, (len(values), 1))
     pool = AnyLevelPool(Episodes(cut(values, ticks), recipe.history, recipe.horizon, like=spill.data), recipe)
-    spill.budget.train("any-level", update, lambda: pool.loss(update, prior), recipe.energy.learning_rate)
+    spill.second_half.train(
+        "any-level", update, lambda: pool.loss(update, prior), recipe.energy.learning_rate
+    )
     return prior, update
 
 
@@ -137,7 +139,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=baselines.WORK)
     parser.add_argument("--seconds", type=float, default=DEFAULT_SECONDS, help="as for baselines.py")
     parser.add_argument("--effort", type=float, default=1.0, help="as for baselines.py")
-    parser.add_argument("--episodes", type=int, default=200)
+    parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--seed", type=int, default=1, help="of the scored episodes")
     options = parser.parse_args()
     torch.set_num_threads(1)
