@@ -13,7 +13,7 @@ use crate::support::{
     onnx::{Attribute::*, Net},
 };
 
-const LAYERS: u8 = 28;
+const LAYERS: u8 = 30;
 
 /// A layer from values of shape [rows, steps, channels] to one of the same shape.
 fn layer(net: &mut Net, kind: u8, a: &str, b: &str, [rows, steps, channels]: [i64; 3]) -> String {
@@ -117,6 +117,19 @@ fn layer(net: &mut Net, kind: u8, a: &str, b: &str, [rows, steps, channels]: [i6
             let index = net.ints(&[-1]);
             let last = net.op_with("Gather", &[a, &index], [Int("axis", channels % 3)]);
             net.op("Add", &[&last, b])
+        }
+        27 => {
+            let order: Vec<_> = (0..steps).map(|step| (5 * step + 1) % steps - step % 2 * steps).collect();
+            let order = net.ints(&order);
+            net.op_with("Gather", &[a, &order], [Int("axis", 1)])
+        }
+        28 => {
+            let (flat, other) = (net.op("Flatten", &[a]), net.op("Flatten", &[b]));
+            let mixed = net.linear(&flat, steps * channels, steps * channels);
+            let half = net.scaled(&mixed, -0.5);
+            let residual = net.op("Sub", &[&other, &half]);
+            let active = net.op("Relu", &[&residual]);
+            net.op_ints("Reshape", &active, &[&[-1, steps, channels]])
         }
         _ => {
             let (negated, divisor) = (net.op("Neg", &[a]), net.floats(&[1], &[3.0]));

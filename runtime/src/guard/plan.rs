@@ -4,6 +4,8 @@ use sbfm_wire::Statistic;
 
 use crate::{config::Choice, controller::Controller, setup::Setup};
 
+const LANES: usize = 8;
+
 pub struct Plan {
     /// [H, A]: the actions of one particle. A mean of several may be a plan that none of them would follow.
     pub actions: Vec<f32>,
@@ -14,8 +16,10 @@ pub struct Plan {
     /// [H, A]: where each action is among a particle's values.
     sources: Vec<usize>,
     particle_values: usize,
-    /// Makes the actions' distances comparable: 1 over the square of each one's range.
+    /// [H, D]. Makes the actions' distances comparable: 1 over the square of each one's range, and 0 for the rest.
     weights: Vec<f32>,
+    /// [H, D]: what the chosen particle should be near.
+    wanted: Vec<f32>,
     latency_ticks: usize,
     max_age_ticks: u32,
     seam_ticks: usize,
@@ -30,13 +34,18 @@ impl Plan {
         let limits = config.action_limits(manifest);
         let steps = (0..manifest.horizon()).map(|step| step * manifest.particle.count());
         let ranges = limits.max.iter().zip(&limits.min).map(|(max, min)| max - min);
+        let mut step_weights = vec![0.0; manifest.particle.count()];
+        for (&channel, range) in channels.iter().zip(ranges).filter(|&(_, range)| range > 0.0) {
+            step_weights[channel] = range.powi(-2);
+        }
         Self {
             actions: vec![0.0; manifest.horizon() * channels.len()],
             tick: None,
             width: channels.len(),
             sources: steps.flat_map(|first| channels.iter().map(move |channel| first + channel)).collect(),
             particle_values: manifest.horizon() * manifest.particle.count(),
-            weights: ranges.map(|range| if range > 0.0 { range.powi(-2) } else { 0.0 }).collect(),
+            weights: step_weights.repeat(manifest.horizon()),
+            wanted: step_weights.repeat(manifest.horizon()),
             latency_ticks: config.latency_ticks.into(),
             max_age_ticks: limits.max_plan_age_ticks.max(config.planning.life_ticks() - 1),
             seam_ticks: config.planning.seam_ticks().into(),
@@ -76,18 +85,27 @@ impl Plan {
     }
 
     /// The particle to act on from `tick` on.
-    pub fn choose(&self, controller: &Controller, tick: u32) -> usize {
+    pub fn choose(&mut self, controller: &Controller, tick: u32) -> usize {
         let particles = self.candidates(controller).chunks_exact(self.particle_values);
         if particles.len() <= 1 {
             return 0;
         }
-        let first = self.step(controller.plan_tick(), tick);
-        let (old, median) = (self.remaining(tick, 1), controller.summary().row(Statistic::Q50));
-        let distance = |particle: &[f32]| match self.choice {
-            Choice::Nearest if !old.is_empty() => self.distance(particle, first, old.iter().copied()),
-            _ => self.distance(particle, first, self.actions_of(median, first)),
-        };
-        particles.map(distance).enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(index, _)| index)
+        let (first, mut wanted) = (self.step(controller.plan_tick(), tick), std::mem::take(&mut self.wanted));
+        let (old, mut sources) =
+            (self.remaining(tick, 1), self.sources.get(first * self.width..).unwrap_or_default());
+        wanted.copy_from_slice(controller.summary().row(Statistic::Q50));
+        if matches!(self.choice, Choice::Nearest) && !old.is_empty() {
+            sources = &sources[..sources.len().min(old.len())];
+            sources.iter().zip(old).for_each(|(&source, &action)| wanted[source] = action);
+        }
+        let step_values = self.particle_values / (self.sources.len() / self.width);
+        let start = self.particle_values.min(first * step_values);
+        let span = start..start + sources.len() / self.width * step_values;
+        let distances = particles
+            .map(|particle| distance([particle, &wanted, &self.weights].map(|row| &row[span.clone()])));
+        let nearest = distances.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(index, _)| index);
+        self.wanted = wanted;
+        nearest
     }
 
     /// Takes a particle's actions. Their distance from the old plan at `tick` is closed in equal parts.
@@ -114,9 +132,17 @@ impl Plan {
     pub fn actions_of(&self, particle: &[f32], first: usize) -> impl Iterator<Item = f32> {
         self.sources.get(first * self.width..).unwrap_or_default().iter().map(|&source| particle[source])
     }
+}
 
-    fn distance(&self, particle: &[f32], first: usize, to: impl Iterator<Item = f32>) -> f32 {
-        let gaps = self.actions_of(particle, first).zip(to).map(|(ours, theirs)| ours - theirs);
-        gaps.zip(self.weights.iter().cycle()).map(|(gap, weight)| gap * gap * weight).sum()
+/// In lanes, which the compiler can vectorise.
+fn distance(rows: [&[f32]; 3]) -> f32 {
+    let square = |ours: f32, theirs: f32, weight: f32| {
+        if weight > 0.0 { (ours - theirs).powi(2) * weight } else { 0.0 }
+    };
+    let ([ours, theirs, weights], mut lanes) = (rows.map(<[f32]>::as_chunks::<LANES>), [0.0; LANES]);
+    for ((ours, theirs), weights) in ours.0.iter().zip(theirs.0).zip(weights.0) {
+        (0..LANES).for_each(|lane| lanes[lane] += square(ours[lane], theirs[lane], weights[lane]));
     }
+    let rest = (0..ours.1.len()).map(|index| square(ours.1[index], theirs.1[index], weights.1[index]));
+    lanes.into_iter().chain(rest).sum()
 }

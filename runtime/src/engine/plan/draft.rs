@@ -1,5 +1,7 @@
 //! A step while it may still be fused with another, and how it becomes kernels.
 
+use std::cmp::Reverse;
+
 use super::{
     chain::{Chain, LANES, runs_in_vectors},
     layout::Layout,
@@ -49,6 +51,12 @@ impl Draft {
         if output.count() < LANES {
             return steps.push(chain(&links, output));
         }
+        let order = commonest_order(&inputs, &output);
+        let output = output.permuted(&order);
+        links
+            .iter_mut()
+            .flat_map(|link| &mut link.term.factors)
+            .for_each(|view| *view = view.permuted(&order));
         let shape = &output.shape;
         let is_long = |&axis: &usize| shape[axis..].iter().product::<usize>() >= 4 * LANES;
         let tail = (0..shape.len()).rfind(is_long).unwrap_or(0);
@@ -72,6 +80,18 @@ impl Draft {
             steps.push(chain(&links, output));
         }
     }
+}
+
+/// The order of axes in which the most views are dense. On a tie it is the output's.
+fn commonest_order(inputs: &[View], output: &View) -> Vec<usize> {
+    let views = || inputs.iter().chain([output]);
+    let order_of = |view: &View| {
+        let mut axes: Vec<_> = (0..view.shape.len()).collect();
+        axes.sort_by_key(|&axis| Reverse(view.strides[axis]));
+        axes
+    };
+    let dense_views = |order: &Vec<usize>| views().filter(|view| view.permuted(order).is_dense()).count();
+    views().map(order_of).max_by_key(dense_views).unwrap_or_default()
 }
 
 fn chain(links: &[Link], output: View) -> Step {

@@ -37,12 +37,10 @@ impl Function {
     }
 }
 
-/// By comparisons, which let a NaN through on every processor.
+/// With `x` second, both x86 and Arm pass a NaN on, and the tests hold them to it.
 #[inline(always)]
 fn clamp<S: Simd>(x: f32x8<S>, low: f32, high: f32) -> f32x8<S> {
-    let (low, high) = (f32x8::splat(x.simd, low), f32x8::splat(x.simd, high));
-    let raised = x.simd_lt(low).select(low, x);
-    raised.simd_gt(high).select(high, raised)
+    f32x8::splat(x.simd, high).min(f32x8::splat(x.simd, low).max(x))
 }
 
 /// The highest power's coefficient comes first.

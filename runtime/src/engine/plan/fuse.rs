@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{
     draft::Draft,
     layout::Layout,
-    matmul::MatMul,
+    matmul::{MAX_ADDENDS, MatMul},
     step::{Kernel, Step},
     term::{Action, Link, Term, factors},
     view::View,
@@ -97,7 +97,7 @@ fn into_product(writer: &Draft, reader: Reader) -> Option<Draft> {
     product.addend_scales = before.addend_scales.iter().map(|scale| scale * reader.term.scale).collect();
     for Link { action, term } in &reader.other_links {
         match (action, &term.factors[..], product.floor) {
-            (Action::Add, [addend], None) => {
+            (Action::Add, [addend], None) if product.addend_scales.len() < MAX_ADDENDS => {
                 inputs.push(matrix(addend)?);
                 product.addend_scales.push(term.scale);
             }

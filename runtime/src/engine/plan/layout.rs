@@ -11,7 +11,6 @@ use anyhow::{Result, ensure};
 use super::{
     memory::{Arena, CACHE_LINE_VALUES},
     schedule::Schedule,
-    step::Kernel,
     stock::Stock,
     view::View,
     weights::WeightCache,
@@ -73,12 +72,16 @@ impl Layout {
     }
 
     /// An operator of tract's. Solver steps and stages share it, since it holds a packed copy of its weights.
-    pub fn stock(&mut self, layer: Layer, make: impl FnOnce() -> Result<Stock>) -> Result<Kernel> {
+    pub fn stock(
+        &mut self,
+        layer: Layer,
+        make: impl FnOnce() -> Result<Stock>,
+    ) -> Result<Rc<RefCell<Stock>>> {
         let stock = match self.stock.entry(layer) {
             Entry::Occupied(made) => made.into_mut(),
             Entry::Vacant(place) => place.insert(Rc::new(make()?.into())),
         };
-        Ok(Kernel::Stock(stock.clone()))
+        Ok(stock.clone())
     }
 
     /// Takes the memory, and makes every view's offset count from the start of it.

@@ -14,6 +14,7 @@ use super::{
     fuse::fuse,
     layers::Group,
     layout::Layout,
+    shuffle::Shuffle,
     step::{Kernel, Step},
     stock::Stock,
     term::{Link, Term},
@@ -23,6 +24,12 @@ use crate::graph::{Graph, Node, Stage, ValueId, fused, reads};
 
 /// tract turns a NaN into a number in these, so even the reference takes our own form of them.
 const HIDES_NAN: [&str; 8] = ["Clip", "Erf", "Exp", "Max", "Min", "Relu", "Sigmoid", "Tanh"];
+
+/// If only their f32 input varies, these are a table of places. tract takes some microseconds to start one.
+const MOVES_VALUES: [&str; 7] =
+    ["DepthToSpace", "Gather", "GatherElements", "GatherND", "Slice", "SpaceToDepth", "Tile"];
+/// Past this, tract's copies of whole rows are the quicker.
+const MAX_TABLE_VALUES: usize = 1 << 14;
 
 /// Every factor has the shape of the value.
 pub type Terms = Vec<Term>;
@@ -100,11 +107,21 @@ impl Lowering<'_> {
             self.known.insert(node.output()?, terms);
             return Ok(());
         }
-        if self.kernels == Kernels::Fast {
-            log::debug!("{} runs on tract's stock plan", node.describe());
-        }
         let (ids, results) = (graph.variables(node), node.given_outputs().collect::<Vec<_>>());
-        let kernel = self.layout.stock(graph.layer(node), || Stock::new(graph, node, &ids, &results))?;
+        let stock = self.layout.stock(graph.layer(node), || Stock::new(graph, node, &ids, &results))?;
+        let is_small = |id: ValueId| plain(id) && graph[id].count() <= MAX_TABLE_VALUES;
+        let kernel = match (&ids[..], &results[..]) {
+            _ if self.kernels == Kernels::Stock => Kernel::Stock(stock),
+            (&[from], &[to]) if MOVES_VALUES.contains(&node.kind()) && is_small(from) && is_small(to) => {
+                Kernel::Shuffle(Shuffle::by_table(
+                    stock.borrow_mut().sources(&graph[from].shape, &graph[to].shape)?,
+                ))
+            }
+            _ => {
+                log::debug!("{} runs on tract's stock plan", node.describe());
+                Kernel::Stock(stock)
+            }
+        };
         let inputs = ids.iter().map(|&id| self.dense(id)).collect::<Result<_>>()?;
         let outputs: Vec<_> = results.iter().map(|&id| self.destination(id)).collect();
         self.known.extend(results.into_iter().zip(outputs.iter().map(|view| vec![view.clone().into()])));

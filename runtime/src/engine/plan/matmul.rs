@@ -2,15 +2,17 @@
 //!
 //! The weights are packed at load. The rows are read where they lie, with any stride between them. Each
 //! result is summed in order of depth, whichever tile it falls in.
+#![allow(unsafe_code)]
 
 use std::{ops::Range, sync::Arc};
 
 use fearless_simd::{Level, dispatch, f32x8, f32x16, prelude::*};
 
-use super::{memory::Arena, view::View};
+use super::{memory::Arena, plane::Plane, view::View};
 
 /// The narrowest output that it writes.
 pub const PANEL_COLUMNS: usize = 16;
+pub const MAX_ADDENDS: usize = 8;
 /// The weights that all rows pass before the next ones are touched: half of a small second-level cache.
 const CACHED_WEIGHTS: usize = 1 << 15;
 /// Six rows of a panel fill AVX2's sixteen registers.
@@ -67,24 +69,37 @@ impl MatMul {
 
     /// The inputs are the rows and then the addends. Every view is a matrix whose rows are dense.
     pub fn run(&self, inputs: &[View], output: &View, memory: &mut [f32]) {
-        let mut call = Call { product: self, rows: &inputs[0], addends: &inputs[1..], output, memory };
+        let (rows, depth, columns) = (inputs[0].shape[0], self.weights.depth, self.weights.columns);
+        let memory: *mut [f32] = memory;
+        let plane = |view: &View, columns| Plane::new(memory, view.offset, view.strides[0], [rows, columns]);
+        let mut addends = heapless::Vec::<_, MAX_ADDENDS>::new();
+        addends.extend(
+            inputs[1..].iter().zip(&self.addend_scales).map(|(view, &scale)| (plane(view, columns), scale)),
+        );
+        let (input, output) = (plane(&inputs[0], depth), plane(output, columns));
+        let (panels, scale, floor) = (self.weights.panels.as_chunks().0, self.scale, self.floor);
+        let call = Call { panels, rows, depth, columns, input, addends: &addends, output, scale, floor };
         dispatch!(self.level, simd => call.all_tiles(simd));
     }
 }
 
+#[derive(Clone, Copy)]
 struct Call<'a> {
-    product: &'a MatMul,
-    rows: &'a View,
-    addends: &'a [View],
-    output: &'a View,
-    memory: &'a mut [f32],
+    panels: &'a [[f32; PANEL_COLUMNS]],
+    rows: usize,
+    depth: usize,
+    columns: usize,
+    input: Plane,
+    addends: &'a [(Plane, f32)],
+    output: Plane,
+    scale: f32,
+    floor: Option<f32>,
 }
 
 impl Call<'_> {
     #[inline(always)]
-    fn all_tiles<S: Simd>(&mut self, simd: S) {
-        let Weights { depth, columns, .. } = *self.product.weights;
-        let (rows, panels) = (self.rows.shape[0], columns.div_ceil(PANEL_COLUMNS));
+    fn all_tiles<S: Simd>(self, simd: S) {
+        let (rows, depth, panels) = (self.rows, self.depth, self.columns.div_ceil(PANEL_COLUMNS));
         let at_once =
             (CACHED_WEIGHTS / PANEL_COLUMNS / depth).max(if rows < SHORT_TILE_ROWS { 4 } else { 1 });
         for first in (0..panels).step_by(at_once) {
@@ -100,14 +115,9 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    fn several_rows<S: Simd, const ROWS: usize>(
-        &mut self,
-        simd: S,
-        row: usize,
-        panels: Range<usize>,
-    ) -> usize {
+    fn several_rows<S: Simd, const ROWS: usize>(&self, simd: S, row: usize, panels: Range<usize>) -> usize {
         for panel in panels {
-            if self.product.weights.columns - panel * PANEL_COLUMNS <= PANEL_COLUMNS / 2 {
+            if self.columns - panel * PANEL_COLUMNS <= PANEL_COLUMNS / 2 {
                 self.tile::<S, f32x8<S>, ROWS, 1>(simd, row, panel);
             } else {
                 self.tile::<S, f32x16<S>, ROWS, 1>(simd, row, panel);
@@ -118,7 +128,7 @@ impl Call<'_> {
 
     /// Several panels at once, for enough sums to hide the latency of a multiply-add.
     #[inline(always)]
-    fn one_row<S: Simd>(&mut self, simd: S, row: usize, mut panels: Range<usize>) -> usize {
+    fn one_row<S: Simd>(&self, simd: S, row: usize, mut panels: Range<usize>) -> usize {
         loop {
             panels.start += match panels.len() {
                 0 => return 1,
@@ -133,59 +143,54 @@ impl Call<'_> {
     /// A vector that is narrower than a panel takes its last columns.
     #[inline(always)]
     fn tile<S: Simd, V: SimdFloat<S, Element = f32>, const ROWS: usize, const PANELS: usize>(
-        &mut self,
+        &self,
         simd: S,
         first_row: usize,
         first_panel: usize,
     ) -> usize {
-        let MatMul { ref weights, scale, ref addend_scales, floor, .. } = *self.product;
-        let (depth, packed) = (weights.depth, weights.panels.as_chunks::<PANEL_COLUMNS>().0);
-        let rows_of = |view: &View| (view.offset + first_row * view.strides[0], view.strides[0]);
-        let (mut inputs, mut panels) = ([&self.memory[..0]; ROWS], [&packed[..0]; PANELS]);
-        let (start, stride) = rows_of(self.rows);
-        for (row, input) in inputs.iter_mut().enumerate() {
-            *input = &self.memory[start + row * stride..][..depth];
-        }
-        let mut columns = [0; PANELS];
+        let (depth, input) = (self.depth, self.input.from(first_row, 0));
+        let (mut panels, mut columns) = ([&self.panels[..0]; PANELS], [0; PANELS]);
         for index in 0..PANELS {
-            panels[index] = &packed[(first_panel + index) * depth..][..depth];
-            columns[index] = first_column(first_panel + index, weights.columns) + PANEL_COLUMNS - V::LEN;
+            panels[index] = &self.panels[(first_panel + index) * depth..][..depth];
+            columns[index] = first_column(first_panel + index, self.columns) + PANEL_COLUMNS - V::LEN;
         }
+        assert!(first_row + ROWS <= self.rows);
 
         let mut sums = [[V::splat(simd, 0.0); PANELS]; ROWS];
         for index in 0..depth {
-            for (sums, input) in sums.iter_mut().zip(&inputs) {
-                let input = V::splat(simd, input[index]);
+            for (row, sums) in sums.iter_mut().enumerate() {
+                // SAFETY: the rows were just checked, and the input is `depth` wide.
+                let input = V::splat(simd, unsafe { input.value(row, index) });
                 for (sum, panel) in sums.iter_mut().zip(&panels) {
                     *sum = V::from_slice(simd, &panel[index][PANEL_COLUMNS - V::LEN..]).mul_add(input, *sum);
                 }
             }
         }
 
-        if scale != 1.0 {
+        if self.scale != 1.0 {
             for sum in sums.as_flattened_mut() {
-                *sum *= V::splat(simd, scale);
+                *sum *= V::splat(simd, self.scale);
             }
         }
-        for (addend, &scale) in self.addends.iter().zip(addend_scales) {
-            let (start, stride) = rows_of(addend);
+        for &(addend, scale) in self.addends {
             for (row, sums) in sums.iter_mut().enumerate() {
                 for (sum, column) in sums.iter_mut().zip(columns) {
-                    let values = &self.memory[start + row * stride + column..][..V::LEN];
-                    *sum = V::from_slice(simd, values).mul_add(V::splat(simd, scale), *sum);
+                    // SAFETY: the rows were checked, and no panel reaches past the last column.
+                    let values: V = unsafe { addend.from(first_row, column).load(simd, row, 0) };
+                    *sum = values.mul_add(V::splat(simd, scale), *sum);
                 }
             }
         }
-        if let Some(floor) = floor {
+        if let Some(floor) = self.floor {
             let floor = V::splat(simd, floor);
             for sum in sums.as_flattened_mut() {
                 *sum = sum.simd_lt(floor).select(floor, *sum);
             }
         }
-        let (start, stride) = rows_of(self.output);
         for (row, sums) in sums.iter().enumerate() {
             for (sum, column) in sums.iter().zip(columns) {
-                sum.store_slice(&mut self.memory[start + row * stride + column..][..V::LEN]);
+                // SAFETY: as for the addends.
+                unsafe { self.output.from(first_row, column).store(row, 0, sum.as_slice()) };
             }
         }
         PANELS

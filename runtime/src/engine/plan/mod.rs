@@ -11,6 +11,7 @@ mod lower;
 mod matmul;
 mod memory;
 mod operators;
+mod plane;
 mod reduce;
 mod schedule;
 mod shuffle;
