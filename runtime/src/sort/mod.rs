@@ -1,10 +1,14 @@
 //! Sorts every column of a matrix with one sorting network, many columns at a time.
 
 mod network;
+mod select;
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-use self::network::{Group, Work};
+use self::{
+    network::{Group, Work},
+    select::Selector,
+};
 
 /// Columns sorted together.
 pub const WIDTH: usize = 32;
@@ -16,6 +20,7 @@ pub struct Row(pub [f32; WIDTH]);
 pub struct ColumnSorter {
     level: Level,
     groups: Vec<Group>,
+    selector: Option<Box<Selector>>,
     /// The matrix's rows, and the network's spare one.
     block: Vec<Row>,
 }
@@ -30,12 +35,19 @@ pub trait BlockVisitor {
 
 impl ColumnSorter {
     pub fn new(rows: usize) -> Self {
-        Self { level: Level::new(), groups: network::groups(rows), block: vec![Row([0.0; WIDTH]); rows + 1] }
+        Self {
+            level: Level::new(),
+            groups: network::groups(rows),
+            selector: None,
+            block: vec![Row([0.0; WIDTH]); rows + 1],
+        }
     }
 
-    /// Does only the work that the rows `wanted` need. Other rows end in no order.
+    /// Does only the work that the rows `wanted` need. Other rows end up holding anything.
     pub fn only_ranks(mut self, wanted: impl IntoIterator<Item = usize>) -> Self {
-        network::prune(&mut self.groups, self.block.len() - 1, wanted);
+        let (rows, wanted): (_, Vec<_>) = (self.block.len() - 1, wanted.into_iter().collect());
+        self.selector = Selector::new(rows, &wanted).map(Box::new);
+        network::prune(&mut self.groups, rows, wanted);
         self
     }
 
@@ -63,9 +75,29 @@ impl ColumnSorter {
                     None => row.0[..width].copy_from_slice(&values[..width]),
                 }
             }
-            block[rows].0 = [f32::INFINITY; WIDTH];
             visitor.unsorted(first, &block[..rows]);
-            for group in &self.groups {
+            let is_selected = match &mut self.selector {
+                Some(selector) => simd.vectorize(
+                    #[inline(always)]
+                    || selector.select(simd, &mut block[..rows], width),
+                ),
+                None => false,
+            };
+            if !is_selected {
+                exchange(simd, &self.groups, block, width);
+            }
+            visitor.sorted(first, &block[..rows]);
+        }
+    }
+}
+
+/// Runs a network on the first `width` columns. The block's last row is the spare one.
+fn exchange<S: Simd>(simd: S, groups: &[Group], block: &mut [Row], width: usize) {
+    block[block.len() - 1].0 = [f32::INFINITY; WIDTH];
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            for group in groups {
                 let rows = &group.rows;
                 match group.work {
                     Work::Sort4 => run::<S, 4>(simd, Work::Sort4, rows, block, width),
@@ -78,9 +110,8 @@ impl ColumnSorter {
                     Work::Join16 => run::<S, 16>(simd, Work::Join16, rows, block, width),
                 }
             }
-            visitor.sorted(first, &block[..rows]);
-        }
-    }
+        },
+    );
 }
 
 /// `work` is a constant at each call, so that each gets a loop of its own.
@@ -132,25 +163,74 @@ mod tests {
     use super::*;
     use crate::noise::{Noise, Purpose};
 
-    struct Expected<'a>(&'a [f32], usize);
+    const COLUMNS: usize = 43;
+
+    /// A matrix, and the ranks to compare with a plain sort of it.
+    struct Expected<'a>(&'a [f32], &'a [usize]);
 
     impl BlockVisitor for Expected<'_> {
         fn sorted(&mut self, first: usize, rows: &[Row]) {
-            for column in first..self.1.min(first + WIDTH) {
-                let mut sorted: Vec<_> = self.0[column..].iter().step_by(self.1).copied().collect();
+            for column in first..COLUMNS.min(first + WIDTH) {
+                let mut sorted: Vec<_> = self.0[column..].iter().step_by(COLUMNS).copied().collect();
                 sorted.sort_by(f32::total_cmp);
-                assert!(rows.iter().map(|row| row.0[column - first]).eq(sorted), "{} rows", rows.len());
+                for &rank in self.1 {
+                    assert_eq!(rows[rank].0[column - first], sorted[rank], "rank {rank} of {}", rows.len());
+                }
             }
         }
+    }
+
+    fn gaussian(rows: usize) -> Vec<f32> {
+        let mut values = vec![0.0; rows * COLUMNS];
+        Noise::new(1).fill(Purpose::Check, 0, rows as u32, &mut values);
+        values
+    }
+
+    fn ranks(rows: usize) -> [usize; 7] {
+        [0, rows / 20, rows / 20 + 1, rows / 2, rows - 3, rows - 2, rows - 1]
     }
 
     #[test]
     fn any_number_of_rows_is_sorted() {
         for rows in (1..=270).chain([1000, 1025, 4096]) {
-            let mut values = vec![0.0; rows * 43];
-            Noise::new(1).fill(Purpose::Check, 0, rows as u32, &mut values);
+            let (mut values, all): (_, Vec<_>) = (gaussian(rows), (0..rows).collect());
             values[..3].copy_from_slice(&[f32::INFINITY, f32::NEG_INFINITY, -0.0]);
-            ColumnSorter::new(rows).visit(&values, 43, &mut Expected(&values, 43));
+            ColumnSorter::new(rows).visit(&values, COLUMNS, &mut Expected(&values, &all));
         }
+    }
+
+    #[test]
+    fn ranks_of_many_rows_are_exact_whatever_their_law() {
+        let laws: [fn(f32) -> f32; 10] = [
+            |x| x,
+            |x| x.exp(),
+            |x| x.recip(),
+            |x| x + 30.0 * x.signum(),
+            |x| x.max(0.0),
+            |x| (200.0 * x).round(),
+            |_| 7.0,
+            |x| 1e-41 * x,
+            |x| 6e37 * x,
+            |x| if x > 3.5 { f32::INFINITY } else { x },
+        ];
+        for (rows, law) in [384, 1001, 4096, 16_384].into_iter().flat_map(|rows| laws.map(|law| (rows, law)))
+        {
+            let values: Vec<_> = gaussian(rows).into_iter().map(law).collect();
+            ColumnSorter::new(rows).only_ranks(ranks(rows)).visit(
+                &values,
+                COLUMNS,
+                &mut Expected(&values, &ranks(rows)),
+            );
+        }
+    }
+
+    #[test]
+    fn selection_needs_no_network_for_a_smooth_law_and_survives_a_nan() {
+        let (mut values, wanted) = (gaussian(4096), ranks(4096));
+        let mut sorter = ColumnSorter::new(4096).only_ranks(wanted);
+        sorter.groups.clear();
+        sorter.visit(&values, COLUMNS, &mut Expected(&values, &wanted));
+        values.iter_mut().step_by(1001).for_each(|value| *value = f32::NAN);
+        sorter.visit(&values, COLUMNS, &mut Expected(&values, &[]));
     }
 }
