@@ -1,10 +1,17 @@
 //! The mean and the 5, 50 and 95 % quantiles of the particles, at every step and channel.
 
+use std::cell::RefCell;
+
+use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 use sbfm_wire::Statistic;
 
-use crate::sort::{BlockVisitor, ColumnSorter, Row, WIDTH};
+use crate::{
+    setup::Setup,
+    sort::{BlockVisitor, ColumnSorter, Row, WIDTH},
+};
 
 const QUANTILES: [f64; 3] = [0.05, 0.5, 0.95];
+const GROUP_PARTICLES: usize = 8;
 
 /// A quantile as a point between two ranks. It lies at rank p·(N + 1), which leaves the share p of new
 /// draws below it; the more usual p·(N − 1) + 1 makes a "90 %" band of 20 particles cover 81 %.
@@ -19,6 +26,15 @@ impl Between {
     fn new(share: f64, particles: usize) -> Self {
         let rank = (share * (particles + 1) as f64 - 1.0).clamp(0.0, (particles - 1) as f64);
         Self { below: rank.floor() as usize, above: rank.ceil() as usize, weight: rank.fract() as f32 }
+    }
+
+    #[inline(always)]
+    fn write(&self, sorted: &[Row], out: &mut [f32]) {
+        for (out, (below, above)) in
+            out.iter_mut().zip(sorted[self.below].0.iter().zip(&sorted[self.above].0))
+        {
+            *out = below + (above - below) * self.weight;
+        }
     }
 }
 
@@ -52,22 +68,63 @@ impl BlockVisitor for Rows {
     #[inline(always)]
     fn sorted(&mut self, first: usize, rows: &[Row]) {
         for (out, at) in self.statistics[1..].iter_mut().zip(self.quantiles) {
-            let pairs = rows[at.below].0.iter().zip(&rows[at.above].0);
-            for (out, (below, above)) in out[first..][..WIDTH].iter_mut().zip(pairs) {
-                *out = below + (above - below) * at.weight;
-            }
+            at.write(rows, &mut out[first..][..WIDTH]);
         }
         self.lowest[first..][..WIDTH].copy_from_slice(&rows[0].0);
         self.highest[first..][..WIDTH].copy_from_slice(&rows[rows.len() - 1].0);
     }
 }
 
+impl Rows {
+    /// The mean and the extremes alone, a few particles at a time, which reads the memory nearly in order.
+    #[inline(always)]
+    fn bound<S: Simd>(&mut self, simd: S, particles: &[f32], columns: usize) {
+        const LANES: usize = 16;
+        let share = 1.0 / (particles.len() / columns) as f32;
+        let mut rows = [&mut self.statistics[0], &mut self.lowest, &mut self.highest];
+        rows.iter_mut().zip([0.0, f32::INFINITY, f32::NEG_INFINITY]).for_each(|(row, start)| row.fill(start));
+        for group in (0..particles.len()).step_by(GROUP_PARTICLES * columns) {
+            let end = particles.len().min(group + GROUP_PARTICLES * columns);
+            for first in (0..columns).step_by(LANES) {
+                let mut kept = [f32x16::splat(simd, 0.0); 3];
+                for (kept, row) in kept.iter_mut().zip(&rows) {
+                    *kept = f32x16::from_slice(simd, &row[first..][..LANES]);
+                }
+                let mut at = group + first;
+                while at < end {
+                    let mut last = [0.0; LANES];
+                    let values = particles[at..].first_chunk().unwrap_or_else(|| {
+                        last[..particles.len() - at].copy_from_slice(&particles[at..]);
+                        &last
+                    });
+                    let values = f32x16::from_slice(simd, values);
+                    kept = [kept[0] + values * share, kept[1].min(values), kept[2].max(values)];
+                    at += columns;
+                }
+                for (kept, row) in kept.iter().zip(&mut rows) {
+                    kept.store_slice(&mut row[first..][..LANES]);
+                }
+            }
+        }
+    }
+}
+
+struct Quantile<'a>(Between, &'a mut [f32]);
+
+impl BlockVisitor for Quantile<'_> {
+    #[inline(always)]
+    fn sorted(&mut self, first: usize, rows: &[Row]) {
+        self.0.write(rows, &mut self.1[first..]);
+    }
+}
+
 pub struct Summary {
-    sorter: ColumnSorter,
+    sorter: RefCell<ColumnSorter>,
     columns: usize,
     rows: Rows,
     /// One particle is its own summary, and the first row stands for all.
     is_single: bool,
+    has_quantiles: bool,
 }
 
 impl Summary {
@@ -79,11 +136,28 @@ impl Summary {
         let rows =
             Rows { quantiles, statistics: [row(), row(), row(), row()], lowest: row(), highest: row() };
         Self {
-            sorter: ColumnSorter::new(particles).only_ranks(ranks),
+            sorter: ColumnSorter::new(particles).only_ranks(ranks).into(),
             columns,
             rows,
             is_single: particles == 1,
+            has_quantiles: true,
         }
+    }
+
+    /// It spares the sort if no answer, health check or stand-in for a sample reads a quantile, as with most policies.
+    pub fn for_loop(setup: &Setup, particles: usize) -> Self {
+        let (manifest, sent) = (&setup.bundle.manifest, setup.terms.statistics);
+        let summary = Self::new(particles, manifest.horizon() * manifest.particle.count());
+        let are_read = sent.iter().any(|statistic| Statistic::OF_PARTICLES[1..].contains(&statistic))
+            || manifest.particle.min_spread.is_some()
+            || manifest.observation.counterparts(&manifest.particle).iter().any(Option::is_some);
+        if are_read || summary.is_single { summary } else { summary.without_quantiles() }
+    }
+
+    /// Their rows are NaN.
+    fn without_quantiles(mut self) -> Self {
+        self.rows.statistics[1..].iter_mut().for_each(|row| row.fill(f32::NAN));
+        Self { has_quantiles: false, ..self }
     }
 
     /// `particles` is [N, columns]. A column with a non-finite value gets a non-finite mean.
@@ -91,7 +165,18 @@ impl Summary {
         if self.is_single {
             return self.rows.statistics[0][..self.columns].copy_from_slice(particles);
         }
-        self.sorter.visit(particles, self.columns, &mut self.rows);
+        if self.has_quantiles {
+            return self.sorter.get_mut().visit(particles, self.columns, &mut self.rows);
+        }
+        dispatch!(Level::new(), simd => self.rows.bound(simd, particles, self.columns));
+    }
+
+    /// The median of the `particles` that were last summarised, sorted now if they were not then.
+    pub fn write_median(&self, particles: &[f32], out: &mut [f32]) {
+        if self.has_quantiles {
+            return out.copy_from_slice(self.row(Statistic::Q50));
+        }
+        self.sorter.borrow_mut().visit(particles, self.columns, &mut Quantile(self.rows.quantiles[1], out));
     }
 
     /// As `update`, from the [`ROWS`] that an engine has made.
@@ -134,9 +219,10 @@ mod tests {
 
     #[test]
     fn a_nan_shows_in_the_mean() {
-        let mut summary = Summary::new(3, 2);
-        summary.update(&[1.0, 1.0, 2.0, f32::NAN, 3.0, 3.0]);
-        assert!(summary.row(Statistic::Mean)[0].is_finite() && summary.row(Statistic::Mean)[1].is_nan());
+        for mut summary in [Summary::new(3, 2), Summary::new(3, 2).without_quantiles()] {
+            summary.update(&[1.0, 1.0, 2.0, f32::NAN, 3.0, 3.0]);
+            assert!(summary.row(Statistic::Mean)[0].is_finite() && summary.row(Statistic::Mean)[1].is_nan());
+        }
     }
 
     proptest! {
@@ -146,6 +232,12 @@ mod tests {
             Noise::new(seed).fill(Purpose::Check, 0, 0, &mut values);
             let mut summary = Summary::new(particles, columns);
             summary.update(&values);
+            let (mut unsorted, mut median) = (Summary::new(particles, columns).without_quantiles(), vec![0.0; columns]);
+            unsorted.update(&values);
+            unsorted.write_median(&values, &mut median);
+            prop_assert_eq!(unsorted.extremes(), summary.extremes());
+            prop_assert_eq!(unsorted.row(Statistic::Mean), summary.row(Statistic::Mean));
+            prop_assert_eq!(median, summary.row(Statistic::Q50));
             for column in 0..columns {
                 let mut sorted: Vec<_> = values[column..].iter().step_by(columns).copied().collect();
                 sorted.sort_by(f32::total_cmp);

@@ -113,7 +113,7 @@ pub struct Controller {
 impl Controller {
     pub fn new(setup: &Setup, runner: Box<dyn Runner>) -> Self {
         let (manifest, planning) = (&setup.bundle.manifest, &setup.config.planning);
-        let summary = |count| (count, Summary::new(count, manifest.horizon() * manifest.particle.count()));
+        let summary = |count| (count, Summary::for_loop(setup, count));
         Self {
             runner,
             context: Context::new(manifest),

@@ -1,7 +1,5 @@
 //! The plan in force: which particle it comes from, and how it joins the one before.
 
-use sbfm_wire::Statistic;
-
 use crate::{config::Choice, controller::Controller, setup::Setup};
 
 const LANES: usize = 8;
@@ -93,10 +91,11 @@ impl Plan {
         let (first, mut wanted) = (self.step(controller.plan_tick(), tick), std::mem::take(&mut self.wanted));
         let (old, mut sources) =
             (self.remaining(tick, 1), self.sources.get(first * self.width..).unwrap_or_default());
-        wanted.copy_from_slice(controller.summary().row(Statistic::Q50));
         if matches!(self.choice, Choice::Nearest) && !old.is_empty() {
             sources = &sources[..sources.len().min(old.len())];
             sources.iter().zip(old).for_each(|(&source, &action)| wanted[source] = action);
+        } else {
+            controller.summary().write_median(controller.particles(), &mut wanted);
         }
         let step_values = self.particle_values / (self.sources.len() / self.width);
         let start = self.particle_values.min(first * step_values);

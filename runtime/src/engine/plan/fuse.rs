@@ -93,7 +93,7 @@ fn into_product(writer: &Draft, reader: Reader) -> Option<Draft> {
     let shape = [inputs[0].shape[0], before.weights.columns()];
     let matrix = |view: &View| view.reshaped(&shape).filter(|view| view.strides[1] == 1);
     let (mut product, mut inputs) = (MatMul::new(before.weights.clone()), inputs.clone());
-    product.scale = before.scale * reader.term.scale;
+    [product.scale, product.offset] = [before.scale, before.offset].map(|part| part * reader.term.scale);
     product.addend_scales = before.addend_scales.iter().map(|scale| scale * reader.term.scale).collect();
     for Link { action, term } in &reader.other_links {
         match (action, &term.factors[..], product.floor) {
@@ -101,6 +101,7 @@ fn into_product(writer: &Draft, reader: Reader) -> Option<Draft> {
                 inputs.push(matrix(addend)?);
                 product.addend_scales.push(term.scale);
             }
+            (Action::Add, [], None) => product.offset += term.scale,
             (Action::Max, [], None) if !term.scale.is_nan() => product.floor = Some(term.scale),
             _ => return None,
         }

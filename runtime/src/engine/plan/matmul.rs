@@ -53,18 +53,19 @@ fn first_column(panel: usize, columns: usize) -> usize {
     (panel * PANEL_COLUMNS).min(columns.saturating_sub(PANEL_COLUMNS))
 }
 
-/// max(floor, scale·rows·weights + Σ scaleᵢ·addendᵢ)
+/// max(floor, scale·rows·weights + offset + Σ scaleᵢ·addendᵢ)
 pub struct MatMul {
     level: Level,
     pub weights: Arc<Weights>,
     pub scale: f32,
+    pub offset: f32,
     pub addend_scales: Vec<f32>,
     pub floor: Option<f32>,
 }
 
 impl MatMul {
     pub fn new(weights: Arc<Weights>) -> Self {
-        Self { level: Level::new(), weights, scale: 1.0, addend_scales: Vec::new(), floor: None }
+        Self { level: Level::new(), weights, scale: 1.0, offset: 0.0, addend_scales: Vec::new(), floor: None }
     }
 
     /// The inputs are the rows and then the addends. Every view is a matrix whose rows are dense.
@@ -77,8 +78,9 @@ impl MatMul {
             inputs[1..].iter().zip(&self.addend_scales).map(|(view, &scale)| (plane(view, columns), scale)),
         );
         let (input, output) = (plane(&inputs[0], depth), plane(output, columns));
-        let (panels, scale, floor) = (self.weights.panels.as_chunks().0, self.scale, self.floor);
-        let call = Call { panels, rows, depth, columns, input, addends: &addends, output, scale, floor };
+        let (panels, &Self { scale, offset, floor, .. }) = (self.weights.panels.as_chunks().0, self);
+        let call =
+            Call { panels, rows, depth, columns, input, addends: &addends, output, scale, offset, floor };
         dispatch!(self.level, simd => call.all_tiles(simd));
     }
 }
@@ -93,6 +95,7 @@ struct Call<'a> {
     addends: &'a [(Plane, f32)],
     output: Plane,
     scale: f32,
+    offset: f32,
     floor: Option<f32>,
 }
 
@@ -167,9 +170,9 @@ impl Call<'_> {
             }
         }
 
-        if self.scale != 1.0 {
+        if (self.scale, self.offset) != (1.0, 0.0) {
             for sum in sums.as_flattened_mut() {
-                *sum *= V::splat(simd, self.scale);
+                *sum = sum.mul_add(V::splat(simd, self.scale), V::splat(simd, self.offset));
             }
         }
         for &(addend, scale) in self.addends {

@@ -94,8 +94,17 @@ impl Lowering<'_> {
         })
     }
 
+    /// The value of a constant that has only one.
+    fn uniform(&self, id: ValueId) -> Option<f32> {
+        let (&first, rest) = self.graph.floats(id)?.split_first()?;
+        rest.iter().all(|value| value.to_bits() == first.to_bits()).then_some(first)
+    }
+
     /// A value's terms in `shape`. It is stored first if it would be recomputed, or gathered, for each repeat.
     fn broadcast(&mut self, id: ValueId, shape: &[usize], max_terms: usize) -> Result<Terms> {
+        if let Some(value) = self.uniform(id) {
+            return Ok(vec![Term::constant(value)]);
+        }
         let mut terms = self.terms(id)?;
         let repeats = self.graph[id].count() < shape.iter().product();
         if terms.len() > max_terms || (repeats && !is_one_view(&terms)) {
@@ -129,7 +138,7 @@ impl Lowering<'_> {
     fn multiply(&mut self, node: &Node) -> Result<Terms> {
         let (shape, operands) = (&self.graph[node.output()?].shape, [node.input(0)?, node.input(1)?]);
         for (constant, other) in [(0, 1), (1, 0)] {
-            if let Some(&[factor]) = self.graph.floats(operands[constant]) {
+            if let Some(factor) = self.uniform(operands[constant]) {
                 return Ok(scaled(self.broadcast(operands[other], shape, MAX_TERMS)?, factor));
             }
         }
