@@ -46,6 +46,12 @@ pub enum Kernels {
 
 /// Only a program in blocks can use more than one thread.
 pub fn build(program: &Program, threads: usize) -> Result<Box<dyn Engine>> {
+    let blocks = program.blocks.as_ref().map_or(1, Blocks::count);
+    if blocks < threads {
+        log::warn!(
+            "only {blocks} of the {threads} threads will work, since the particles make so many blocks"
+        );
+    }
     Ok(match &program.blocks {
         Some(blocks) => Box::new(InBlocks::new(program, blocks, threads)?),
         None => Box::new(Plan::new(program, Kernels::Fast)?),
