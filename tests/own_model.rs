@@ -305,12 +305,16 @@ fn conventions_that_cannot_hold_are_refused_with_the_cause() {
 #[test]
 fn particles_that_mix_are_refused_however_few_and_with_a_fixed_batch() {
     for (batch, particles) in [(N, 2), (N, 6), (5, 5)] {
-        let mut mixing = Net::new(&[batch, HORIZON, 1], &[1], &[1, HISTORY, 1]);
+        let mut mixing = Net::default().with_input("x", &[batch, HORIZON, 1]);
         let total = mixing.op_ints("ReduceSum", "x", &[&[0]]);
         let velocity = mixing.op("Sub", &["x", &total]);
         let (mixing, settings) = (mixing.finish(&velocity), format!("particles = {particles}"));
         let apart = || linear(1, 0.5, 0.0, 0.0);
-        for files in [Files::new(mixing.clone(), apart()), Files::new(apart(), mixing)] {
+        let alone = Files::of(mixing.clone()).without_update();
+        let decoded =
+            with_tables(Files::tracking(), "[decoder]\nfile = 'd.onnx'\n[tensors]\ndecoded = 'velocity'")
+                .with_file("d.onnx", mixing.clone());
+        for files in [Files::new(mixing.clone(), apart()), Files::new(apart(), mixing), alone, decoded] {
             files.refuses(&settings, "a particle changes with the others");
         }
     }

@@ -20,6 +20,15 @@ struct Bin {
     first: Cell<*mut u8>,
 }
 
+impl Bin {
+    fn pop(&self) -> Option<*mut u8> {
+        let block = ptr::NonNull::new(self.first.get())?;
+        // SAFETY: `dealloc` wrote a link at the start of this free block.
+        self.first.set(unsafe { block.cast::<*mut u8>().read_unaligned() });
+        Some(block.as_ptr())
+    }
+}
+
 // None of these has a destructor, so they need no allocation and outlive all of the thread's code.
 thread_local! {
     static SYSTEM_CALLS: Cell<u64> = const { Cell::new(0) };
@@ -32,7 +41,7 @@ pub fn system_calls() -> u64 {
     SYSTEM_CALLS.get()
 }
 
-/// Runs `work` with this thread's freed blocks kept for reuse. They are kept for good.
+/// Runs `work` with this thread's freed blocks kept for reuse. They are kept until [`release_recycled`].
 pub fn recycling<T>(work: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {
@@ -42,6 +51,18 @@ pub fn recycling<T>(work: impl FnOnce() -> T) -> T {
     }
     let _restore = Restore(RECYCLING.replace(true));
     work()
+}
+
+/// Gives the system back the blocks that this thread has kept. They would be lost when it ends.
+pub fn release_recycled() {
+    FREE.with(|bins| {
+        for bin in bins {
+            while let Some((layout, block)) = bin.layout.get().zip(bin.pop()) {
+                // SAFETY: the block is free, and came from `System` with its bin's layout.
+                unsafe { System.dealloc(block, layout) };
+            }
+        }
+    });
 }
 
 /// Applies `work` to the layout's bin, if blocks are being recycled and there is one.
@@ -75,13 +96,7 @@ pub struct TickAllocator;
 unsafe impl GlobalAlloc for TickAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let layout = linkable(layout);
-        let recycled = with_bin(layout, |bin| {
-            let block = ptr::NonNull::new(bin.first.get())?;
-            // SAFETY: `dealloc` wrote a link at the start of this free block.
-            bin.first.set(unsafe { block.cast::<*mut u8>().read_unaligned() });
-            Some(block.as_ptr())
-        });
-        recycled.unwrap_or_else(|| {
+        with_bin(layout, Bin::pop).unwrap_or_else(|| {
             count(1);
             // SAFETY: the size is not zero.
             unsafe { System.alloc(layout) }
@@ -117,5 +132,24 @@ unsafe impl GlobalAlloc for TickAllocator {
             }
             moved
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_is_recycled_until_it_is_released() {
+        let layout = Layout::new::<[u64; 100]>();
+        let calls_for_a_block = || {
+            let before = system_calls();
+            // SAFETY: the layout has a size, and the block is freed with it.
+            recycling(|| unsafe { TickAllocator.dealloc(TickAllocator.alloc(layout), layout) });
+            system_calls() - before
+        };
+        assert_eq!([calls_for_a_block(), calls_for_a_block()], [1, 0]);
+        release_recycled();
+        assert_eq!(calls_for_a_block(), 1);
     }
 }

@@ -1,6 +1,9 @@
 //! The checks that an engine passes at load, so that no rewrite or kernel changes an answer silently.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use ndarray::ArrayD;
 
 use super::{
@@ -8,10 +11,11 @@ use super::{
     plan::{Kernels, Plan},
 };
 use crate::{
+    allocator,
     arrays::Archive,
-    bundle::{Bundle, Network, Part, SolverStep},
+    bundle::{Bundle, Manifest, Network, Part, SolverStep},
     graph::{
-        BufferId, Place, Rewrites, probe,
+        BufferId, Place, Program, Rewrites, probe,
         tick::{self, Step, buffer},
     },
     noise::{Noise, Purpose},
@@ -26,16 +30,16 @@ const REFERENCE_PARTICLES: usize = 3;
 /// Between them they run every stage, and each ends in something that can be read.
 const SCRIPTS: [&[Step]; 3] = [
     &[Step::Load, Step::Encode, Step::Prior, Step::Adopt, Step::Shift, Step::Adopt, Step::Save],
-    &[Step::Ahead, Step::React, Step::Save],
     &[Step::Encode, Step::Publish],
+    &[Step::Ahead, Step::React, Step::Save],
 ];
 const ROUNDS: usize = 2 * SCRIPTS.len();
 
 /// Runs each network on the inputs that its exporter stored, and compares with the stored outputs.
 pub fn check_pairs(bundle: &Bundle, kind: EngineKind) -> Result<()> {
     for part in Part::ALL {
-        if let Some(((file, Some(checks)), network)) =
-            bundle.manifest.files_of(part).zip(bundle.network(part)?)
+        if let Some((file, Some(checks))) = bundle.manifest.files_of(part)
+            && let Some(network) = bundle.network(part)?
         {
             check_network(bundle, kind, &network, checks)
                 .with_context(|| format!("{file} fails its checks in {checks} on {kind}"))?;
@@ -91,78 +95,141 @@ pub fn against_plain(
     precision: Precision,
 ) -> Result<()> {
     let tolerance = if precision == Precision::F32 { TOLERANCE } else { ROUNDED_TOLERANCE };
-    require_apart(bundle, engine, particles)?;
     let few = if fixed_particles { particles } else { particles.min(REFERENCE_PARTICLES) };
-    let plain = tick::compose(bundle, few, Rewrites::Plain)?;
-    let mut reference = Plan::new(&plain, Kernels::Stock)?;
-    let mut gave_numbers = [false; SCRIPTS.len()];
-    let (latent, prior_steps) = (bundle.manifest.latent_values(), bundle.manifest.prior_steps());
-    for round in 0..ROUNDS {
-        let script = round % SCRIPTS.len();
-        let inputs = plain.buffers.iter().enumerate().filter(|(_, buffer)| buffer.place == Place::Input);
-        for input in inputs.map(|(index, _)| BufferId(index)) {
-            let values = reference.input(input);
-            invent(input, round, prior_steps[prior_steps.len() * round / ROUNDS], values);
-            // A draw for each step or direction is a block of rows, one for each particle.
-            let blocks = engine.input(input).chunks_mut(particles * latent).zip(values.chunks(few * latent));
-            if matches!(input, buffer::SOURCE | buffer::BROWNIAN | buffer::PROBES) {
-                blocks
-                    .for_each(|(all, few)| all.iter_mut().zip(few.iter().cycle()).for_each(|(a, b)| *a = *b));
-            } else {
-                engine.input(input).copy_from_slice(values);
-            }
-        }
-        for &step in SCRIPTS[script] {
-            reference.run(step as usize)?;
-            engine.run(step as usize)?;
-            let written = plain.stages[step as usize].outputs.iter().map(|&(_, buffer)| buffer);
-            for output in written.filter(|buffer| plain.buffers[buffer.0].place == Place::Output) {
-                let (found, expected) = (engine.output(output), reference.output(output));
-                gave_numbers[script] |= expected.iter().any(|value| value.is_finite());
-                let blocks = if output == buffer::READOUT { 2 } else { 1 };
-                let mut pairs =
-                    found.chunks(found.len() / blocks).zip(expected.chunks(expected.len() / blocks));
-                pairs.try_for_each(|(found, expected)| compare(found, expected, tolerance)).with_context(|| {
-                    format!("the engine disagrees with the plain graph on {few} of the {particles} particles; each particle must be \
-                    computed on its own, and if it is, an operator differs between engines")
+    let trial = &Trial {
+        manifest: &bundle.manifest,
+        plain: &tick::compose(bundle, few, Rewrites::Plain)?,
+        few,
+        tolerance,
+    };
+    let (sender, expected) = unbounded();
+    thread::scope(|scope| {
+        // For a large network this takes as long as the engine's side, so the two run at once.
+        let reference = scope.spawn(move || {
+            let ran = trial.run_plain(&sender);
+            allocator::release_recycled();
+            ran
+        });
+        let checked = trial.check(engine, particles, expected);
+        reference.join().map_err(|_| anyhow!("the plain graph panicked"))?.and(checked)
+    })
+}
+
+struct Trial<'a> {
+    manifest: &'a Manifest,
+    /// For `few` particles, which repeat in an engine that has more.
+    plain: &'a Program,
+    few: usize,
+    tolerance: f32,
+}
+
+impl Trial<'_> {
+    /// Sends each output in turn, for as long as they are wanted.
+    fn run_plain(&self, outputs: &Sender<Vec<f32>>) -> Result<()> {
+        let (mut reference, mut is_wanted) = (Plan::new(self.plain, Kernels::Stock)?, true);
+        for round in 0..ROUNDS {
+            if is_wanted {
+                self.fill(&mut reference, self.few, round);
+                self.play(&mut reference, round, |_, values| {
+                    is_wanted = outputs.send(values.to_vec()).is_ok();
+                    Ok(())
                 })?;
             }
         }
+        Ok(())
     }
-    if gave_numbers.contains(&false) {
-        log::warn!(
-            "the rewritten graph is unchecked, since the networks give no finite value on trial inputs"
-        );
-    }
-    Ok(())
-}
 
-/// The first particle must not change with the others. The plain graph would mix them just the same.
-fn require_apart(bundle: &Bundle, engine: &mut dyn Engine, particles: usize) -> Result<()> {
-    let (manifest, mut answers) = (&bundle.manifest, Vec::new());
-    let (latent, step) = (manifest.latent_values(), manifest.prior_steps()[0]);
-    let update: &[_] = if manifest.update.is_some() { &[Step::Ahead, Step::React] } else { &[] };
-    let script =
-        [&[Step::Load, Step::Encode, Step::Prior, Step::Adopt], update, &[Step::Save, Step::Publish]];
-    for others_offset in [0.0, 1.0] {
-        for input in
-            [buffer::SOURCE, buffer::CONTEXT, buffer::IMAGES, buffer::TICK, buffer::TAU, buffer::WEIGHTS]
-        {
-            invent(input, SCRIPTS.len(), step, engine.input(input));
+    /// The plain graph would mix particles just as the engine does, so the last rounds are also played with
+    /// all but the first particle changed. That one must stay as it was.
+    fn check(&self, engine: &mut dyn Engine, particles: usize, expected: Receiver<Vec<f32>>) -> Result<()> {
+        let mut among_others = self.first_among_others(engine, particles)?.into_iter();
+        let (mut gave_numbers, mut agreed) = ([false; SCRIPTS.len()], Ok(()));
+        for round in 0..ROUNDS {
+            self.fill(engine, particles, round);
+            self.play(engine, round, |output, found| {
+                if let Some(first) = (round >= SCRIPTS.len()).then(|| among_others.next()).flatten() {
+                    compare(&first, &found[..first.len()], TOLERANCE).context(
+                        "a particle changes with the others, but each particle must be computed on its own; \
+                         call `.eval()` before the export, and check where [axes] puts the batch",
+                    )?;
+                }
+                let expected = expected.recv()?;
+                gave_numbers[round % SCRIPTS.len()] |= expected.iter().any(|value| value.is_finite());
+                let blocks = if output == buffer::READOUT { 2 } else { 1 };
+                let mut pairs =
+                    found.chunks(found.len() / blocks).zip(expected.chunks(expected.len() / blocks));
+                // Particles that mix may disagree too, and that cause is the one to name.
+                if agreed.is_ok() {
+                    agreed = pairs.try_for_each(|(found, expected)| compare(found, expected, self.tolerance));
+                }
+                Ok(())
+            })?;
         }
-        engine.input(buffer::SOURCE)[latent..].iter_mut().for_each(|value| *value += others_offset);
-        script.iter().copied().flatten().try_for_each(|&step| engine.run(step as usize))?;
-        let first = |output| engine.output(output)[..engine.output(output).len() / particles].to_vec();
-        answers.push([buffer::SAVED, buffer::RESULT].map(first));
+        agreed.with_context(|| {
+            format!(
+                "the engine disagrees with the plain graph on {} of the {particles} particles; each particle must \
+                 be computed on its own, and if it is, an operator differs between engines",
+                self.few
+            )
+        })?;
+        if gave_numbers.contains(&false) {
+            log::warn!(
+                "the rewritten graph is unchecked, since the networks give no finite value on trial inputs"
+            );
+        }
+        Ok(())
     }
-    answers[1]
-        .iter()
-        .zip(&answers[0])
-        .try_for_each(|(found, expected)| compare(found, expected, TOLERANCE))
-        .context(
-            "a particle changes with the others, but each particle must be computed on its own; \
-         call `.eval()` before the export, and check where [axes] puts the batch",
-        )
+
+    /// The first particle's share of each output. Without an update, the last script has no network of its own.
+    fn first_among_others(&self, engine: &mut dyn Engine, particles: usize) -> Result<Vec<Vec<f32>>> {
+        let (mut firsts, until) = (Vec::new(), ROUNDS - usize::from(self.manifest.update.is_none()));
+        for round in (SCRIPTS.len()..until).filter(|_| particles > 1) {
+            self.fill(engine, particles, round);
+            engine.input(buffer::SOURCE)[self.manifest.latent_values()..]
+                .iter_mut()
+                .for_each(|value| *value += 1.0);
+            self.play(engine, round, |_, values| {
+                firsts.push(values[..values.len() / particles].to_vec());
+                Ok(())
+            })?;
+        }
+        Ok(firsts)
+    }
+
+    fn fill(&self, engine: &mut dyn Engine, particles: usize, round: usize) {
+        let (latent, prior_steps) = (self.manifest.latent_values(), self.manifest.prior_steps());
+        for (index, buffer) in
+            self.plain.buffers.iter().enumerate().filter(|(_, it)| it.place == Place::Input)
+        {
+            let (input, mut values) = (BufferId(index), vec![0.0; buffer.count()]);
+            invent(input, round, prior_steps[prior_steps.len() * round / ROUNDS], &mut values);
+            if matches!(input, buffer::SOURCE | buffer::BROWNIAN | buffer::PROBES) {
+                // A draw for each step or direction is a block of rows, one for each particle.
+                let blocks = engine.input(input).chunks_mut(particles * latent);
+                for (all, few) in blocks.zip(values.chunks(self.few * latent)) {
+                    all.chunks_mut(few.len()).for_each(|part| part.copy_from_slice(&few[..part.len()]));
+                }
+            } else {
+                engine.input(input).copy_from_slice(&values);
+            }
+        }
+    }
+
+    /// `each` sees every output that the round's script writes.
+    fn play(
+        &self,
+        engine: &mut dyn Engine,
+        round: usize,
+        mut each: impl FnMut(BufferId, &[f32]) -> Result<()>,
+    ) -> Result<()> {
+        for &step in SCRIPTS[round % SCRIPTS.len()] {
+            engine.run(step as usize)?;
+            let written = self.plain.stages[step as usize].outputs.iter().map(|&(_, buffer)| buffer);
+            let mut outputs = written.filter(|buffer| self.plain.buffers[buffer.0].place == Place::Output);
+            outputs.try_for_each(|output| each(output, engine.output(output)))?;
+        }
+        Ok(())
+    }
 }
 
 /// The step is a real one, since a network may look its time up in a table.
