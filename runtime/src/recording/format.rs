@@ -1,6 +1,11 @@
 //! The names and JSON messages of a recording.
 
-use std::{collections::BTreeMap, fs, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufRead, BufReader},
+    sync::LazyLock,
+};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
@@ -71,8 +76,7 @@ pub struct Origin {
 
 impl Origin {
     pub fn here(engine: EngineKind) -> Self {
-        static BINARY: LazyLock<u32> =
-            LazyLock::new(|| crc32fast::hash(&fs::read("/proc/self/exe").unwrap_or_default()));
+        static BINARY: LazyLock<u32> = LazyLock::new(|| own_checksum().unwrap_or_default());
         let build = format!("{} {:08x} {}", env!("CARGO_PKG_VERSION"), *BINARY, engine.library());
         Self {
             engine,
@@ -96,6 +100,16 @@ impl Origin {
         ensure!(format == FORMAT, "it has format {format}, and this sbfm reads {FORMAT}; upgrade sbfm");
         Ok(Self::deserialize(IntoDeserializer::<serde::de::value::Error>::into_deserializer(metadata))?)
     }
+}
+
+/// Read in pieces, since the program is larger than all the other memory of a small loop.
+fn own_checksum() -> io::Result<u32> {
+    let (mut file, mut hasher) = (BufReader::new(File::open("/proc/self/exe")?), crc32fast::Hasher::new());
+    while !file.fill_buf()?.is_empty() {
+        hasher.update(file.buffer());
+        file.consume(file.buffer().len());
+    }
+    Ok(hasher.finalize())
 }
 
 /// JSON has `null` for a value that is not finite.

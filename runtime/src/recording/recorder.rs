@@ -21,6 +21,8 @@ use crate::{
 /// The queue is polled, since waking a sleeping reader would cost the tick a system call.
 const POLL: Duration = Duration::from_millis(2);
 const FLUSH: Duration = Duration::from_millis(500);
+/// A live loop locks all of it in memory.
+const STACK_BYTES: usize = 512 << 10;
 
 pub trait Listener: Send {
     fn hear(&mut self, record: &Record);
@@ -47,7 +49,7 @@ impl Recorder {
         };
         let (rotation, counters) = (destination.map(create).transpose()?, shared.counters.clone());
         let journal = pipeline.open_journal(rotation.is_some(), when_full);
-        let thread = thread::Builder::new().name("sbfm-record".into());
+        let thread = thread::Builder::new().name("sbfm-record".into()).stack_size(STACK_BYTES);
         Ok(Self(thread.spawn(move || drain(&journal, rotation, listeners, &counters))?))
     }
 
