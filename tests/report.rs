@@ -88,6 +88,23 @@ fn scores_ranks_and_fans_are_those_of_the_runs_own_particles() {
 }
 
 #[test]
+fn an_imitated_action_is_drawn_and_ranked_against_its_logged_value() {
+    let folder = Folder::new();
+    let valves: Vec<_> = (0..40).map(sample).collect();
+    Files::tracking()
+        .replacing("[observation]\nchannels = [\"level\"]", "[observation]\nchannels = ['level@-1']")
+        .replacing("#particle", "actions = ['level']")
+        .write(&folder.path("model"));
+    folder.write("data.csv", valves.iter().fold("level\n".to_owned(), |text, it| format!("{text}{it}\n")));
+    folder.json("forecast model data.csv --record run.mcap");
+    folder.json("report run.mcap");
+    let data = page_data(&folder, "run.html");
+    assert_eq!(data["view"]["traces"][0]["observed"], 0);
+    let counts: Vec<Vec<u32>> = list(&data["ranks"]["channels"][0]["counts"]);
+    assert!(counts[0].iter().sum::<u32>() > 30, "{counts:?}");
+}
+
+#[test]
 fn each_fault_is_counted_and_placed() {
     let folder = Folder::new();
     record(&folder, "", |pipeline| {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use sbfm_runtime::{config::Pacing, journal::Event, recording::Reader};
+use sbfm_runtime::{journal::Event, recording::Reader};
 use sbfm_wire::Status;
 
 use super::{
@@ -27,9 +27,7 @@ pub fn read(path: &Path, request: &Request) -> Result<Rows> {
     let roles = Roles { time: None, date: None, ..roles };
     let columns: Vec<_> = roles.channels.iter().map(|source| source.column).collect();
 
-    // A run on a file has no period.
-    let is_offline = reader.config.pacing == Pacing::Lockstep && reader.config.period_us == u32::MAX;
-    let period_s = (!is_offline).then(|| f64::from(reader.config.period_us) / 1e6);
+    let period_s = reader.period_us().map(|period_us| f64::from(period_us) / 1e6);
     let (mut rows, mut last) = (Rows::new(roles, Scale::Ticks(period_s), "tick"), None);
     while let Some(record) = reader.next_record()? {
         let tick = match record.event {

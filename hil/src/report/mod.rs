@@ -119,7 +119,7 @@ pub fn make(files: &[PathBuf], options: &Options, advance: &dyn Fn(f64)) -> Resu
         "particles": setup.particles,
         "horizon": setup.bundle.manifest.horizon(),
         "started_ms": run.start_ns / 1_000_000,
-        "period_us": (config.period_us != u32::MAX).then_some(config.period_us),
+        "period_us": run.reader().period_us(),
         "latency_ticks": terms.latency_ticks,
         "deadline_us": (config.pacing != Pacing::Lockstep)
             .then(|| terms.latency_ns().saturating_sub(terms.wire_ns) as f64 / 1e3),

@@ -4,6 +4,7 @@ use sbfm_runtime::setup::Setup;
 use serde::Serialize;
 
 use super::view::View;
+use crate::evaluate::truth_channels;
 
 /// More ranks than this share their bins.
 const MOST_BINS: usize = 33;
@@ -45,7 +46,7 @@ impl Ranks {
         let last_lead = |group: usize| (horizon as f64).powf((group + 1) as f64 / groups as f64) as usize;
         let mut last_leads: Vec<_> = (0..groups).map(|group| last_lead(group).max(group + 1)).collect();
         last_leads.dedup();
-        let truths = manifest.particle.counterparts(&manifest.observation);
+        let truths = truth_channels(manifest);
         let channel = |name: &String| {
             let position =
                 manifest.particle.position(name).filter(|&at| particles > 1 && truths[at].is_some())?;

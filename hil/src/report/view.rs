@@ -5,6 +5,7 @@ use sbfm_runtime::{bundle::Channels, setup::Setup};
 use serde::Serialize;
 
 use super::{panel::Panel, scene::Scene};
+use crate::evaluate::truth_channels;
 
 const MOST_CHANNELS: usize = 8;
 const MOST_PANELS: usize = 9;
@@ -58,7 +59,7 @@ impl View {
         let names: Vec<_> =
             if wanted.is_empty() { &all } else { wanted }.iter().take(MOST_CHANNELS).cloned().collect();
 
-        let truths = particle.counterparts(observed);
+        let truths = truth_channels(&setup.bundle.manifest);
         let trace = |name: &String| match middle(particle, name) {
             Some((at, label)) => Some(Trace {
                 name: label,

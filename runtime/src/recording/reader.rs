@@ -99,6 +99,11 @@ impl<R: Read> Reader<R> {
         Ok(Self { origin, config, bundle: Bundle::from_files(&files).context("its bundle")?, items })
     }
 
+    /// `None` for a run on a file, whose [`Config::offline`] has the longest period that there is.
+    pub fn period_us(&self) -> Option<u32> {
+        Some(self.config.period_us).filter(|&period_us| period_us != u32::MAX)
+    }
+
     pub fn next_record(&mut self) -> Result<Option<Record>> {
         while let Some(item) = self.items.next()? {
             if let Item::Record(record) = item {
