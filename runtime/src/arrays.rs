@@ -36,14 +36,21 @@ impl<'a> Archive<'a> {
     }
 
     pub fn read(&mut self, name: &str) -> Result<ArrayD<f32>> {
-        let mut read = || {
+        self.with(name, |source| {
+            let mut bytes = Vec::new();
+            source.read_to_end(&mut bytes)?;
+            read_npy(&bytes)
+        })
+    }
+
+    /// Gives `read` the array as a `.npy` file.
+    pub fn with<T>(&mut self, name: &str, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
+        let open = || {
             let member = self.0.by_name(&format!("{name}.npy"))?;
             let (size, most) = (member.size(), limits::MAX_DATA_BYTES);
             ensure!(size <= most, "it unpacks to {size} bytes, past the limit of {most}");
-            let mut bytes = Vec::new();
-            member.take(size + 1).read_to_end(&mut bytes)?;
-            read_npy(&bytes)
+            read(&mut member.take(size + 1))
         };
-        read().with_context(|| format!("the array `{name}`"))
+        open().with_context(|| format!("the array `{name}`"))
     }
 }

@@ -1,38 +1,34 @@
 //! The arrays of a `.npy` or `.npz` file, each read only when it is needed.
 
-use std::io::Cursor;
-
 use anyhow::{Context, Result};
 use ndarray::ArrayD;
 use ndarray_npy::{ReadNpyExt, ReadableElement, npy::header::Header};
 use sbfm_runtime::arrays::{self, Archive};
-use zip::ZipArchive;
 
 use super::{elements::Exact, key};
 
 pub struct Store<'a> {
     bytes: &'a [u8],
     /// `None` for a `.npy` file.
-    zip: Option<ZipArchive<Cursor<&'a [u8]>>>,
-    /// The same, for samples. Opening it reads the whole list of arrays, so it is opened once.
     archive: Option<Archive<'a>>,
     pub names: Vec<String>,
 }
 
 impl<'a> Store<'a> {
     pub fn npy(bytes: &'a [u8]) -> Self {
-        Self { bytes, zip: None, archive: None, names: vec![key::OBSERVATION.into()] }
+        Self { bytes, archive: None, names: vec![key::OBSERVATION.into()] }
     }
 
     pub fn npz(bytes: &'a [u8]) -> Result<Self> {
         let archive = Archive::new(bytes)?;
-        let (zip, names) = (Some(ZipArchive::new(Cursor::new(bytes))?), archive.names());
-        Ok(Self { bytes, zip, archive: Some(archive), names })
+        Ok(Self { bytes, names: archive.names(), archive: Some(archive) })
     }
 
     fn with<T>(&mut self, name: &str, read: impl FnOnce(&mut dyn std::io::Read) -> Result<T>) -> Result<T> {
-        let Some(zip) = &mut self.zip else { return read(&mut &*self.bytes) };
-        read(&mut zip.by_name(&format!("{name}.npy"))?).with_context(|| format!("the array `{name}`"))
+        match &mut self.archive {
+            None => read(&mut &*self.bytes),
+            Some(archive) => archive.with(name, read),
+        }
     }
 
     pub fn header(&mut self, name: &str) -> Result<Header> {
