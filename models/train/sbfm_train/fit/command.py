@@ -68,7 +68,7 @@ def _fit(task: Task, options: Options, device: torch.device, work: Path) -> dict
 
     def time_us(network: FittedFlow) -> tuple[Export, float]:
         export = Export(network, data, task, norms, work / BUNDLE)
-        return export, time_tick_us(export.folder, task.period_us, options.particles)
+        return export, time_tick_us(export.folder, options.particles)
 
     width = options.width or choose_width(
         len(data), task.period_us, lambda width: time_us(FittedFlow(linear, data, width))[1]

@@ -12,11 +12,13 @@ LEAST_USUAL_WIDTH = 32
 PERIOD_SHARE = 0.5
 """The rest is for the link, and for ticks slower than the median."""
 TIMING_MS = 200
+AMPLE_PERIOD_US = 10**8
+"""With a period that is not held, `check` would go on to time smaller loops."""
 
 
-def time_tick_us(bundle: Path, period_us: int, particles: int) -> float:
-    """The median, which a busy machine moves least."""
-    timing = ("--period-us", period_us, "--duration-ms", TIMING_MS, "--back-to-back")
+def time_tick_us(bundle: Path, particles: int) -> float:
+    """The median, which a busy machine moves least, on the engine that every board has."""
+    timing = ("--period-us", AMPLE_PERIOD_US, "--duration-ms", TIMING_MS, "--back-to-back", "--engine=tract")
     report = sbfm("check", bundle, *timing, "--particles", particles, may_fail=True)
     return float(report["tick_us"]["p50"])
 
