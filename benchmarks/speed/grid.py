@@ -12,7 +12,8 @@ MOST_VALUES = 1 << 24
 # For one particle and step. The shipped networks are far below it, and the transformer and U-Nets above.
 LARGE_FLOPS = 2e7
 
-# On a GPU every contestant takes seconds to start, so its default is a selection, the most telling first.
+CPU_SIZES = [(1, 1), (1, 3), (20, 1), (20, 3), (20, 20), (256, 1), (4096, 1)]
+# On a GPU every contestant takes seconds to start, and the run is cut short, so the most telling come first.
 GPU_SIZES: list[Size] = [
     *(("spill", particles, 1) for particles in (20, 256, 4096, 1)),
     *((name, 20, 1) for name in ("transformer", "unet1d", "mlp", "pusht")),
@@ -29,17 +30,20 @@ GPU_SIZES: list[Size] = [
 def sizes(
     names: list[str], particles: list[int] | None, steps: list[int] | None, is_cuda: bool
 ) -> list[Size]:
-    if is_cuda and not particles and not steps:
-        chosen = [size for size in GPU_SIZES if size[0] in names]
-        return chosen + [(name, 20, 1) for name in names if all(name != size[0] for size in chosen)]
-    return list(product(names, particles or PARTICLES, steps or STEPS))
+    """Given particles or steps, every pairing; and otherwise a selection that ends in reasonable time."""
+    if particles or steps:
+        return list(product(names, particles or PARTICLES, steps or STEPS))
+    if not is_cuda:
+        return [(name, *size) for name in names for size in CPU_SIZES]
+    chosen = [size for size in GPU_SIZES if size[0] in names]
+    return chosen + [(name, 20, 1) for name in names if all(name != size[0] for size in chosen)]
 
 
 def why_too_large(demand: Demand, particles: int, steps: int, rate: float, most_s: float) -> str | None:
     """Further steps add little that one does not show, so they get a smaller share of the time."""
     if particles * demand.physical_values > MOST_VALUES:
         return f"over {MOST_VALUES:,} values in the particles"
-    limit_s = most_s if steps == 1 else most_s / 20
+    limit_s = most_s if steps == 1 else most_s / 10
     if demand.flops(particles, steps) / rate > limit_s:
         return f"over {limit_s * 1e3:g} ms of arithmetic a tick"
     return None

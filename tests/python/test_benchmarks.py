@@ -1,5 +1,6 @@
 """The benchmarks run. The speed benchmark has tests of its own."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -21,3 +22,11 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 def test_a_benchmark_prints_a_row_for_each_loop(script, arguments, rows):
     table = subprocess.check_output([sys.executable, BENCHMARKS / script, *arguments.split()])
     assert len(table.splitlines()) == 2 + rows
+
+
+def test_the_commands_are_measured_at_two_sizes(tmp_path):
+    options = ["--only", "simulate spill", "convert", "--seconds", "0", "--out", tmp_path / "out.json"]
+    table = subprocess.check_output([sys.executable, BENCHMARKS / "commands.py", *options], text=True)
+    assert len(table.splitlines()) == 4 and "| simulate spill | 100 → 1,000 spills |" in table
+    convert = json.loads((tmp_path / "out.json").read_text())[0]
+    assert 1 < convert["usual"]["peak_mb"] < convert["large"]["peak_mb"]
