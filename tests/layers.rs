@@ -330,6 +330,14 @@ fn a_skip_connection_is_joined_before_a_norm() {
 }
 
 #[test]
+fn padding_to_the_same_size_agrees() {
+    agrees(2, |layers| {
+        let (input, weights) = (layers.input(&[5, 7, 9]), layers.net.random(&[6, 5, 4, 3], 0.2));
+        layers.net.op_with("Conv", &[&input, &weights], [Text("auto_pad", "SAME_UPPER")])
+    });
+}
+
+#[test]
 fn a_norm_keeps_its_digits_far_from_zero() {
     let shape = [6, 40, 50];
     let build = |layers: &mut Layers| {

@@ -1,9 +1,9 @@
-//! What PyTorch exports and tract lacks or misreads. Each is written with other operators, or refused.
+//! What PyTorch exports and tract lacks, misreads or is very slow at. Each is written with other operators, or refused.
 
 use anyhow::{Result, ensure};
 use tract_onnx::prelude::DatumType;
 
-use super::{Lookup, Node, ValueId, builder::Builder};
+use super::{Lookup, Node, Rewrites, ValueId, builder::Builder};
 
 impl Builder {
     /// The node's value, if tract cannot be left to compute it.
@@ -18,6 +18,7 @@ impl Builder {
                 self.op("Not", &[differs]).map(Some)
             }
             "Pad" if node.op.get_attr_opt("mode")? == Some("wrap") => self.wrap_around(node).map(Some),
+            "Conv" if self.rewrites == Rewrites::Plain => self.volume_by_volume(node),
             "RNN" => require_activations(node, &["Tanh"]).map(|()| None),
             "GRU" => require_activations(node, &["Sigmoid", "Tanh"]).map(|()| None),
             "LSTM" => require_activations(node, &["Sigmoid", "Tanh", "Tanh"]).map(|()| None),
@@ -37,6 +38,20 @@ impl Builder {
             }
             _ => false,
         })
+    }
+
+    /// tract takes twenty times as long for each of several volumes as for one alone, and every load runs
+    /// the plain graph.
+    fn volume_by_volume(&mut self, node: &Node) -> Result<Option<ValueId>> {
+        let input = node.input(0)?;
+        let &[samples @ (2..), _, _, _, _] = &self.graph[input].shape[..] else { return Ok(None) };
+        let convolved = |sample| {
+            let mut inputs = node.inputs.clone();
+            inputs[0] = Some(self.slice(input, 0, sample..sample + 1)?);
+            self.add_one(node.op.clone(), inputs)
+        };
+        let parts = (0..samples).map(convolved).collect::<Result<Vec<_>>>()?;
+        self.concat(&parts, 0).map(Some)
     }
 
     /// Circular padding, as on a periodic grid.

@@ -23,12 +23,22 @@ impl Sliding {
             Some(node.op.get_attr_opt_vec(name).ok()?.unwrap_or(vec![default; len]))
                 .filter(|list| list.len() == len)
         };
-        let (strides, dilations, pads) =
+        let (strides, dilations, mut pads) =
             (list("strides", 1, axes)?, list("dilations", 1, axes)?, list("pads", 0, 2 * axes)?);
-        let is_explicit = matches!(node.op.get_attr_opt("auto_pad").ok()?, None | Some("NOTSET" | "VALID"))
-            && node.op.attribute.iter().all(|attribute| attribute.name != "output_shape");
-        if !is_explicit || !(1..=AXES).contains(&axes) || from.len() != axes + 2 || strides.contains(&0) {
+        let has_shape = node.op.attribute.iter().any(|attribute| attribute.name == "output_shape");
+        if has_shape || !(1..=AXES).contains(&axes) || from.len() != axes + 2 || strides.contains(&0) {
             return None;
+        }
+        match node.op.get_attr_opt("auto_pad").ok()? {
+            None | Some("NOTSET" | "VALID") => {}
+            // PyTorch's `padding="same"`.
+            Some("SAME_UPPER") if node.kind() == "Conv" && strides.iter().all(|&stride| stride == 1) => {
+                for axis in 0..axes {
+                    let total = taps[axis].checked_sub(1)? * dilations[axis];
+                    (pads[axis], pads[axes + axis]) = (total / 2, total.div_ceil(2));
+                }
+            }
+            _ => return None,
         }
         let [input, output, taps, stride, dilation] =
             [&from[2..], &to[2..], taps, &strides, &dilations].map(|list| on_all_axes(list, 1));
