@@ -1,5 +1,6 @@
 """Networks as users export them match PyTorch on every CPU engine, tick after tick."""
 
+import os
 import tomllib
 
 import numpy as np
@@ -82,7 +83,7 @@ def matches_pytorch(folder, kind, dynamo, symbolic):
     padded = torch.cat([torch.zeros_like(samples[: HISTORY - 1]), samples])
     np.save(folder / "data.npy", samples.flatten(1).numpy())
 
-    for engine in ("tract", "ort-cpu"):
+    for engine in os.environ.get("SBFM_TEST_ENGINE", "tract ort-cpu").split():
         out = folder / f"{engine}.npz"
         sbfm(
             "forecast",

@@ -1,6 +1,7 @@
 """PyTorch's layers, one at a time, from both exporters: each matches PyTorch, or is refused by name."""
 
 import json
+import os
 import subprocess
 
 import numpy as np
@@ -208,7 +209,7 @@ def test_a_layer_matches_pytorch(tmp_path, name, dynamo):
     np.savez(tmp_path / "checks.npz", x=pairs, velocity=torch.stack([network(x) for x in pairs]).detach())
     (tmp_path / "model.toml").write_text(MANIFEST)
     refusal = None if dynamo else OLDER_EXPORTERS_REFUSALS.get(name)
-    for engine in ("tract", "ort-cpu"):
+    for engine in os.environ.get("SBFM_TEST_ENGINE", "tract ort-cpu").split():
         command = ["sbfm", "inspect", tmp_path, "--engine", engine, "--json"]
         error = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["error"]
         assert refusal in error if refusal else error is None
