@@ -212,4 +212,4 @@ def test_a_layer_matches_pytorch(tmp_path, name, dynamo):
     for engine in os.environ.get("SBFM_TEST_ENGINE", "tract ort-cpu").split():
         command = ["sbfm", "inspect", tmp_path, "--engine", engine, "--json"]
         error = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["error"]
-        assert refusal in error if refusal else error is None
+        assert refusal in error if refusal else error is None, error

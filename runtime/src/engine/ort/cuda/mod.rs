@@ -1,8 +1,8 @@
 //! The `cuda` engine: each stage is one captured CUDA graph, of generated kernels and ONNX Runtime's.
 //!
 //! ONNX Runtime queues the kernels on our stream while we capture it, and is never called again. Its own
-//! graph mode stays off: that one launches a graph, which a capturing stream forbids. A kernel that it
-//! placed on the CPU cannot be captured, so [`crate::engine::verify`] runs the result on changing inputs.
+//! graph mode stays off: that one launches a graph, which a capturing stream forbids. One of its kernels may
+//! still do work on the host, which is not captured, so [`crate::engine::verify`] tries changing inputs.
 #![allow(unsafe_code)]
 
 mod compiler;
@@ -109,9 +109,7 @@ impl Cuda {
         for (index, (stage, fused)) in program.stages.iter().zip(&fused).enumerate() {
             let captured =
                 (!stage.outputs.is_empty()).then(|| engine.capture(index, stage, fused)).transpose();
-            engine
-                .stages
-                .push(captured.context("the graph cannot be captured; an operator may lack a CUDA kernel")?);
+            engine.stages.push(captured.context("the graph cannot be captured")?);
         }
         Ok(engine)
     }
@@ -188,7 +186,11 @@ fn open_sessions<'a>(
         let builder = builder.with_execution_providers(&providers).map_err(text).context(
             "ONNX Runtime must be a GPU build, with its CUDA and cuDNN libraries on LD_LIBRARY_PATH",
         )?;
-        builder.with_operators(domain).map_err(text)?.commit_from_memory(onnx).map_err(text)
+        // What ran on the CPU could not be captured.
+        let builder = builder.with_disable_cpu_fallback().map_err(text)?;
+        builder.with_operators(domain).map_err(text)?.commit_from_memory(onnx).map_err(text).context(
+            "an operator may have no CUDA kernel; SBFM_LOG=sbfm=debug lists those left to ONNX Runtime",
+        )
     };
     let memory = MemoryInfo::new(AllocationDevice::CUDA, ORDINAL, AllocatorType::Device, MemoryType::Default);
     let mut options = RunOptions::new().map_err(text)?;

@@ -57,20 +57,23 @@ fn elementwise(graph: &Graph, node: &Node) -> Result<Option<Formula>> {
     let setting = |name, default| node.op.get_attr_opt(name).map(|value| literal(value.unwrap_or(default)));
     let expression = match (node.kind(), operands.len()) {
         ("Abs", 1) => "fabsf(x0)",
+        (
+            kind @ ("Acos" | "Acosh" | "Asin" | "Asinh" | "Atan" | "Atanh" | "Cos" | "Cosh" | "Erf" | "Exp"
+            | "Log" | "Sin" | "Sinh" | "Sqrt" | "Tan" | "Tanh"),
+            1,
+        ) => &format!("{}f(x0)", kind.to_lowercase()),
         ("Add", 2) => "x0 + x1",
+        ("Celu", 1) => &format!("x0 < 0.f ? {0} * expm1f(x0 / {0}) : x0", setting("alpha", 1.0)?),
         ("Clip", 2) if node.optional_input(1).is_some() => "larger(x0, x1)",
         ("Clip", 2) | ("Min", 2) => "smaller(x0, x1)",
         ("Clip", 3) => "smaller(larger(x0, x1), x2)",
-        ("Cos", 1) => "cosf(x0)",
         ("Div", 2) => "x0 / x1",
         ("Elu", 1) => &format!("x0 < 0.f ? {} * expm1f(x0) : x0", setting("alpha", 1.0)?),
-        ("Erf", 1) => "erff(x0)",
-        ("Exp", 1) => "expf(x0)",
         ("Gelu", 1) if node.op.get_attr_opt("approximate")?.unwrap_or("none") == "none" => {
             "0.5f * x0 * (1.f + erff(0.70710678f * x0))"
         }
+        ("HardSwish", 1) => "x0 * smaller(larger(x0 / 6.f + 0.5f, 0.f), 1.f)",
         ("LeakyRelu", 1) => &format!("x0 < 0.f ? {} * x0 : x0", setting("alpha", 0.01)?),
-        ("Log", 1) => "logf(x0)",
         ("Max", 2) => "larger(x0, x1)",
         ("Mish", 1) => "x0 * tanhf(softplus(x0))",
         ("Mul", 2) => "x0 * x1",
@@ -79,11 +82,8 @@ fn elementwise(graph: &Graph, node: &Node) -> Result<Option<Formula>> {
         ("Reciprocal", 1) => "1.f / x0",
         ("Relu", 1) => "larger(x0, 0.f)",
         ("Sigmoid", 1) => "1.f / (1.f + expf(-x0))",
-        ("Sin", 1) => "sinf(x0)",
         ("Softplus", 1) => "softplus(x0)",
-        ("Sqrt", 1) => "sqrtf(x0)",
         ("Sub", 2) => "x0 - x1",
-        ("Tanh", 1) => "tanhf(x0)",
         _ => return Ok(None),
     };
     let place = index::own(graph[node.output()?].shape.len());
