@@ -71,9 +71,10 @@ impl Cuda {
         let device = Device::open()?;
         let count = |buffer: BufferId| program.buffers[buffer.0].count();
         let rows = |buffer: BufferId| program.buffers[buffer.0].shape[0];
-        let summarised = program
-            .summarised
-            .filter(|&id| rows(id) >= LEAST_SUMMARISED_ROWS && count(id) >= LEAST_SUMMARISED_VALUES);
+        let most_rows = SummaryKernel::max_rows(&device)?;
+        let summarised = program.summarised.filter(|&id| {
+            (LEAST_SUMMARISED_ROWS..=most_rows).contains(&rows(id)) && count(id) >= LEAST_SUMMARISED_VALUES
+        });
         let is_mapped = |id: BufferId| match program.buffers[id.0].place {
             Place::Input => Some(count(id) <= MAX_MAPPED_INPUT_VALUES),
             Place::Output => Some(summarised != Some(id)),

@@ -3,7 +3,8 @@
 
 use anyhow::Result;
 use cudarc::driver::sys::{
-    CUdeviceptr, CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+    CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, CUdeviceptr,
+    CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
 };
 
 use super::{
@@ -39,6 +40,13 @@ pub fn source(rows: usize, columns: usize) -> (String, [usize; 3]) {
 }
 
 impl SummaryKernel {
+    /// A column is sorted in one block's shared memory, beside a value for each thread.
+    pub fn max_rows(device: &Device) -> Result<usize> {
+        let bytes =
+            device.stream.context().attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+        Ok(1 << (bytes as usize / size_of::<u32>() - MAX_THREADS).ilog2())
+    }
+
     pub fn new(device: &Device, rows: usize, columns: usize) -> Result<Self> {
         let (source, [blocks, threads, shared_bytes]) = source(rows, columns);
         let function = device.load(&source, &["--fmad=false"])?.load_function("summarise")?;
