@@ -338,6 +338,19 @@ fn padding_to_the_same_size_agrees() {
 }
 
 #[test]
+fn a_nearest_resize_by_a_fraction_picks_the_right_pixel() {
+    for (from, to) in [(20, 24), (14, 4), (14, 32)] {
+        agrees(1, |layers| {
+            let input = layers.convolved(&[3, from]);
+            let sizes = layers.net.ints(&[1, 3, to]);
+            let settings =
+                [Text("coordinate_transformation_mode", "asymmetric"), Text("nearest_mode", "floor")];
+            layers.net.op_with("Resize", &[&input, "", "", &sizes], settings)
+        });
+    }
+}
+
+#[test]
 fn a_norm_keeps_its_digits_far_from_zero() {
     let shape = [6, 40, 50];
     let build = |layers: &mut Layers| {

@@ -187,3 +187,42 @@ fn ort_runs_the_shared_tokens() {
         assert_eq!(attentions(&checked(&transformer(form, CAUSAL), 5, EngineKind::OrtCpu)).len(), 3);
     }
 }
+
+/// One layer of attention over a particle's tokens, after `prepare` has had [N, heads, tokens, depth].
+fn one_layer(prepare: fn(&mut Net, String) -> String, bias_heads: i64) -> Files {
+    let (mut net, tokens) = (Net::new(&[N, HORIZON, 1], &[N], &[N, HISTORY, 1]), HORIZON / 2);
+    let patches = net.op_ints("Reshape", "x", &[&[-1, tokens, 2]]);
+    let wide = projected(&mut net, &patches, 2, WIDTH);
+    let heads = net.op_ints("Reshape", &wide, &[&[-1, tokens, HEADS, DEPTH]]);
+    let heads = permuted(&mut net, &heads, &[0, 2, 1, 3]);
+    let values = prepare(&mut net, heads.clone());
+    let (keys, bias) =
+        (permuted(&mut net, &heads, &[0, 1, 3, 2]), net.random(&[1, bias_heads, tokens, tokens], 1.0));
+    let scores = net.op("MatMul", &[&heads, &keys]);
+    let scores = net.op("Add", &[&scores, &bias]);
+    let weights = net.op("Softmax", &[&scores]);
+    let mixed = net.op("MatMul", &[&weights, &values]);
+    let first = net.op_ints("Slice", &mixed, &[&[0], &[1], &[3]]);
+    let velocity = net.op_ints("Reshape", &first, &[&[-1, HORIZON, 1]]);
+    Files::of(net.finish(&velocity))
+}
+
+#[test]
+fn the_graph_grows_in_step_with_the_solver_and_not_with_the_particles() {
+    let graph = |particles, steps: usize| {
+        let files =
+            one_layer(|_, heads| heads, HEADS).replacing("steps = 1\n", &format!("steps = {steps}\n"));
+        checked(&files, particles, EngineKind::Tract).stages[0].graph.clone()
+    };
+    assert!(graph(3, 24).values.len() < 2 * graph(3, 12).values.len());
+    let constants = graph(500, 1).values.iter().filter(|it| it.constant.is_some()).map(|it| it.count()).max();
+    assert!(constants <= Some(500), "{constants:?}");
+}
+
+#[test]
+fn a_slice_may_name_axes_that_it_leaves_whole() {
+    let cut = |net: &mut Net, heads: String| {
+        net.op_ints("Slice", &heads, &[&[0, 0, 1], &[HEADS, HORIZON / 2, DEPTH], &[1, 2, 3]])
+    };
+    checked(&one_layer(cut, 1), 3, EngineKind::Tract);
+}

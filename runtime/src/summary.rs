@@ -182,8 +182,12 @@ impl Summary {
     /// As `update`, from the [`ROWS`] that an engine has made.
     pub fn adopt(&mut self, rows: &[f32]) {
         let Rows { statistics, lowest, highest, .. } = &mut self.rows;
-        for (kept, row) in statistics.iter_mut().chain([lowest, highest]).zip(rows.chunks(self.columns)) {
-            kept[..row.len()].copy_from_slice(row);
+        let pairs = statistics.iter_mut().chain([lowest, highest]).zip(rows.chunks(self.columns));
+        for (place, (kept, row)) in pairs.enumerate() {
+            // A recording then holds the same on every engine.
+            if self.has_quantiles || !(1..=QUANTILES.len()).contains(&place) {
+                kept[..row.len()].copy_from_slice(row);
+            }
         }
     }
 
@@ -215,6 +219,18 @@ mod tests {
         for (statistic, expected) in Statistic::OF_PARTICLES.into_iter().zip([10.5, 1.05, 10.5, 19.95]) {
             assert!((summary.row(statistic)[0] - expected).abs() < 1e-5, "{statistic:?}");
         }
+    }
+
+    #[test]
+    fn an_engines_quantiles_are_taken_only_where_the_host_would_make_them() {
+        let rows = |mut summary: Summary| {
+            summary.adopt(&[2.5, 1.5, 2.0, 3.5, 1.0, 4.0]);
+            assert_eq!(summary.extremes(), (&[1.0][..], &[4.0][..]));
+            Statistic::OF_PARTICLES
+                .map(|statistic| Some(summary.row(statistic)[0]).filter(|value| !value.is_nan()))
+        };
+        assert_eq!(rows(Summary::new(20, 1)), [2.5, 1.5, 2.0, 3.5].map(Some));
+        assert_eq!(rows(Summary::new(20, 1).without_quantiles()), [Some(2.5), None, None, None]);
     }
 
     #[test]

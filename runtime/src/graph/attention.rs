@@ -150,9 +150,18 @@ impl Builder {
         }
         if let Some(bias) = self.bias_of(&written.masks)? {
             let matrix = [self.graph[attention.queries].shape[2], self.graph[attention.keys].shape[3]];
-            let is_one_matrix = self.graph[bias].shape.iter().rev().skip(2).all(|&size| size == 1);
-            let ones = vec![1; stack.len()];
-            let (stack, heads) = if is_one_matrix { (&ones[..], [1, 1]) } else { (stack, heads) };
+            let own = self.shape(bias);
+            let leading =
+                [&vec![1; (stack.len() + 2).saturating_sub(own.len())], &own[..own.len().saturating_sub(2)]]
+                    .concat();
+            // A bias that the particles share is not repeated for them.
+            let (stack, heads) = match stack {
+                _ if leading.iter().all(|&size| size == 1) => (&leading[..], [1, 1]),
+                [batch, rest @ ..] if leading[0] == 1 && *batch == heads[0] => {
+                    (&[&[1], rest].concat()[..], [1, heads[1]])
+                }
+                _ => (stack, heads),
+            };
             attention.bias = Some(self.stacked(bias, stack, heads, &matrix)?);
         }
         if !attention.sees_a_key(&self.graph) {

@@ -164,6 +164,13 @@ impl Graph {
         self[id].producer.map(|node| &self.nodes[node])
     }
 
+    /// A value, and each that it is only another view of.
+    pub(super) fn views_behind(&self, id: ValueId) -> impl Iterator<Item = ValueId> {
+        std::iter::successors(Some(id), |&id| {
+            self.producer(id).filter(|node| node.is_layout())?.optional_input(0)
+        })
+    }
+
     /// A node's inputs that are not constant, each once.
     pub fn variables(&self, node: &Node) -> Vec<ValueId> {
         let mut ids: Vec<_> = node.given_inputs().filter(|&id| self[id].constant.is_none()).collect();

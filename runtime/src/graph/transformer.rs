@@ -36,6 +36,8 @@ impl Builder {
         given: &[ValueId],
         outputs: Vec<ValueId>,
     ) -> Result<Vec<ValueId>> {
+        // A reshape of an input reads past it, and must not lead the sweeps into the solver's earlier steps.
+        let given = &Vec::from_iter(given.iter().flat_map(|&id| self.graph.views_behind(id)));
         let (scope, nodes) = (Scope { graph: &self.graph, given }, self.nodes_between(given, &outputs));
         let attends = |&node: &usize| Written::ending_in(scope, &self.graph.nodes[node]).is_some();
         if self.rewrites == Rewrites::Plain || !nodes.iter().any(attends) {
@@ -96,7 +98,10 @@ impl Builder {
         let (Some(last), is_concat) = (shape.len().checked_sub(1), node.kind() == "Concat") else {
             return Ok(None);
         };
-        let is_token_wise = is_concat || (0..last).all(|axis| self.graph.works_along(node, axis));
+        // A slice may also name axes that it leaves whole, and those names would be wrong in another order.
+        let names_tokens = node.kind() == "Slice" && self.graph[node.input(1)?].count() > 1;
+        let is_token_wise =
+            is_concat || (!names_tokens && (0..last).all(|axis| self.graph.works_along(node, axis)));
         let operands: Vec<_> = node.inputs[..node.data_inputs()].iter().flatten().copied().collect();
         let can_lead = |&&id: &&ValueId| {
             let value = &self.graph[id];

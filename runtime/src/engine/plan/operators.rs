@@ -12,7 +12,7 @@ use super::{
     term::{Action, Link, Term},
     view::{View, merged_axes},
 };
-use crate::graph::{Node, ValueId, from_front};
+use crate::graph::{Node, ValueId};
 
 /// More streams than this in one pass would outrun the prefetcher.
 const MAX_TERMS: usize = 16;
@@ -68,8 +68,7 @@ impl Lowering<'_> {
                 terms => terms,
             },
             "Transpose" => {
-                let axes =
-                    node.op.get_attr_opt_vec("perm")?.unwrap_or_else(|| (0..shape.len()).rev().collect());
+                let axes = node.permutation(shape.len())?;
                 viewed(self.terms(first)?, |view| Some(view.permuted(&axes)))
             }
             "Slice" => self.slice(node)?,
@@ -152,23 +151,14 @@ impl Lowering<'_> {
     }
 
     fn slice(&mut self, node: &Node) -> Result<Option<Terms>> {
-        let (graph, input) = (self.graph, node.input(0)?);
-        let (from, to) = (&graph[input].shape, &graph[node.output()?].shape);
-        let Some(starts) = graph.integers(node.input(1)?) else { return Ok(None) };
-        let setting =
-            |index, default| node.optional_input(index).map_or(Some(default), |id| graph.integers(id));
-        let (axes, steps) =
-            (setting(3, (0..starts.len() as i64).collect()), setting(4, vec![1; starts.len()]));
-        let Some((axes, steps)) = axes.zip(steps.filter(|steps| steps.iter().all(|&step| step > 0))) else {
-            return Ok(None);
-        };
+        let Some(cuts) = self.graph.cuts(node) else { return Ok(None) };
         let window = |view: &View| {
-            let cuts = axes.iter().map(|&axis| from_front(axis, from.len())).zip(&starts).zip(&steps);
-            Some(cuts.fold(view.clone(), |view, ((axis, &start), &step)| {
-                view.sliced(axis, from_front(start, from[axis]), to[axis], from[axis].min(step as usize))
-            }))
+            Some(
+                cuts.iter()
+                    .fold(view.clone(), |view, cut| view.sliced(cut.axis, cut.start, cut.len, cut.step)),
+            )
         };
-        Ok(viewed(self.terms(input)?, window))
+        Ok(viewed(self.terms(node.input(0)?)?, window))
     }
 
     fn concat(&mut self, node: &Node) -> Result<Option<Terms>> {
@@ -265,17 +255,9 @@ impl Lowering<'_> {
 
     /// Over axes that lie next to each other.
     fn reduce(&mut self, node: &Node) -> Result<Option<Terms>> {
-        let (graph, input) = (self.graph, node.input(0)?);
-        let shape = &graph[input].shape;
-        let given = node.optional_input(1).and_then(|id| graph.integers(id));
-        let axes = given.or(node.op.get_attr_opt_vec("axes")?).unwrap_or_default();
-        let mut axes: Vec<_> = axes.into_iter().map(|axis| from_front(axis, shape.len())).collect();
-        axes.sort_unstable();
-        let (Some(&first), Some(&last)) = (axes.first(), axes.last()) else { return Ok(None) };
-        if !axes.iter().copied().eq(first..=last) {
+        let (input, Some([len, inner])) = (node.input(0)?, self.graph.reduced_run(node)) else {
             return Ok(None);
-        }
-        let [len, inner] = [&shape[first..=last], &shape[last + 1..]].map(|sizes| sizes.iter().product());
+        };
         let scale = if node.kind() == "ReduceMean" { 1.0 / len as f32 } else { 1.0 };
         let (inputs, scale) = match &self.terms(input)?[..] {
             [term] if inner == 1 && term.factors.len() == 2 && term.factors.iter().all(View::is_dense) => {

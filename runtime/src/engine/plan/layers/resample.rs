@@ -73,6 +73,10 @@ fn resized(graph: &Graph, node: &Node) -> Option<[Sources; AXES]> {
     for (sources, axis) in sources.iter_mut().rev().zip((2..from.len()).rev()) {
         let (last, outputs) = (from[axis] - 1, to[axis]);
         let scale = scales.get(axis).copied().unwrap_or(outputs as f32 / from[axis] as f32);
+        // Otherwise a place can round to just below a whole number, and so to another pixel.
+        if mode == "nearest" && (scale.fract() != 0.0 || coordinates != "asymmetric") {
+            return None;
+        }
         let read = |place: usize| {
             let at = match coordinates {
                 "asymmetric" => place as f32 / scale,
