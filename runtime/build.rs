@@ -1,6 +1,6 @@
 //! Cargo cannot see the folders that `shipped.rs` embeds.
 
-const BUNDLES: &str = "burgers pusht pusht-image pusht-pfm smoke spill spill-regulate";
+const BUNDLES: &str = "burgers lorenz maze-large maze-medium pusht pusht-image pusht-pfm smoke spill spill-regulate walk weather";
 
 fn main() {
     println!("cargo::rerun-if-changed=../configs");

@@ -33,6 +33,7 @@ mod simulation;
 mod smoke;
 mod status;
 mod support;
+mod tasks;
 mod transformers;
 
 #[global_allocator]

@@ -5,12 +5,17 @@ use include_dir::{Dir, include_dir};
 static CONFIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../configs");
 static BUNDLES: &[(&str, Dir)] = &[
     ("burgers", include_dir!("$CARGO_MANIFEST_DIR/../models/burgers")),
+    ("lorenz", include_dir!("$CARGO_MANIFEST_DIR/../models/lorenz")),
+    ("maze-large", include_dir!("$CARGO_MANIFEST_DIR/../models/maze-large")),
+    ("maze-medium", include_dir!("$CARGO_MANIFEST_DIR/../models/maze-medium")),
     ("pusht", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht")),
     ("pusht-image", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht-image")),
     ("pusht-pfm", include_dir!("$CARGO_MANIFEST_DIR/../models/pusht-pfm")),
     ("smoke", include_dir!("$CARGO_MANIFEST_DIR/../models/smoke")),
     ("spill", include_dir!("$CARGO_MANIFEST_DIR/../models/spill")),
     ("spill-regulate", include_dir!("$CARGO_MANIFEST_DIR/../models/spill-regulate")),
+    ("walk", include_dir!("$CARGO_MANIFEST_DIR/../models/walk")),
+    ("weather", include_dir!("$CARGO_MANIFEST_DIR/../models/weather")),
 ];
 
 pub fn config(name: &str) -> Option<&'static str> {

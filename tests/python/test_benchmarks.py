@@ -16,6 +16,8 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
         ("misses.py", "--rounds 1 -- --episodes 2", 2),
         ("control.py", "smoke --episodes 2", 12),
         ("control.py", "regulation --episodes 2", 8),
+        ("tasks.py", "lorenz --episodes 2", 6),
+        ("tasks.py", "walk --episodes 2", 6),
         ("pusht.py", "--episodes 2 --only SDE,", 4),
     ],
 )

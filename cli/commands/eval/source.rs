@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sbfm_hil::{data::Episode, plant::Plant, rollout::simulate};
 
 use super::Extent;
@@ -41,6 +41,10 @@ impl Source {
     pub fn others(&mut self, more_ticks: u32) -> Result<Cow<'_, [Episode]>> {
         match self {
             Self::Plant(plant, _) => {
+                ensure!(
+                    plant.distinct_episodes().is_none(),
+                    "this method needs other episodes, and this plant has only those that are scored"
+                );
                 let ticks = plant.episode_ticks() + more_ticks;
                 CLIMATE_EPISODES.map(|episode| simulate(&mut **plant, episode, ticks)).collect()
             }

@@ -1,12 +1,16 @@
 //! Plants, simulated or played back, which know ticks but no clock.
 
 pub mod burgers;
+pub mod lorenz;
+pub mod maze;
 pub mod playback;
 pub mod pusht;
 #[cfg(test)]
 mod reference;
 pub mod smoke;
 pub mod spill;
+pub mod walk;
+pub mod weather;
 
 use std::ops::Range;
 
@@ -182,10 +186,16 @@ pub fn open(config: &Config, seed: u64) -> Result<Box<dyn Plant>> {
     let build = || -> Result<Box<dyn Plant>> {
         Ok(match name {
             "burgers" => Box::new(burgers::Burgers::new(files::parse_table(table)?, seed)),
+            "lorenz" => Box::new(lorenz::Lorenz::new(files::parse_table(table)?, seed)?),
+            "maze" => Box::new(maze::Maze::new(files::parse_table(table)?, seed)),
             "pusht" => Box::new(pusht::PushT::new(files::parse_table(table)?, seed)?),
             "smoke" => Box::new(smoke::Smoke::new(files::parse_table(table)?, seed)?),
             "spill" => Box::new(spill::Spill::new(files::parse_table(table)?, seed)?),
-            other => bail!("there is no plant named `{other}`; the plants are: burgers, pusht, smoke, spill"),
+            "walk" => Box::new(walk::Walk::new(files::parse_table(table)?, seed)),
+            "weather" => Box::new(weather::Weather::open(files::parse_table(table)?, seed)?),
+            other => bail!(
+                "there is no plant named `{other}`; the plants are: burgers, lorenz, maze, pusht, smoke, spill, walk, weather"
+            ),
         })
     };
     let plant = build().context("in [plant]")?;

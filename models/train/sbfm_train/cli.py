@@ -10,7 +10,7 @@ from . import baselines
 from .baselines.budget import DEFAULT_SECONDS, Budget
 from .fit.command import fit
 from .fit.options import Options, add_options
-from .forecast import burgers
+from .forecast import burgers, lorenz, maze, walk, weather
 from .pusht import stages as pusht
 from .run import SEED_LIMIT, Run
 from .runtime import TrainingError
@@ -20,7 +20,8 @@ from .spill import stages as spill
 
 MODELS = {"spill": spill.make, "spill-regulate": regulation.make, "smoke": smoke.make}
 MODELS |= dict.fromkeys(["pusht", "pusht-image", "pusht-pfm"], pusht.make)
-MODELS |= {"burgers": burgers.make}
+MODELS |= {"burgers": burgers.make, "lorenz": lorenz.make, "walk": walk.make, "weather": weather.make}
+MODELS |= dict.fromkeys(maze.MAZES, maze.make)
 
 
 def main() -> None:
@@ -31,6 +32,8 @@ def main() -> None:
     is_pusht = MODELS.get(options.model) is pusht.make
     if getattr(options, "demos", None) and not is_pusht:
         parser.error("--demos is only for the PushT models")
+    if options.model in MODELS and options.data and options.model != "weather":
+        parser.error("--data is only for the weather model")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         if options.model == "fit":
@@ -43,7 +46,9 @@ def main() -> None:
             work = options.work or Path("runs", "pusht" if is_pusht else options.model)
             out = options.out or work / options.model
             print(f"training on {device}", file=sys.stderr)
-            run = Run(options.model, options.seed, options.effort, work, out, device, options.demos)
+            run = Run(
+                options.model, options.seed, options.effort, work, out, device, options.demos, options.data
+            )
             MODELS[options.model](run)
     except (TrainingError, OSError) as error:
         parser.exit(2, f"error: {error}\n")
@@ -79,4 +84,5 @@ def _parser() -> argparse.ArgumentParser:
         add("--work", type=Path, help="data and checkpoints to resume (default: runs/MODEL or runs/pusht)")
         add("--out", type=Path, help="the bundle's folder (default: WORK/MODEL)")
         add("--demos", type=Path, metavar="F.npz", help="PushT demonstrations to start from")
+        add("--data", type=Path, metavar="F.npz", help="the weather model's recorded fields")
     return parser

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from tqdm import tqdm
 
 CHECKPOINT_STEPS = 1000
 WARM_UP_SHARE = 0.02
+
+Method = Callable[[Iterable[nn.Parameter]], torch.optim.Optimizer]
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,19 @@ class Schedule:
         return replace(self, steps=max(2, round(self.steps * effort)))
 
 
-def optimise(trained: nn.Module, loss: Callable[[], Tensor], schedule: Schedule, checkpoint: Path) -> None:
+def adam(weights: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(weights, weight_decay=0.01, fused=True)
+
+
+def optimise(
+    trained: nn.Module,
+    loss: Callable[[], Tensor],
+    schedule: Schedule,
+    checkpoint: Path,
+    method: Method = adam,
+) -> None:
     """Minimises `loss` over `trained`, going on from `checkpoint` exactly as if it had never stopped."""
-    optimiser = _optimiser(trained)
+    optimiser = method(trained.parameters())
     on_gpu = next(trained.parameters()).is_cuda
     done = 0
     if checkpoint.exists():
@@ -61,16 +73,12 @@ def optimise_for(
     seconds: float, trained: nn.Module, loss: Callable[[], Tensor], learning_rate: float, name: str
 ) -> None:
     """The same descent for a span of CPU time, to compare objectives whose steps differ in cost."""
-    optimiser, start = _optimiser(trained), time.process_time()
+    optimiser, start = adam(trained.parameters()), time.process_time()
     with tqdm(desc=name, mininterval=1) as progress:
         while (share := (time.process_time() - start) / seconds) < 1:
             value = _descend(optimiser, loss, learning_rate, share)
             progress.set_postfix_str(f"{share:.0%}, loss={value.item():.4f}", refresh=False)
             progress.update()
-
-
-def _optimiser(trained: nn.Module) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(trained.parameters(), weight_decay=0.01, fused=True)
 
 
 def _descend(

@@ -24,6 +24,7 @@ class Run:
     out: Path
     device: torch.device
     demos: Path | None = None
+    data: Path | None = None
 
     def claim(self, settings: object) -> None:
         """Refuses to mix checkpoints of different settings."""

@@ -46,8 +46,8 @@ RECIPE = Recipe(
     spread=0.3,
     pool_episodes=8192,
     episodes=120_000,
-    prior=Schedule(steps=14_000, batch=256, learning_rate=3e-3),
-    energy=Schedule(steps=14_000, batch=256, learning_rate=1.5e-3),
+    prior=Schedule(steps=2800, batch=512, learning_rate=7e-3),
+    energy=Schedule(steps=2000, batch=384, learning_rate=2e-3),
 )
 
 
@@ -67,7 +67,9 @@ class Model(Policy):
 def _features(context: Tensor, tick: Tensor) -> Tensor:
     """The force shows in the changes from frame to frame, which are smaller than the frames."""
     age = F.relu(1 - (tick[:, None] - torch.arange(1, AGES + 1, device=tick.device)).abs())
-    return torch.cat([2 * context[:, -1], 4 * context.diff(dim=1).flatten(1), 2 * age], dim=1)
+    # The k-th component is about 1/k in size.
+    context = context * torch.arange(1, COMPONENTS + 1, device=tick.device) ** 0.75
+    return torch.cat([1.5 * context[:, -1], 2 * context.diff(dim=1).flatten(1), 2 * age], dim=1)
 
 
 class _Encoder(nn.Module):

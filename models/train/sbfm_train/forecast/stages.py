@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from ..control.objectives import FLOW_WEIGHT, Pool, flow_loss, prior_loss
 from ..control.policy import Policy
 from ..control.ticks import Ticks
+from ..muon import Muon
 from ..optimise import optimise
 from .recipe import Recipe
 
@@ -22,7 +23,9 @@ def train(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None:
 
 
 def train_prior(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None:
-    optimise(model, partial(prior_loss, model, ticks, recipe.prior.batch), recipe.prior, work / "prior.pt")
+    optimise(
+        model, partial(prior_loss, model, ticks, recipe.prior.batch), recipe.prior, work / "prior.pt", Muon
+    )
 
 
 def train_update(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None:
@@ -37,4 +40,4 @@ def train_update(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> Non
         at_first = flow_loss(model, model.code(ticks, rows), ticks.plan[rows])
         return pool.loss(model, update, batch, steps) + FLOW_WEIGHT / 2 * at_first
 
-    optimise(nn.ModuleList([model, pool]), loss, recipe.energy, work / "energy.pt")
+    optimise(nn.ModuleList([model, pool]), loss, recipe.energy, work / "energy.pt", Muon)

@@ -1,0 +1,159 @@
+//! D4RL's Maze2D, behind a tracker that turns planned positions into forces. `docs/maze.md` has the rest.
+
+mod ball;
+mod follower;
+mod layout;
+
+use glam::{DVec2, Vec2};
+use rand::RngExt;
+use rand_xoshiro::Xoshiro256PlusPlus;
+use sbfm_runtime::noise::{Noise, Purpose};
+use serde::Deserialize;
+
+use self::{
+    ball::Ball,
+    follower::Follower,
+    layout::{CENTRE_OFFSET, Layout, Size, place},
+};
+use super::{Channel, Plant};
+
+const POSITION_GAIN: f64 = 12.5;
+const VELOCITY_GAIN: f64 = 1.2;
+const GOAL_RADIUS: f64 = 0.5;
+const START_SCATTER: f64 = 0.1;
+const GAP_TICKS: u64 = 5;
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Start {
+    #[default]
+    Standard,
+    /// At any place and speed, so that the follower shows how to recover.
+    Anywhere,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    size: Size,
+    #[serde(default)]
+    start: Start,
+}
+
+pub struct Maze {
+    layout: Layout,
+    start: Start,
+    noise: Noise,
+    random: Xoshiro256PlusPlus,
+    ball: Ball,
+    last_target: DVec2,
+    follower: Follower,
+    /// The follower's, once it has been asked for on this tick.
+    plan: Option<[f32; 2]>,
+    has_begun: bool,
+    reward: u32,
+}
+
+impl Maze {
+    pub fn new(settings: Settings, seed: u64) -> Self {
+        let noise = Noise::new(seed);
+        Self {
+            layout: Layout::new(settings.size),
+            start: settings.start,
+            noise,
+            random: noise.generator(Purpose::Plant, 0),
+            ball: Ball::default(),
+            last_target: DVec2::ZERO,
+            follower: Follower::default(),
+            plan: None,
+            has_begun: false,
+            reward: 0,
+        }
+    }
+
+    /// As in the paper, the target's change is not divided by the time step.
+    fn tracking_action(&self, target: DVec2) -> DVec2 {
+        POSITION_GAIN * (target - self.ball.position)
+            + VELOCITY_GAIN * (target - self.last_target - self.ball.velocity)
+    }
+
+    fn within(&mut self, reach: f64) -> DVec2 {
+        DVec2::from_array([(); 2].map(|()| self.random.random_range(-reach..reach)))
+    }
+}
+
+impl Plant for Maze {
+    fn observed(&self) -> &[Channel] {
+        &[("x", "m"), ("y", "m"), ("velocity_x", "m/s"), ("velocity_y", "m/s")]
+    }
+
+    fn actions(&self) -> &[Channel] {
+        &[("target_x", "m"), ("target_y", "m")]
+    }
+
+    fn episode_ticks(&self) -> u32 {
+        self.layout.steps + 1
+    }
+
+    fn gap_ticks(&self, _: u32) -> u64 {
+        GAP_TICKS
+    }
+
+    fn begin(&mut self, episode: u32) {
+        self.random = self.noise.generator(Purpose::Plant, episode);
+        let cell =
+            place(self.layout.open[self.random.random_range(0..self.layout.open.len() as u32) as usize]);
+        self.ball = match self.start {
+            Start::Standard => {
+                let mut gaussian = [0.0; 2];
+                self.noise.fill(Purpose::Plant, episode, 1, &mut gaussian);
+                let velocity = START_SCATTER * Vec2::from_array(gaussian).as_dvec2();
+                Ball { position: cell + self.within(START_SCATTER), velocity }
+            }
+            Start::Anywhere => Ball {
+                position: cell - CENTRE_OFFSET + self.within(0.5 - ball::RADIUS),
+                velocity: self.within(ball::TOP_SPEED) * self.random.random::<f64>(),
+            },
+        };
+        (self.last_target, self.follower) = (self.ball.position, Follower::default());
+        (self.has_begun, self.reward) = (false, 0);
+    }
+
+    /// With no action the ball is braked where it is.
+    fn step(&mut self, action: Option<&[f32]>, sample: &mut [f32]) {
+        if std::mem::replace(&mut self.has_begun, true) {
+            let target = action.map_or(self.ball.position, |action| Vec2::from_slice(action).as_dvec2());
+            self.ball.step(&self.layout, self.tracking_action(target));
+            self.last_target = target;
+            self.reward += u32::from(self.ball.position.distance(place(self.layout.goal)) <= GOAL_RADIUS);
+        }
+        self.plan = None;
+        self.ball.position.as_vec2().write_to_slice(sample);
+        self.ball.velocity.as_vec2().write_to_slice(&mut sample[2..]);
+    }
+
+    fn outcome(&self) -> Vec<(&'static str, f64)> {
+        let (reward, [low, high]) = (f64::from(self.reward), self.layout.reference_returns);
+        vec![
+            ("return", reward),
+            ("normalised", 100.0 * (reward - low) / (high - low)),
+            ("arrived", reward.min(1.0)),
+        ]
+    }
+
+    fn expert_steps(&self) -> usize {
+        1
+    }
+
+    /// The target for which the tracker gives the follower's own action.
+    fn expert_plan(&mut self) -> &[f32] {
+        let at_zero = self.tracking_action(DVec2::ZERO);
+        self.plan.get_or_insert_with(|| {
+            let action = self.follower.action(&self.layout, self.ball, &mut self.random);
+            ((action - at_zero) / (POSITION_GAIN + VELOCITY_GAIN)).as_vec2().to_array()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;
