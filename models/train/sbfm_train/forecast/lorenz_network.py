@@ -53,7 +53,9 @@ class Fitted(nn.Module):
 
     def advance(self, state: Tensor) -> Tensor:
         squares = self._squares(state)
-        return state + ((squares @ self.quartic).unflatten(-1, (-1, STATE)) * squares[..., None]).sum(dim=-2)
+        return state + (torch.unflatten(squares @ self.quartic, -1, (-1, STATE)) * squares[..., None]).sum(
+            dim=-2
+        )
 
     def _squares(self, state: Tensor) -> Tensor:
         terms = torch.cat([torch.ones_like(state[..., :1]), self.standard(state)], dim=-1)

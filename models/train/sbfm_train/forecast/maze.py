@@ -77,7 +77,7 @@ def _features(maze: Maze, context: Tensor, _: Tensor) -> Tensor:
 
 class _KnotFlow(Flow):
     def forward(self, x: Tensor, tau: Tensor, code: Tensor) -> tuple[Tensor, ...]:
-        knots = x.unflatten(1, (-1, TICKS_A_KNOT))[:, :, 0]
+        knots = torch.unflatten(x, 1, (-1, TICKS_A_KNOT))[:, :, 0]
         landed = knots - tau * super().forward(knots, tau, code)[0]
         rise = torch.cat([landed[:, 1:], landed[:, -1:]], dim=1) - landed
         shares = torch.arange(TICKS_A_KNOT)[:, None] / TICKS_A_KNOT
