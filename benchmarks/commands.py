@@ -62,7 +62,7 @@ def large_start(name: str) -> Job:
 
 def live(name: str, options: str = "", both: str = "") -> Job:
     """The runtime's side of the spill's loop, over a pseudo-terminal."""
-    bench = f"hil spill --link=./pty --episodes={{n}} {both}"
+    bench = f"hil spill --link=./pty --max-gap-ms=20 --episodes={{n}} {both}"
     return Job(name, "spills", 10, f"run spill --link=pty:pty --engine=tract {options} {both}", bench=bench)
 
 

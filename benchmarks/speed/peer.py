@@ -15,7 +15,7 @@ from .workload import Case
 
 QUANTILES = (0.05, 0.5, 0.95)
 # A model that is fed one sample for ever may diverge, and a peer has no health check.
-TICKS_BETWEEN_RESTARTS = 20
+TICKS_BETWEEN_RESTARTS = 5
 
 
 @dataclass
