@@ -27,7 +27,10 @@ Report = dict[str, Any]
 
 EPISODES = {"spill": 100, "burgers": 1000}
 SPILL_TICKS = 430
-SCORES = ("energy", "energy_near", "rmse", "coverage_error", "jump")
+SCORES = {
+    "spill": ("energy", "energy_near", "rmse", "coverage_error", "jump"),
+    "burgers": ("energy", "rmse", "particle_rmse", "coverage_error", "jump"),
+}
 MARKERS = "*PXvhosD^<>dp"
 TIMING_ROUNDS = 3
 AMPLE_PERIOD_US = 1_000_000
@@ -154,14 +157,14 @@ def gap(report: Report, ours: Report) -> tuple[float, float]:
     return report["scores"]["energy"] - ours["scores"]["energy"], statistics.stdev(gaps) / len(gaps) ** 0.5
 
 
-def score_cells(report: Report, ours: Report, names: Sequence[str] = SCORES) -> list[str]:
+def score_cells(report: Report, ours: Report, names: Sequence[str]) -> list[str]:
     scores = report["scores"]
     cells = [f"{scores[it]:.3f} ± {scores[f'{it}_stderr']:.3f}" if it in scores else "" for it in names]
     above = "" if report == ours else "{:+.4f} ± {:.4f}".format(*gap(report, ours))
     return [cells[0], above, *cells[1:], str(report["counters"].get("resets", 0))]
 
 
-def score_heads(names: Sequence[str] = SCORES) -> list[str]:
+def score_heads(names: Sequence[str]) -> list[str]:
     return [f"`{names[0]}`", "Above SBFM", *(f"`{name}`" for name in names[1:]), "Resets"]
 
 
@@ -172,17 +175,23 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 def compare(study: Study, axes: Axes) -> None:
     rows = [row for row in ROWS[study.task] if row == OURS or study.options.only in row.label]
     reports, ours = {row: study.scored(row) for row in rows}, study.scored(OURS)
+    names = SCORES[study.task]
     rounds = [{row: study.time_us(row) for row in rows} for _ in range(TIMING_ROUNDS)]
     times = {row: min(taken[row] for taken in rounds) for row in rows}
     lines = [
-        [row.label, str(report["nfe"]), *score_cells(report, ours), *(f"{us:,.0f}" for us in times[row])]
+        [
+            row.label,
+            str(report["nfe"]),
+            *score_cells(report, ours, names),
+            *(f"{us:,.0f}" for us in times[row]),
+        ]
         for row, report in reports.items()
     ]
     if study.task == "spill":
         exact = study.evaluate("exact", "--method=exact")
-        lines.append(["Exact posterior", "", *score_cells(exact, ours), "", ""])
+        lines.append(["Exact posterior", "", *score_cells(exact, ours, names), "", ""])
         axes.axhline(exact["scores"]["energy"], color="grey", linestyle=":", label="Exact posterior")
-    print_table(["Method", "Calls", *score_heads(), "Tick, µs", "React, µs"], lines)
+    print_table(["Method", "Calls", *score_heads(names), "Tick, µs", "React, µs"], lines)
 
     causal = [row for row in rows if row.objective != "future-controls"]
     for label, marker in zip(dict.fromkeys(row.label for row in causal), MARKERS, strict=False):

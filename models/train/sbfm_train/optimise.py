@@ -70,10 +70,15 @@ def optimise(
 
 
 def optimise_for(
-    seconds: float, trained: nn.Module, loss: Callable[[], Tensor], learning_rate: float, name: str
+    seconds: float,
+    trained: nn.Module,
+    loss: Callable[[], Tensor],
+    learning_rate: float,
+    name: str,
+    method: Method,
 ) -> None:
     """The same descent for a span of CPU time, to compare objectives whose steps differ in cost."""
-    optimiser, start = adam(trained.parameters()), time.process_time()
+    optimiser, start = method(trained.parameters()), time.process_time()
     with tqdm(desc=name, mininterval=1) as progress:
         while (share := (time.process_time() - start) / seconds) < 1:
             value = _descend(optimiser, loss, learning_rate, share)

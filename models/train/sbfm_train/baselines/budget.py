@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from ..optimise import optimise_for
+from ..optimise import Method, adam, optimise_for
 from ..run import Run
 
 Trained = TypeVar("Trained", bound=nn.Module)
@@ -15,8 +15,6 @@ Trained = TypeVar("Trained", bound=nn.Module)
 DEFAULT_SECONDS = 60.0
 PRIOR_SHARE = 0.5
 """Of the time of a model that starts from a prior. They share that prior, and each is charged for it."""
-TUNING_RATE = 1e-3
-"""The learning rate from a prior on, for an objective that has none of its own."""
 MAX_WIDTH = 256
 
 
@@ -24,6 +22,7 @@ MAX_WIDTH = 256
 class Budget:
     run: Run
     seconds: float
+    method: Method = adam
 
     def share(self, share: float) -> "Budget":
         return replace(self, seconds=self.seconds * share)
@@ -33,7 +32,7 @@ class Budget:
 
         def weights() -> list[Tensor]:
             self.run.seed_torch()
-            optimise_for(self.seconds, network, loss, learning_rate, name)
+            optimise_for(self.seconds, network, loss, learning_rate, name, self.method)
             return list(network.state_dict().values())
 
         saved = self.run.cached(f"{name}.pt", weights)

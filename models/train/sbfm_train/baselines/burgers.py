@@ -16,14 +16,15 @@ from ..control.ticks import Ticks
 from ..forecast.burgers import RECIPE, Model, collect, export
 from ..forecast.recipe import Recipe
 from ..forecast.stages import FIRST_TICK_SHARE
+from ..muon import Muon
 from ..sampler import integrate, renoise
-from .budget import PRIOR_SHARE, TUNING_RATE, Budget
+from .budget import PRIOR_SHARE, Budget
 
 OBJECTIVES = ("sbfm", "flow", "algorithm1")
 
 
 def make(budget: Budget, objective: str, level: float | None) -> None:
-    run = budget.run
+    run, budget = budget.run, replace(budget, method=Muon)
     recipe = replace(RECIPE.scaled(run.effort), renoise=level or RECIPE.renoise)
     ticks, basis = collect(run, recipe)
     run.seed_torch()
@@ -35,9 +36,7 @@ def make(budget: Budget, objective: str, level: float | None) -> None:
     if carries:
         assert model.update is not None
         model.update.load_state_dict(model.prior.state_dict())
-        make_loss, rate = (
-            (_energy, recipe.energy.learning_rate) if objective == "sbfm" else (_algorithm1, TUNING_RATE)
-        )
+        make_loss, rate = _energy if objective == "sbfm" else _algorithm1, recipe.energy.learning_rate
         loss, firsts = make_loss(model, model.update, ticks, recipe), (ticks.age == 0).nonzero().squeeze(1)
 
         def with_first_ticks() -> Tensor:

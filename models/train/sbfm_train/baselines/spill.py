@@ -19,7 +19,7 @@ from ..spill.network import PathFlow
 from ..spill.recipe import RECIPE, Recipe
 from ..spill.stages import simulated
 from . import asynchronous, autoregressive, diffusion, future_controls
-from .budget import PRIOR_SHARE, TUNING_RATE, Budget, sized_like
+from .budget import PRIOR_SHARE, Budget, sized_like
 from .diffusion import Denoiser
 from .one_step import MeanFlow, consistency_loss, meanflow_loss
 
@@ -27,6 +27,8 @@ Flow = TypeVar("Flow", bound=nn.Module)
 Tables = dict[str, dict[str, Any]]
 """The manifest's tables. A network's holds it as `network`, and may hold the `cases` to check it on."""
 
+TUNING_RATE = 1e-3
+"""The learning rate from a prior on, for an objective that has none of its own."""
 CONSISTENCY_RATE = 3e-4
 ALGORITHM1_SHARE = 0.02
 """Of SBFM's second half."""
