@@ -92,14 +92,16 @@ def test_given_its_noise_every_peer_answers_as_sbfm_does(tmp_path, name, particl
     without_update = {key: table for key, table in manifest.items() if key != "update"}
     prior = write_manifest(shutil.copytree(shipped.folder, tmp_path / "prior"), without_update)
 
-    sbfm("simulate", shipped.config, "--episodes=1", f"--out={tmp_path / 'episode.npz'}")
-    observations = np.load(tmp_path / "episode.npz")["observation"][:, :TICKS]
+    window = Window(whole, host_zeros)
+    typical, grid = window.sample[0], manifest["observation"].get("shape", ())
+    observations = typical + np.random.default_rng(0).uniform(0, 0.2, (TICKS, len(typical)))
+    observations = observations.astype(np.float32).reshape(1, TICKS, *grid, -1)
     np.savez(whole.folder / "data.npz", observation=observations)
     ours = forecast(whole, particles, "data.npz")
     update = {"file": "toy.onnx", "steps": 1, "renoise": 1.0}
     noise = forecast(toy(tmp_path / "noise", whole.latent_values, update=update), particles)
 
-    window, x = Window(whole, host_zeros), noise[0]
+    x = noise[0]
     for tick in range(TICKS):
         trial = Trial(x, {"source": noise[tick]}, window.memory.copy(), [observations[0, tick].ravel()])
         is_padded = tick == 0 and manifest["observation"].get("padding") == "repeat"
