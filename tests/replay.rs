@@ -35,6 +35,13 @@ fn the_golden_recordings_replay() {
 }
 
 #[test]
+#[ignore = "needs ONNX Runtime"]
+fn ort_chooses_the_same_particles_in_the_golden_recordings() {
+    let files = mcap_files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden"));
+    Running::start(Folder::new().command("replay --engine ort-cpu").args(&files)).wait().expect(0);
+}
+
+#[test]
 fn a_changed_weight_or_seed_fails_and_is_located() {
     let folder = Folder::new();
     let table: String = (0..50).map(|tick| format!("{}\n", sample(tick))).collect();

@@ -13,6 +13,8 @@ use crate::{
 
 /// Room for the reader to be held up by a disk for seconds, unless the rows are huge.
 const MOST_RECORDS: usize = 32_768;
+/// A reader that only scores waits for no disk.
+const MOST_UNRECORDED: usize = 8_192;
 const LEAST_RECORDS: usize = 64;
 const QUEUE_VALUES: usize = 8 << 20;
 const KEYFRAME_BUFFERS: usize = 3;
@@ -151,7 +153,8 @@ impl Journal {
         when_full: WhenFull,
         counters: Arc<Counters>,
     ) -> (Self, JournalReader) {
-        let count = (QUEUE_VALUES / row_values).clamp(LEAST_RECORDS, MOST_RECORDS);
+        let most = if keyframes.is_some() { MOST_RECORDS } else { MOST_UNRECORDED };
+        let count = (QUEUE_VALUES / row_values).clamp(LEAST_RECORDS, most);
         // Every record holds a buffer, so one that has its buffer always finds room in the queue.
         let (records, queued) = bounded(count + KEYFRAME_BUFFERS);
         let rows = pool(count, row_values);

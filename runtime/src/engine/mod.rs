@@ -88,7 +88,8 @@ impl EngineKind {
         match self {
             Self::Auto | Self::Tract => Ok(()),
             Self::OrtCpu => ort::environment().map(drop),
-            Self::Cuda => ort::environment().and_then(|_| gpu::require_usable()),
+            // In this order, so that a machine with no GPU never maps the large library.
+            Self::Cuda => gpu::require_usable().and_then(|()| ort::environment().map(drop)),
         }
     }
 }

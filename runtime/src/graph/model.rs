@@ -38,16 +38,18 @@ impl<'a> Model<'a> {
             x = builder.slice(x, 1, channels.first_step * channels.count()..builder.graph[x].shape[1])?;
         }
         let columns = (0..channels.count()).cycle().take(builder.graph[x].shape[1]);
-        let mut per_channel = |get: fn(&Channels, usize) -> f32| {
+        for (kind, get, idle) in
+            [("Mul", Channels::scale as fn(&_, _) -> _, 1.0), ("Add", Channels::mean, 0.0)]
+        {
             let values: Vec<_> = columns.clone().map(|channel| get(channels, channel)).collect();
-            builder.constant(tensor1(&values))
-        };
-        let (scale, mean) = (per_channel(Channels::scale), per_channel(Channels::mean));
-        let scaled = builder.op("Mul", &[x, scale])?;
-        let transformed = builder.op("Add", &[scaled, mean])?;
+            if values.iter().any(|&value| value != idle) {
+                let values = builder.constant(tensor1(&values));
+                x = builder.op(kind, &[x, values])?;
+            }
+        }
         match channels.transform {
-            Transform::None => Ok(transformed),
-            Transform::Log => builder.op("Exp", &[transformed]),
+            Transform::None => Ok(x),
+            Transform::Log => builder.op("Exp", &[x]),
         }
     }
 }

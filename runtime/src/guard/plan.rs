@@ -2,6 +2,8 @@
 
 use crate::{config::Choice, controller::Controller, setup::Setup};
 
+/// Squared distances that differ by less than this share are a tie.
+const TIE_SHARE: f32 = 1e-3;
 const LANES: usize = 8;
 
 pub struct Plan {
@@ -102,7 +104,7 @@ impl Plan {
         let span = start..start + sources.len() / self.width * step_values;
         let distances = particles
             .map(|particle| distance([particle, &wanted, &self.weights].map(|row| &row[span.clone()])));
-        let nearest = distances.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(index, _)| index);
+        let nearest = first_of_the_nearest(distances);
         self.wanted = wanted;
         nearest
     }
@@ -131,6 +133,15 @@ impl Plan {
     pub fn actions_of(&self, particle: &[f32], first: usize) -> impl Iterator<Item = f32> {
         self.sources.get(first * self.width..).unwrap_or_default().iter().map(|&source| particle[source])
     }
+}
+
+/// Two particles often lie exactly as far from their median. Rounding must not choose between them, or
+/// engines would differ by a whole plan.
+fn first_of_the_nearest(distances: impl Iterator<Item = f32>) -> usize {
+    let nearer = |best: (usize, f32), next: (usize, f32)| {
+        if next.1 < best.1 * (1.0 - TIE_SHARE) { next } else { best }
+    };
+    distances.enumerate().fold((0, f32::INFINITY), nearer).0
 }
 
 /// In lanes, which the compiler can vectorise.
