@@ -3,7 +3,11 @@
 use anyhow::{Result, ensure};
 use tract_onnx::prelude::DatumType;
 
-use super::{Lookup, Node, Rewrites, ValueId, builder::Builder};
+use super::{
+    Lookup, Node, Rewrites, ValueId,
+    builder::{Builder, along},
+};
+use crate::limits;
 
 impl Builder {
     /// The node's value, if tract cannot be left to compute it.
@@ -19,6 +23,7 @@ impl Builder {
             }
             "Pad" if node.op.get_attr_opt("mode")? == Some("wrap") => self.wrap_around(node).map(Some),
             "Conv" if self.rewrites == Rewrites::Plain => self.volume_by_volume(node),
+            "Resize" => self.nearest_by_lookup(node),
             "RNN" => require_activations(node, &["Tanh"]).map(|()| None),
             "GRU" => require_activations(node, &["Sigmoid", "Tanh"]).map(|()| None),
             "LSTM" => require_activations(node, &["Sigmoid", "Tanh", "Tanh"]).map(|()| None),
@@ -52,6 +57,35 @@ impl Builder {
         };
         let parts = (0..samples).map(convolved).collect::<Result<Vec<_>>>()?;
         self.concat(&parts, 0).map(Some)
+    }
+
+    /// PyTorch's nearest `interpolate` to a given size. By a fraction, ONNX Runtime rounds some places to just
+    /// below a whole number, and so picks another pixel.
+    fn nearest_by_lookup(&mut self, node: &Node) -> Result<Option<ValueId>> {
+        let setting = |name| node.op.get_attr_opt::<&str>(name);
+        let is_pytorchs = setting("mode")?.is_none_or(|mode| mode == "nearest")
+            && setting("nearest_mode")? == Some("floor")
+            && setting("coordinate_transformation_mode")? == Some("asymmetric")
+            && setting("keep_aspect_ratio_policy")?.is_none_or(|policy| policy == "stretch");
+        let (mut value, sizes) =
+            (node.input(0)?, node.optional_input(3).and_then(|id| self.graph.integers(id)));
+        let shape = self.shape(value);
+        let Some(sizes) = sizes.filter(|sizes| is_pytorchs && sizes.len() == shape.len()) else {
+            return Ok(None);
+        };
+        let sizes: Vec<_> = sizes.into_iter().map(usize::try_from).collect::<Result<_, _>>()?;
+        if limits::tensor_len(&sizes)? == 0
+            || sizes.iter().zip(&shape).all(|(to, &from)| to.is_multiple_of(from))
+        {
+            return Ok(None);
+        }
+        for (axis, (from, to)) in
+            shape.into_iter().zip(sizes).enumerate().filter(|(_, (from, to))| from != to)
+        {
+            let places = self.sizes(&Vec::from_iter((0..to).map(|place| place * from / to)));
+            value = self.single(along("Gather", axis), &[value, places])?;
+        }
+        Ok(Some(value))
     }
 
     /// Circular padding, as on a periodic grid.
