@@ -168,7 +168,7 @@ def test_eval_finds_a_baseline_by_its_method_and_runs_it_at_any_steps(folder):
 def test_training_and_the_runtime_have_the_same_diffusion_schedule(folder):
     last = sbfm("inspect", folder / "runs/baselines/spill/diffusion")["solver"]["prior"]["steps"][-1]
     alpha, sigma = diffusion.mix(torch.tensor(last["time"]))
-    assert last["weights"][:2] == pytest.approx([alpha, -sigma], abs=1e-5)
+    assert last["weights"][:2] == pytest.approx([alpha.item(), -sigma.item()], abs=1e-5)
 
 
 def test_a_bundle_with_only_a_prior_can_be_warm_started_at_any_level(folder):
