@@ -1,5 +1,7 @@
 """Burgers: the next ten frames of the seen half, as 16 principal components each."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -14,7 +16,7 @@ from ..optimise import Schedule
 from ..run import Run
 from .basis import Basis
 from .recipe import Recipe
-from .stages import train
+from .stages import train, train_update
 from .windows import check_inputs, simulated, windows
 
 POINTS, FRAMES = 64, 16
@@ -49,6 +51,10 @@ RECIPE = Recipe(
     prior=Schedule(steps=2800, batch=512, learning_rate=7e-3),
     energy=Schedule(steps=2000, batch=384, learning_rate=2e-3),
 )
+DEPLOYED_RENOISE = 0.55
+"""With the trained level, the central intervals are a little too wide."""
+POLISH = Schedule(steps=3000, batch=384, learning_rate=2.5e-3)
+"""A second round of the energy stage."""
 
 
 class Model(Policy):
@@ -114,7 +120,8 @@ def collect(run: Run, recipe: Recipe) -> tuple[Ticks, Basis]:
     return joined([windows(part, part[:, 1:], recipe.horizon) for part in parts]), basis
 
 
-def export(model: Model, ticks: Ticks, folder: Path) -> None:
+def export(model: Model, ticks: Ticks, folder: Path, update: Mapping[str, object] = {}) -> None:
+    """`update` replaces keys of the manifest's [update]."""
     field = {**channels(("u", "", 0.0, 1.0, -LIMIT, LIMIT)), "shape": [POINTS]}
     seen = [
         {**case, "context": model.basis.decode(case["context"].to(ticks.frames)).cpu().unsqueeze(3)}
@@ -122,7 +129,11 @@ def export(model: Model, ticks: Ticks, folder: Path) -> None:
     ]
     particle = {**field, "actions": [], "min_spread": 0.01}
     export_bundle(
-        model, Ends(field, particle, _Encoder(model), seen, _Decoder(model.basis)), folder, carries=True
+        model,
+        Ends(field, particle, _Encoder(model), seen, _Decoder(model.basis)),
+        folder,
+        carries=True,
+        overrides={"update": update},
     )
 
 
@@ -133,5 +144,6 @@ def make(run: Run) -> None:
     run.seed_torch()
     model = Model(recipe, basis).to(run.device)
     train(model, ticks, recipe, run.work)
-    export(model, ticks, run.out)
+    train_update(model, ticks, replace(recipe, energy=POLISH.scaled(run.effort)), run.work / "polish.pt")
+    export(model, ticks, run.out, {"renoise": DEPLOYED_RENOISE, "start": recipe.renoise})
     report(run)

@@ -19,7 +19,9 @@ FIRST_TICK_SHARE = 1 / 6
 
 def train(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None:
     train_prior(model, ticks, recipe, work)
-    train_update(model, ticks, recipe, work)
+    assert model.update is not None
+    model.update.load_state_dict(model.prior.state_dict())
+    train_update(model, ticks, recipe, work / "energy.pt")
 
 
 def train_prior(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None:
@@ -28,10 +30,10 @@ def train_prior(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None
     )
 
 
-def train_update(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> None:
+def train_update(model: Policy, ticks: Ticks, recipe: Recipe, checkpoint: Path) -> None:
+    """Goes on from where the update is, with a fresh pool."""
     update, batch = model.update, recipe.energy.batch
     assert update is not None
-    update.load_state_dict(model.prior.state_dict())
     pool, firsts = Pool(ticks, recipe), (ticks.age == 0).nonzero().squeeze(1)
 
     def loss() -> Tensor:
@@ -40,4 +42,4 @@ def train_update(model: Policy, ticks: Ticks, recipe: Recipe, work: Path) -> Non
         at_first = flow_loss(model, model.code(ticks, rows), ticks.plan[rows])
         return pool.loss(model, update, batch, steps) + FLOW_WEIGHT / 2 * at_first
 
-    optimise(nn.ModuleList([model, pool]), loss, recipe.energy, work / "energy.pt", Muon)
+    optimise(nn.ModuleList([model, pool]), loss, recipe.energy, checkpoint, Muon)
