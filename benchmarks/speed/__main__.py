@@ -39,7 +39,7 @@ def parse() -> tuple[argparse.Namespace, dict[str, Workload]]:
     add("--seconds", type=float, default=0.1, help="of each turn")
     add("--most-seconds", type=float, default=1.2, help="of arithmetic in a tick; a tenth with several steps")
     add("--patience-seconds", type=float, default=120, help="for a contestant to start, or end its turn")
-    add("--limit-seconds", type=float, help="for the whole run (default: none; on a GPU, 235)")
+    add("--limit-seconds", type=float, help="for the whole run (default: none; on a GPU, 450)")
     add("--cache", type=Path, default=Path(tempfile.gettempdir()) / f"sbfm-speed-{os.getuid()}")
     add("--out", type=Path, default=Path("speed.json"))
     options = parser.parse_args()
@@ -105,7 +105,7 @@ def main() -> None:
         rounds=options.rounds or (1 if machine.is_cuda else 3),
         turn_s=options.seconds,
         patience_s=options.patience_seconds,
-        deadline_s=began_s + (options.limit_seconds or (235 if machine.is_cuda else math.inf)),
+        deadline_s=began_s + (options.limit_seconds or (450 if machine.is_cuda else math.inf)),
     )
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         # A GPU's rate does not mind the exports, and a CPU's does.

@@ -24,6 +24,7 @@ GPU_SIZES: list[Size] = [
     ("spill", 20, 20),
     ("transformer", 20, 3),
     ("unet1d", 256, 3),
+    ("unet3d", 20, 1),
 ]
 
 
