@@ -195,25 +195,30 @@ fn idle(pipeline: &mut Pipeline, sample: &[f32]) -> Result<()> {
     Ok(())
 }
 
-/// Plausible samples with no plant: each is the median forecast of it.
+/// Plausible samples with no plant: each lies halfway from its typical value to the median forecast of it.
+/// Fed its whole forecast, a sound model can run away.
 struct Feedback {
     values: Vec<f32>,
-    from_channel: Vec<Option<usize>>,
+    /// A channel, its place in the forecast, and its typical value.
+    followed: Vec<(usize, usize, f32)>,
 }
 
 impl Feedback {
     fn new(manifest: &Manifest) -> Self {
         let observed = &manifest.observation;
         let channels = (0..observed.count()).map(|channel| observed.typical(channel));
+        let places = observed.counterparts(&manifest.particle).into_iter().enumerate();
         Self {
             values: channels.chain(std::iter::repeat_n(GREY, observed.image_values())).collect(),
-            from_channel: observed.counterparts(&manifest.particle),
+            followed: places
+                .filter_map(|(channel, place)| Some((channel, place?, observed.typical(channel))))
+                .collect(),
         }
     }
 
     fn follow(&mut self, median: &[f32]) {
-        for (value, channel) in self.values.iter_mut().zip(&self.from_channel) {
-            *value = channel.map_or(*value, |channel| median[channel]);
+        for &(channel, place, typical) in &self.followed {
+            self.values[channel] = typical.midpoint(median[place]);
         }
     }
 }

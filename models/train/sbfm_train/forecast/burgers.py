@@ -97,8 +97,8 @@ class _Decoder(nn.Module):
         return self.basis.decode(x).unsqueeze(3)
 
 
-def collect(run: Run, recipe: Recipe) -> tuple[Ticks, Basis]:
-    """The training ticks in components, and their basis. The episodes are simulated once."""
+def collect(run: Run, recipe: Recipe, times: int = 1) -> tuple[Ticks, Basis]:
+    """The ticks of `times` the recipe's episodes, in components, and their basis. Each is simulated once."""
 
     def frames(episodes: int, ticks: int, stream: int) -> Tensor:
         return simulated(run, "burgers", "--episodes", episodes, "--ticks", ticks, stream=stream)[
@@ -108,12 +108,13 @@ def collect(run: Run, recipe: Recipe) -> tuple[Ticks, Basis]:
     long_size = (max(8, round(recipe.episodes * LONG_SHARE)), FRAMES + recipe.horizon)
     (long,) = run.cached("long.frames", lambda: [frames(*long_size, stream=0)])
     basis = Basis(long[:, :FRAMES].flatten(0, 1), recipe.channels)
-    parts = [basis.encode(long)]
-    for stream, done in enumerate(range(0, recipe.episodes, EPISODES_A_FILE), start=1):
+    parts = [basis.encode(long)] * times
+    counts = [
+        min(EPISODES_A_FILE, recipe.episodes - done) for done in range(0, recipe.episodes, EPISODES_A_FILE)
+    ]
+    for stream, count in enumerate(counts * times, start=1):
 
-        def make(
-            count: int = min(EPISODES_A_FILE, recipe.episodes - done), stream: int = stream
-        ) -> list[Tensor]:
+        def make(count: int = count, stream: int = stream) -> list[Tensor]:
             return [basis.encode(frames(count, FRAMES, stream))]
 
         parts += run.cached(f"{stream}.components", make)
