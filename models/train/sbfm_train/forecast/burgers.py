@@ -55,6 +55,8 @@ DEPLOYED_RENOISE = 0.55
 """With the trained level, the central intervals are a little too wide."""
 POLISH = Schedule(steps=3000, batch=384, learning_rate=2.5e-3)
 """A second round of the energy stage."""
+FINISH, FINISH_EPISODES_TIMES = Schedule(steps=5000, batch=2048, learning_rate=2e-3), 5
+"""A third, on more episodes."""
 
 
 class Model(Policy):
@@ -146,5 +148,7 @@ def make(run: Run) -> None:
     model = Model(recipe, basis).to(run.device)
     train(model, ticks, recipe, run.work)
     train_update(model, ticks, replace(recipe, energy=POLISH.scaled(run.effort)), run.work / "polish.pt")
+    ticks, _ = collect(run, recipe, FINISH_EPISODES_TIMES)
+    train_update(model, ticks, replace(recipe, energy=FINISH.scaled(run.effort)), run.work / "finish.pt")
     export(model, ticks, run.out, {"renoise": DEPLOYED_RENOISE, "start": recipe.renoise})
     report(run)
