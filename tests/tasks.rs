@@ -22,7 +22,7 @@ fn eval(task: &str, options: &str) -> Value {
 #[test]
 fn the_burgers_model_is_sharp_and_calibrated() {
     let ours = eval("burgers", "--episodes 1000");
-    assert!(number(&ours, "/energy") < 0.114 && number(&ours, "/coverage_error") <= 0.03, "{ours}");
+    assert!(number(&ours, "/energy") <= 0.11 && number(&ours, "/coverage_error") <= 0.03, "{ours}");
 }
 
 #[test]
