@@ -28,10 +28,13 @@ fn a_missing_or_old_onnx_runtime() {
             .status();
         assert!(compiled.unwrap().success());
     }
+    // Without a GPU, `auto` would not look for the library.
+    let driver = crate::support::cuda::mock_driver(&folder);
     for (library, cause) in [("absent", "did not load"), ("old", "1.16.3"), ("other", "is not ONNX Runtime")]
     {
         let run = |words: &str| {
-            Running::start(folder.command(words).env("ORT_DYLIB_PATH", folder.path(library))).wait()
+            let places = [("ORT_DYLIB_PATH", &folder.path(library)), ("LD_LIBRARY_PATH", &driver)];
+            Running::start(folder.command(words).envs(places)).wait()
         };
         for words in ["check spill --engine ort-cpu", "eval spill --engine cuda", "demo --engine cuda"] {
             run(words).says(2, &[cause, "ORT_DYLIB_PATH", "1.18 or later", "--engine tract"]);
@@ -48,7 +51,11 @@ fn bad_configs() {
         ("period_us = 100", "period_us = 0", &["`period_us` must be at least 1"]),
         ("period_us = 100", "period_us = 'fast'", &["line 4", "expected u32"]),
         ("format = 1", "format = 2", &["format 2", "upgrade"]),
-        ("\"spill\"", "\"spil\"", &["spil is neither a folder nor", "smoke, spill, spill-regulate)"]),
+        (
+            "\"spill\"",
+            "\"spil\"",
+            &["spil is neither a folder nor", "smoke, spill, spill-regulate, walk, weather)"],
+        ),
         ("particles = 20", "particles = 100000", &["from 1 to 16384"]),
         ("particles = 20", "engine = 'trakt'", &["did you mean `tract`?"]),
         ("[10]", "[301]", &["leads from 1 to 300"]),
