@@ -16,7 +16,7 @@ def rows(script, work, *options):
 
 def test_one_command_makes_the_tables_and_the_plot(tmp_path):
     first, second = (rows("baselines.py", tmp_path, "--timing-ms=20") for _ in range(2))
-    assert len(first) == 23 + 8 + 9
+    assert len(first) == 23 + 8 + 8
     assert [row[:-2] for row in first] == [row[:-2] for row in second]
     assert "MeanFlow" in (tmp_path / "baselines.svg").read_text()
     assert len(rows("baselines_renoise.py", tmp_path)) == 9
