@@ -9,6 +9,7 @@ use sbfm_runtime::{
 use tract_onnx::prelude::*;
 
 use crate::support::{
+    seeded,
     bundles::{Files, HISTORY, assert_close},
     onnx::{Attribute::*, Net},
 };
@@ -219,7 +220,7 @@ fn attention(
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, ..ProptestConfig::default() })]
+    #![proptest_config(seeded(64))]
 
     #[test]
     fn convolutions_agree(samples in 1i64..5, axes in any_axes(), parts in prop::collection::vec(1i64..12, 1..4), filters in 1i64..36) {

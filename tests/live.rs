@@ -11,7 +11,7 @@ use sbfm_wire::{Hello, Message, Refusal, SafeReason};
 use serde_json::Value;
 
 use crate::support::{
-    binary::{Folder, SPILL_CONFIG, free_udp, number},
+    binary::{Folder, SPILL_CONFIG, eventually, free_udp, number},
     bundles::{Files, linear},
     onnx::{N, Net},
 };
@@ -97,9 +97,7 @@ fn a_killed_runtime_is_noticed_and_its_successor_is_armed_again() {
     let udp = free_udp();
     for (bench_link, runtime_link) in [("pty:port", "./port"), (&udp, &udp)] {
         let bench = folder.start(&format!("hil spill --link {bench_link} --episodes 100000 --max-gap-ms 5"));
-        while bench_link.starts_with("pty") && !folder.path("port").exists() {
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        eventually(|| (!bench_link.starts_with("pty") || folder.path("port").exists()).then_some(()));
         let run = format!("run spill --link {runtime_link}");
         folder.start(&run).after("state: Running").signal(Signal::KILL).wait();
         // Longer than the bench's timeout, however quickly the next one starts.

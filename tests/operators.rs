@@ -9,6 +9,7 @@ use sbfm_runtime::{
 use tract_onnx::prelude::*;
 
 use crate::support::{
+    seeded,
     bundles::{Files, assert_close},
     onnx::{Attribute::*, Net},
 };
@@ -201,7 +202,7 @@ fn networks() -> impl Strategy<Value = ([i64; 3], Vec<(u8, usize, usize)>)> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1500, ..ProptestConfig::default() })]
+    #![proptest_config(seeded(1500))]
 
     #[test]
     fn the_plan_agrees_with_stock_tract((shape, layers) in networks()) {
@@ -210,6 +211,8 @@ proptest! {
 }
 
 proptest! {
+    #![proptest_config(seeded(256))]
+
     #[test]
     #[ignore = "needs ONNX Runtime"]
     fn ort_runs_the_rewritten_graphs((shape, layers) in networks()) {
@@ -218,7 +221,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, max_shrink_iters: 20, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { max_shrink_iters: 20, ..seeded(100) })]
 
     #[test]
     #[ignore = "needs a GPU"]

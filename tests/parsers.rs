@@ -15,6 +15,7 @@ use sbfm_runtime::{
 };
 
 use crate::support::{
+    seeded,
     binary::{Folder, SPILL_CONFIG},
     bundles::Files,
 };
@@ -54,7 +55,7 @@ static RECORDING: LazyLock<Vec<u8>> = LazyLock::new(|| {
 });
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1000, ..ProptestConfig::default() })]
+    #![proptest_config(seeded(1000))]
 
     #[test]
     fn a_manifest_that_is_accepted_has_usable_sizes(changes in prop::collection::vec(any::<(Index, Index)>(), 1..3)) {

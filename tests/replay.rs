@@ -16,7 +16,7 @@ use sbfm_runtime::{
 };
 
 use crate::support::{
-    binary::{BINARY, Folder, Running, SPILL_CONFIG, free_udp, number},
+    binary::{BINARY, Folder, Running, SPILL_CONFIG, TIMEOUT, free_udp, number},
     bundles::{Files, linear, pipeline, sample},
 };
 
@@ -186,7 +186,7 @@ struct Stuck(mpsc::Receiver<()>, mpsc::Sender<Event>);
 
 impl Listener for Stuck {
     fn hear(&mut self, record: &Record) {
-        let _ = self.0.recv();
+        let _ = self.0.recv_timeout(TIMEOUT);
         self.1.send(record.event).unwrap();
     }
 }
@@ -214,7 +214,7 @@ fn a_slow_disk_leaves_a_marked_gap_and_replay_takes_up_after_it() {
     };
     run(0..40_000);
     drop(release);
-    told.iter().nth(30_000);
+    (0..30_000).for_each(|_| _ = told.recv_timeout(TIMEOUT).unwrap());
     run(40_000..41_000);
     pipeline.shared().shut_down();
     let lost = recorder.finish().unwrap().unwrap().lost_events;

@@ -207,7 +207,7 @@ impl Summary {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
     use crate::noise::{Noise, Purpose};
@@ -242,6 +242,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), ..ProptestConfig::default() })]
+
         #[test]
         fn the_network_agrees_with_a_plain_sort(particles in 1usize..300, columns in 1usize..80, seed: u64) {
             let mut values = vec![0.0; particles * columns];

@@ -6,6 +6,7 @@ use std::{
     net::UdpSocket,
     path::PathBuf,
     process::{Child, ChildStderr, Command, Stdio},
+    sync::mpsc::{self, RecvTimeoutError},
     time::{Duration, Instant},
 };
 
@@ -16,6 +17,8 @@ use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_sbfm");
 pub const SPILL_CONFIG: &str = include_str!("../../configs/spill.toml");
+/// Far longer than any command of a test takes on a slow machine.
+pub const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Folder(TempDir);
 
@@ -94,17 +97,24 @@ impl Ended {
     }
 }
 
-/// Killed when dropped, so that a failed test leaves nothing behind.
+/// Killed when dropped, so that a failed test leaves nothing behind; and after [`TIMEOUT`], which ends any wait for it.
 pub struct Running {
     child: Child,
     stderr: BufReader<ChildStderr>,
     said: String,
+    _timer: mpsc::Sender<()>,
 }
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        Self { stderr: BufReader::new(child.stderr.take().unwrap()), child, said: String::new() }
+        let (pid, (_timer, dropped)) = (Pid::from_child(&child), mpsc::channel());
+        std::thread::spawn(move || {
+            if dropped.recv_timeout(TIMEOUT) == Err(RecvTimeoutError::Timeout) {
+                _ = kill_process(pid, Signal::KILL);
+            }
+        });
+        Self { stderr: BufReader::new(child.stderr.take().unwrap()), child, said: String::new(), _timer }
     }
 
     /// Blocks until the process logs `phrase`.

@@ -59,7 +59,8 @@ impl<'a> Frame<'a> {
         writer.put(&self.header.tick.to_le_bytes())?;
         self.message.write(&mut writer)?;
         let len = writer.finish()?;
-        out[len] = 0;
+        // The encoder counts a closing block even if it had no room for it.
+        *out.get_mut(len).ok_or(Error::TooLong)? = 0;
         Ok(&out[..=len])
     }
 

@@ -2,7 +2,7 @@
 
 mod page;
 
-use proptest::prelude::*;
+use proptest::{prelude::*, test_runner::RngSeed};
 use sbfm_wire::*;
 
 fn hello() -> Hello<'static> {
@@ -127,7 +127,22 @@ fn each_way_to_fail_has_its_own_reason() {
     }
 }
 
+#[test]
+fn a_buffer_one_byte_short_is_refused_however_the_checksum_ends() {
+    // One checksum in 256 ends in a zero, which COBS follows with an empty block.
+    for fill in 0..=255 {
+        for len in (200..210).chain(435..445) {
+            let rows = vec![fill; len];
+            let frame = Frame { header: Header::default(), message: Message::Answers(&rows) };
+            let short = &mut vec![0; encoded(&frame).len() - 1];
+            assert_eq!(frame.encode(short).err(), Some(Error::TooLong), "{len} bytes of {fill}");
+        }
+    }
+}
+
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), ..ProptestConfig::default() })]
+
     #[test]
     fn rows_survive_any_cut_and_any_noise_before_them(rows: Vec<u8>, noise: Vec<u8>, tick: u32, cut: prop::sample::Index) {
         let frame = Frame { header: Header { tick, ..Header::default() }, message: Message::Observations(&rows) };
