@@ -96,6 +96,9 @@ def _carried_over(original: Table) -> dict[str, Any]:
         for table in original
         if table not in ("tensors", "axes", "sha256")
     }
+    # These were an earlier update's.
+    for key in ("update_steps", "renoise"):
+        manifest.get("trained", {}).pop(key, None)
     for key in ("image_mean", "image_scale"):
         manifest["observation"].pop(key, None)
     return manifest

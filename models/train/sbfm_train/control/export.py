@@ -1,9 +1,10 @@
 """Writes a policy's networks, around a task's own encoder and decoder."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -33,7 +34,7 @@ class Ends:
 
     observation: Mapping[str, object]
     particle: Mapping[str, object]
-    """Its channels are all actions, unless it says otherwise."""
+    """Its channels are all linear actions, unless it says otherwise."""
     encoder: nn.Module
     """Its code starts with the trunk's."""
     seen: Sequence[Case]
@@ -43,6 +44,8 @@ class Ends:
     flow: Callable[[Head], nn.Module] = Flow
     ticks_a_step: int = 1
     """With more, a head sees only one step in so many, and `flow` fills in the rest."""
+    period_s: float | None = None
+    """Of the plant's ticks, if they stand for a time."""
 
 
 def export_bundle(
@@ -66,6 +69,7 @@ def export_bundle(
     outputs = ["velocity"] if policy.update else ["velocity", "log_variance"]
     padding = "repeat" if recipe.pads_by_repeating else "zeros"
     tables: dict[str, dict[str, object]] = {
+        "trained": {"period_s": ends.period_s} if ends.period_s else {},
         "observation": {**ends.observation, "history": recipe.history, "padding": padding},
         "particle": {"actions": ends.particle["channels"], **ends.particle, "horizon": horizon},
         "encoder": {**writer.network("encoder", ends.encoder, ends.seen, ["code"])},
@@ -74,6 +78,9 @@ def export_bundle(
             "steps": recipe.prior_steps,
         },
     }
+    if "actions" not in ends.particle:
+        tables["trained"]["delay_ticks"] = recipe.first_played + 1
+        tables["particle"]["kinds"] = ["linear"] * len(cast(Sized, ends.particle["channels"]))
     if ends.decoder is not None:
         offered = {**flows[-1], **ends.seen[-1]}
         case = {name: offered[name] for name in inspect.signature(ends.decoder.forward).parameters}
@@ -82,6 +89,8 @@ def export_bundle(
     if policy.update is not None and carries:
         files = writer.network("update", ends.flow(policy.update), flows, outputs)
         tables["update"] = {**files, "steps": 1, "renoise": recipe.renoise}
+        if other_steps := [steps for steps in recipe.update_steps if steps != 1]:
+            tables["trained"]["update_steps"] = other_steps
     for table, keys in overrides.items():
         tables.setdefault(table, {}).update(keys)
     writer.manifest(tables)

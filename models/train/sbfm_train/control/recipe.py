@@ -28,6 +28,8 @@ class Design:
     prior_steps: int
     """For an episode's first plan, and for the prior's own rollouts."""
     renoise: float
+    update_steps: tuple[int, ...] = (1,)
+    """The numbers of solver steps that the update is trained for."""
     spread: float = 0.2
     """About how far plans lie from the head's first guess."""
     pool_episodes: int

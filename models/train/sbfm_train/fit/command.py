@@ -37,12 +37,21 @@ def fit(options: Options, device: torch.device) -> None:
         (work / "config.toml").write_text(config_text(task, options), encoding="utf-8")
         (work / "report.json").write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
         # Only now, so that a run that fails leaves an earlier one whole.
-        shutil.copytree(work / BUNDLE, options.out / BUNDLE, dirs_exist_ok=True)
-        for name in WRITTEN[1:]:
-            shutil.copyfile(work / name, options.out / name)
+        _publish(work, options.out)
     print(json.dumps(report) if options.json else summary(report), flush=True)
     for warning in report["warnings"]:
         print(f"warning: {warning}", file=sys.stderr)
+
+
+def _publish(work: Path, out: Path) -> None:
+    """Copies all files before it renames any, so that a full disk cuts none of an earlier result."""
+    names = [Path(BUNDLE, file.name) for file in (work / BUNDLE).iterdir()] + list(map(Path, WRITTEN[1:]))
+    (out / BUNDLE).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out) as staged:
+        for name in names:
+            shutil.copyfile(work / name, Path(staged, name.name))
+        for name in names:
+            Path(staged, name.name).replace(out / name)
 
 
 def _require_room(options: Options) -> None:

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..bundle import BundleWriter, Case
+from ..unchanged import unchanged_limits
 from .network import LEVELS, FittedFlow
 from .norms import FORECAST_SPANS, OBSERVED_SPANS, Norms
 from .series import Series
@@ -28,7 +29,8 @@ class Export:
         particle = _channels(task.forecast, task.train.units[:count], norms, FORECAST_SPANS)
         particle |= {"horizon": task.horizon, "min_spread": _min_spread(network, norms, count)}
         self._tables = {
-            "observation": observed | {"history": task.history, "padding": "repeat"},
+            "trained": _trained(task),
+            "observation": observed | _unchanged(task) | {"history": task.history, "padding": "repeat"},
             "particle": particle | ({"actions": task.actions} if task.actions else {}),
             "prior": {**self._files, "steps": 1},
         }
@@ -41,6 +43,21 @@ class Export:
 def shortest(values: NDArray[np.float32]) -> list[float]:
     """The shortest decimals that read back as the same f32."""
     return [float(str(value)) for value in values.astype(np.float32)]
+
+
+def _trained(task: Task) -> dict[str, object]:
+    """The period is that of the rows, which --period-us may play faster or slower."""
+    period_s = task.described["period_s"] or task.period_us / 1e6
+    return {"period_s": period_s} | ({"delay_ticks": 1} if task.actions else {})
+
+
+def _unchanged(task: Task) -> dict[str, object]:
+    """Over all three parts, since it fits nothing. An action is a command, and may rightly stand still."""
+    parts = (task.train, task.validation, task.test)
+    episodes = [episode for part in parts for episode in np.split(part.values, part.ends[:-1])]
+    actions = range(len(task.forecast) - len(task.actions), len(task.forecast))
+    sensors = ((at, name) for at, name in enumerate(task.train.names) if at not in actions)
+    return unchanged_limits({name: [episode[:, at] for episode in episodes] for at, name in sensors})
 
 
 def _channels(names: list[str], units: list[str], norms: Norms, spans: float) -> dict[str, object]:

@@ -14,6 +14,7 @@ from ..control.stages import report
 from ..control.ticks import Ticks, joined
 from ..optimise import Schedule
 from ..run import Run
+from ..unchanged import unchanged_limits
 from .basis import Basis
 from .recipe import Recipe
 from .stages import train, train_update
@@ -22,6 +23,7 @@ from .windows import check_inputs, simulated, windows
 POINTS, FRAMES = 64, 16
 COMPONENTS, HISTORY, AGES = 16, 5, 8
 LIMIT = 20.0
+PERIOD_S = 0.1
 EPISODES_A_FILE = 20_000
 LONG_SHARE = 0.03
 """Of the episodes. They run on past their end, so that a live loop's last, unscored frames are learnt too."""
@@ -131,9 +133,10 @@ def export(model: Model, ticks: Ticks, folder: Path, update: Mapping[str, object
         for case in check_inputs(ticks, model.recipe)
     ]
     particle = {**field, "actions": [], "min_spread": 0.01}
+    observed = field | unchanged_limits({"u": [ticks.frames.cpu()]})
     export_bundle(
         model,
-        Ends(field, particle, _Encoder(model), seen, _Decoder(model.basis)),
+        Ends(observed, particle, _Encoder(model), seen, _Decoder(model.basis), period_s=PERIOD_S),
         folder,
         carries=True,
         overrides={"update": update},

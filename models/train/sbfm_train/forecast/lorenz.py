@@ -15,6 +15,7 @@ from ..energy import pairwise_score
 from ..optimise import Schedule, optimise
 from ..run import Run
 from ..sampler import integrate, renoise
+from ..unchanged import unchanged_limits
 from .lorenz_network import RENOISE, STATE, Filter, Fitted, sensor_deviation
 from .windows import simulated
 
@@ -25,6 +26,7 @@ RESET_SHARE = 0.3
 PARTICLES = 3
 FITTED_EPISODES = 600
 LIMIT = 200.0
+PERIOD_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,11 @@ def _export(prior: Filter, update: Filter, episodes: Tensor, folder: Path) -> No
     decoder = writer.network("decoder", _Decoder(), [{"x": cases[0]["x"]}], ["decoded"])
     writer.manifest(
         {
+            "trained": {"period_s": PERIOD_S},
             "observation": channels(*measured, ("level", "dB", 0.0, 1.0, -20.0, 30.0))
+            | unchanged_limits(
+                {row[0]: episodes[..., axis].cpu().numpy() for axis, row in enumerate(measured)}
+            )
             | {"history": 1, "padding": "repeat"},
             "particle": channels(*((axis, "", 0.0, 1.0, -LIMIT, LIMIT) for axis in "xyz"))
             | {"horizon": 1, "min_spread": 1e-3},

@@ -17,6 +17,7 @@ from .recipe import Recipe
 from .stages import train
 from .windows import check_inputs, simulated, windows
 
+PERIOD_S = 0.01
 TICKS_A_KNOT = 10
 """The networks see one step of a plan in so many, and those between are on straight lines."""
 POSITION_SCALE, VELOCITY_SCALE = 2.0, 2.5
@@ -122,7 +123,13 @@ def make(run: Run) -> None:
     targets = channels(*((f"target_{row[0]}", *row[1:]) for row in places))
     seen = check_inputs(ticks, recipe)
     ends = Ends(
-        channels(*places, *speeds), targets, model.trunk, seen, flow=_KnotFlow, ticks_a_step=TICKS_A_KNOT
+        channels(*places, *speeds),
+        targets,
+        model.trunk,
+        seen,
+        flow=_KnotFlow,
+        ticks_a_step=TICKS_A_KNOT,
+        period_s=PERIOD_S,
     )
     export_bundle(model, ends, run.out, carries=True)
     report(run)

@@ -11,8 +11,6 @@ class Recipe(Design):
     episodes: int
     prior: Schedule
     energy: Schedule
-    update_steps: tuple[int, ...] = (1,)
-    """The numbers of solver steps that the update is trained for."""
 
     def scaled(self, effort: float) -> "Recipe":
         """The same model from a share of the data and the optimiser steps."""

@@ -8,6 +8,7 @@ from ..control.policy import Head, Policy
 from ..control.stages import report
 from ..optimise import Schedule
 from ..run import Run
+from ..unchanged import unchanged_limits
 from .recipe import Recipe
 from .stages import train
 from .windows import check_inputs, simulated, windows
@@ -103,6 +104,7 @@ def make(run: Run) -> None:
     train(model, ticks, recipe, run.work)
     position = channels(("position", "", 0.0, 1.0, -LIMIT, LIMIT))
     particle = {**position, "actions": [], "min_spread": 0.1}
-    ends = Ends(position, particle, model.trunk, check_inputs(ticks, recipe), _Decoder())
+    observed = position | unchanged_limits({"position": positions.cpu().numpy()})
+    ends = Ends(observed, particle, model.trunk, check_inputs(ticks, recipe), _Decoder())
     export_bundle(model, ends, run.out, carries=True)
     report(run, episodes=20)

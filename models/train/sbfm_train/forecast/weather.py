@@ -11,6 +11,7 @@ from ..layers import zeroed
 from ..optimise import Schedule
 from ..run import Run
 from ..runtime import TrainingError
+from ..unchanged import unchanged_limits
 from .basis import Basis
 from .recipe import Recipe
 from .stages import train
@@ -25,6 +26,7 @@ PATTERNS = 2
 """Of the newest day's mean, which the networks see. With more they would learn the dates by heart."""
 SCORED_EVERY = 7
 """Points, in the loss."""
+PERIOD_S = 6 * 3600.0
 MEAN_K, SCALE_K = 280.0, 10.0
 
 RECIPE = Recipe(
@@ -96,7 +98,11 @@ def make(run: Run) -> None:
     slope = torch.linspace(-2, 2, GRID[0])[:, None, None].expand(1, recipe.history, *GRID, 1)
     seen = [{"context": slope + shift, "tick": torch.tensor([6.0])} for shift in (-0.5, 0.5, 0.0)]
     particle = {**field, "actions": [], "min_spread": 0.1}
+    observed = field | unchanged_limits({"temperature": [fields.cpu()]})
     export_bundle(
-        model, Ends(field, particle, _Encoder(model, patterns), seen, linear), run.out, carries=True
+        model,
+        Ends(observed, particle, _Encoder(model, patterns), seen, linear, period_s=PERIOD_S),
+        run.out,
+        carries=True,
     )
     report(run, file, episodes=TEST_CLIPS)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -22,6 +23,7 @@ OBSERVED_RANGE_PX = (-256.0, 768.0)
 """A sample outside this counts as missing."""
 PLANNED_RANGE_PX = (-512.0, 1024.0)
 """A plan outside this has diverged."""
+PERIOD_S = 0.1
 ANGLE = ("block_angle", "rad", 0.0, 1.0, -100 * round(math.tau), 100 * round(math.tau))
 """Whichever turn the bench counts its angles in."""
 
@@ -86,6 +88,7 @@ def export_seeing(policy: Policy, vision: Vision, seen: Sequence[Case], folder: 
 
 
 def _export(policy: Policy, ends: Ends, folder: Path, carries: bool) -> None:
+    ends = replace(ends, period_s=PERIOD_S)
     export_bundle(policy, ends, folder, carries, POSTERIOR_KEYS if policy.update is None else {})
 
 

@@ -27,6 +27,7 @@ class Episodes:
         logs = values.log()
         self.mean: float = like.mean if like else round(logs.mean().item(), 4)
         self.scale: float = like.scale if like else round(logs.std().item(), 4)
+        self.values = values
         self.last_tick = values.shape[1] - horizon
         self.device = values.device
         self._history = history

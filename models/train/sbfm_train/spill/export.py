@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from ..bundle import BundleWriter, Case
+from ..unchanged import unchanged_limits
 from .episodes import Episodes, Moments
 from .network import PathFlow
-from .recipe import Recipe
+from .recipe import PERIOD_S, Recipe
 
 INPUTS = ("x", "tau", "context", "tick")
 CLIP = 5.0
@@ -48,8 +49,10 @@ def channel_tables(data: Episodes, recipe: Recipe) -> dict[str, dict[str, object
         "mean": [data.mean],
         "scale": [data.scale],
     }
+    observed = {**channel, **_range(recipe.observed_range), "clip": CLIP, "history": recipe.history}
     return {
-        "observation": {**channel, **_range(recipe.observed_range), "clip": CLIP, "history": recipe.history},
+        "trained": {"period_s": PERIOD_S},
+        "observation": observed | unchanged_limits({recipe.channel: data.values.cpu().numpy()}),
         "particle": {**channel, **_range(recipe.forecast_range), "horizon": recipe.horizon},
     }
 

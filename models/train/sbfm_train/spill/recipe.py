@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from ..optimise import Schedule
 
+PERIOD_S = 1e-4
+
 
 @dataclass(frozen=True)
 class Recipe:

@@ -13,10 +13,13 @@ from ..control.task import Task
 from ..control.ticks import Ticks
 from ..optimise import Schedule
 from ..run import Run
+from ..unchanged import unchanged_limits
 from .network import AGE_SCALES_TICKS
+from .recipe import PERIOD_S
 
 HISTORY = 256
 LIMIT = 0.6
+MEASURED_EPISODES = 100
 LEAST_INTENSITY = 1e-3
 MEAN, SCALE = (1.0, 0.0), (1.0, LIMIT)
 """Of the intensity and the correction. Padding with zeros then reads as a nominal beam with no correction."""
@@ -68,8 +71,11 @@ class Regulation(Task):
             ("intensity", "nominal", MEAN[0], SCALE[0], 0.0, 1e3),
             ("correction", "ln", MEAN[1], SCALE[1], -20.0, 20.0),
         ]
+        # The correction is a command, and rightly stands still at its limit.
+        measured = self.collect("sensor", MEASURED_EPISODES, (), stream=stages.FIRST_FREE_STREAM)
         ends = Ends(
-            observation=channels(*observed),
+            period_s=PERIOD_S,
+            observation=channels(*observed) | unchanged_limits({"intensity": [measured.frames[:, 0].cpu()]}),
             particle=channels(("corrector", "ln", 0.0, LIMIT, -3.0, 3.0)),
             encoder=policy.trunk,
             seen=[{"context": context.cpu(), "tick": tick.cpu()} for context, tick in seen],
