@@ -9,7 +9,7 @@ mod terminal;
 use std::{io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
-use sbfm_runtime::allocator::TickAllocator;
+use sbfm_runtime::{allocator::TickAllocator, notices};
 
 use crate::{commands::*, output::Output};
 
@@ -93,9 +93,12 @@ fn main() -> ExitCode {
         Command::Particles(arguments) => particles::run(arguments),
         Command::Board(arguments) => board::run(arguments),
     };
+    let status =
+        output.as_ref().map_or(BAD_INPUT, |output| if output.has_passed() { 0 } else { CHECK_FAILED });
+    signals::finished(status);
+    notices::flush();
     match output.and_then(|output: Output| output.print(arguments.json)) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => CHECK_FAILED.into(),
+        Ok(()) => status.into(),
         Err(error) => {
             let _ = writeln!(std::io::stderr(), "error: {error:#}");
             BAD_INPUT.into()

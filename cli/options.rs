@@ -67,9 +67,26 @@ pub struct Loop {
     /// Another bundle than the config's
     #[arg(long)]
     pub bundle: Option<PathBuf>,
+    #[command(flatten)]
+    pub set: Set,
+}
+
+#[derive(Args)]
+pub struct Set {
     /// Replace a setting of the config, as in latency_ticks=2 or planning.every=8
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
+}
+
+impl Set {
+    pub fn apply(&self, config: Config) -> Result<Config> {
+        if self.settings.is_empty() {
+            return Ok(config);
+        }
+        config
+            .with_settings(&self.settings)
+            .with_context(|| format!("--set {:.500}", self.settings.join(" --set ")))
+    }
 }
 
 impl Loop {
@@ -78,13 +95,7 @@ impl Loop {
     }
 
     pub fn apply(&self, config: Config) -> Result<Config> {
-        let context = || format!("--set {}", self.settings.join(" --set "));
-        let config = if self.settings.is_empty() {
-            config
-        } else {
-            config.with_settings(&self.settings).with_context(context)?
-        };
-        let config = self.model.apply(config);
+        let config = self.model.apply(self.set.apply(config)?);
         Ok(match &self.bundle {
             Some(bundle) => Config { bundle: bundle.clone(), folder: PathBuf::new(), ..config },
             None => config,
@@ -107,8 +118,14 @@ pub struct Record {
     /// Record the run as MCAP, for `sbfm replay`
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
-    /// Let the recording replace a file that exists
-    #[arg(long, requires = "record")]
+    #[command(flatten)]
+    pub replace: Replace,
+}
+
+#[derive(Args)]
+pub struct Replace {
+    /// Let an output replace a file that exists
+    #[arg(long)]
     pub overwrite: bool,
 }
 
@@ -119,7 +136,7 @@ impl Record {
     }
 
     pub fn destination(&self) -> Option<Destination> {
-        self.record.clone().map(|path| Destination { path, overwrite: self.overwrite })
+        self.record.clone().map(|path| Destination::new(path, self.replace.overwrite))
     }
 }
 

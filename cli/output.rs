@@ -123,17 +123,25 @@ impl Output {
             .lines("recording", files.map(str::to_owned).chain(lost))
     }
 
-    /// Returns whether the command passed.
-    pub fn print(self, json: bool) -> Result<bool> {
+    pub fn has_passed(&self) -> bool {
+        self.passed && self.error().is_none()
+    }
+
+    /// Standard output comes first, so that the report gets out even if standard error is stuck.
+    pub fn print(self, json: bool) -> Result<()> {
         let text = if json { serde_json::to_string(&self.json)? } else { self.lines.join("\n") };
-        let error = self.json.get("error").and_then(Value::as_str);
-        if let Some(error) = error {
+        let printed = write!(std::io::stdout(), "{text}{}", if text.is_empty() { "" } else { "\n" });
+        if let Some(error) = self.error() {
             let _ = writeln!(std::io::stderr(), "error: {error}");
         }
-        match write!(std::io::stdout(), "{text}{}", if text.is_empty() { "" } else { "\n" }) {
+        match printed {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(self.passed && error.is_none()),
+            _ => Ok(()),
         }
+    }
+
+    fn error(&self) -> Option<&str> {
+        self.json.get("error").and_then(Value::as_str)
     }
 
     fn object(&self, pointer: &str) -> Map<String, Value> {

@@ -16,7 +16,7 @@ use crate::support::{
 fn read(name: &str, bytes: impl AsRef<[u8]>, channels: &str) -> Result<Vec<Vec<f32>>> {
     let folder = Folder::new();
     let bundle = Files::tracking().replacing("[\"level\"]", channels).bundle();
-    let episodes = data::read(&folder.write(name, bytes).path(name), &bundle.manifest.observation)?;
+    let episodes = data::read(&folder.write(name, bytes).path(name), &bundle.manifest)?;
     Ok(episodes
         .iter()
         .map(|episode| episode.iter().map(|&value| if value.is_nan() { -1.0 } else { value }).collect())

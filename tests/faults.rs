@@ -83,7 +83,7 @@ fn a_tick_that_starts_long_overdue_is_late_and_not_hung() {
     let (setup, watchdog) = (Files::tracking().setup(""), Arc::new(OnceLock::new()));
     let engine = Box::new(Watched(setup.engine().unwrap().0, watchdog.clone()));
     let mut pipeline = Pipeline::new(&setup, engine, Monotonic::shared(), Arc::default()).unwrap();
-    watchdog.get_or_init(|| Mutex::new(Watchdog::new(pipeline.shared().clone(), &setup.config.safety)));
+    watchdog.get_or_init(|| Mutex::new(Watchdog::new(pipeline.shared().clone(), &setup.config)));
     let outcome =
         pipeline.tick(0, &[1.0], Some(Deadline { read_ns: 0, due_ns: 0, plan_late: None })).unwrap();
     assert_eq!((outcome.timing, outcome.status), (Timing::Late, None));

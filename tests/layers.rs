@@ -9,9 +9,9 @@ use sbfm_runtime::{
 use tract_onnx::prelude::*;
 
 use crate::support::{
-    seeded,
     bundles::{Files, HISTORY, assert_close},
     onnx::{Attribute::*, Net},
+    seeded,
 };
 
 /// Values in a particle: enough for any layer's inputs, and for its output.

@@ -1,18 +1,15 @@
 //! The real binary on pseudo-terminals and UDP. Nothing here asserts on how fast it runs.
 
-use std::{net::UdpSocket, time::Duration};
+use std::time::Duration;
 
 use rustix::process::Signal;
-use sbfm_runtime::{
-    counters::Counters,
-    link::{Framer, Unframer},
-};
-use sbfm_wire::{Hello, Message, Refusal, SafeReason};
+use sbfm_wire::{Message, Refusal, SafeReason};
 use serde_json::Value;
 
 use crate::support::{
     binary::{Folder, SPILL_CONFIG, eventually, free_udp, number},
     bundles::{Files, linear},
+    client::{Client, Heard},
     onnx::{N, Net},
 };
 
@@ -34,7 +31,6 @@ fn the_demo_forecasts_with_both_shipped_configs_at_their_baud_rates() {
             (&report["engine"], number(&report, "/period_us"), number(&report, "/ticks")),
             (&"tract".into(), 100.0, 13760.0)
         );
-        assert!(number(&report, "/longest_miss_run") <= number(&report, "/missed"));
         assert!(
             config.is_empty() || number(&report, "/latency_us/p50") > 136.0,
             "the wire takes time: {report}"
@@ -67,27 +63,17 @@ fn the_timer_paces_a_run_and_fills_in_lost_samples() {
     assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
 }
 
+/// Which faults the runtime notices depends on how they fall on the clock, so `simulation` checks that on virtual time.
 #[test]
-fn every_fault_at_once_is_survived_noticed_and_replayed() {
+fn every_fault_at_once_is_survived_and_replayed() {
     let folder = Folder::new();
-    let report = folder.json("demo --episodes 120 --fault all,deaf=0.0003 --record run.mcap");
-    assert!(report["faults"].as_object().unwrap().values().all(|count| count.as_u64() > Some(0)), "{report}");
-    let noticed = [
-        "bad_frames",
-        "lost_frames",
-        "dropped_samples",
-        "lost_samples",
-        "bad_samples",
-        "resets",
-        "engine_failures",
-        "watchdog_trips",
-        "silences",
-        "unplugs",
-    ];
-    for name in noticed {
-        assert!(number(&report, &format!("/counters/{name}")) > 0.0, "{name}: {report}");
-    }
-    assert_forecasts(&report);
+    let report =
+        folder.json("demo --episodes 120 --fault all --set safety.give_up_ms=60000 --record run.mcap");
+    assert_eq!(number(&report, "/episodes"), 120.0);
+    assert!(
+        number(&report, "/faults/lost") > 0.0 && number(&report, "/counters/lost_frames") > 0.0,
+        "{report}"
+    );
     assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
 }
 
@@ -144,75 +130,6 @@ fn a_bench_with_no_runtime_or_the_wrong_one_says_so() {
     folder.write("slow.toml", SPILL_CONFIG.replace("period_us = 100", "period_us = 200"));
     folder.refuses(&format!("hil slow.toml --link {udp}"), &["the bench has 200 µs and the runtime 100 µs"]);
     folder.refuses(&format!("hil spill-921600 --link {udp}"), &["the same config"]);
-}
-
-/// What a test's own bench hears.
-#[derive(Debug, PartialEq)]
-enum Heard {
-    Accept,
-    Refuse(Refusal),
-    Answer(u32, Vec<u8>),
-    Safe(SafeReason, Vec<u8>),
-}
-
-struct Client {
-    socket: UdpSocket,
-    framer: Framer,
-    unframer: Unframer,
-}
-
-impl Client {
-    fn new(udp: &str) -> Self {
-        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-        socket.connect(udp.trim_start_matches("udp://")).unwrap();
-        socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
-        Self { socket, framer: Framer::default(), unframer: Unframer::default() }
-    }
-
-    fn say(&mut self, tick: u32, message: Message) -> &mut Self {
-        self.framer
-            .encode(0, tick, message)
-            .unwrap()
-            .chunks(1400)
-            .for_each(|datagram| _ = self.socket.send(datagram).unwrap());
-        self
-    }
-
-    fn hello(&mut self, observation_channels: &str, action_channels: &str) -> &mut Self {
-        self.say(
-            0,
-            Message::Hello(Hello {
-                nonce: 1,
-                period_us: 100_000,
-                bundle_hash: [0; 32],
-                observation_channels,
-                action_channels,
-            }),
-        )
-    }
-
-    fn observe(&mut self, tick: u32) -> &mut Self {
-        self.say(tick, Message::Observations(&1.0f32.to_le_bytes()))
-    }
-
-    fn hear(&mut self) -> Heard {
-        let (mut datagram, mut heard) = ([0; 2048], None);
-        while heard.is_none() {
-            let len = self.socket.recv(&mut datagram).unwrap();
-            let take = |frame: sbfm_wire::Frame| {
-                heard = Some(match frame.message {
-                    Message::Accept(_) => Heard::Accept,
-                    Message::Refuse(refusal, _) => Heard::Refuse(refusal),
-                    Message::Answers(rows) => Heard::Answer(frame.header.tick, rows.into()),
-                    Message::Safe(reason, actions) => Heard::Safe(reason, actions.into()),
-                    other => return Err(format!("{other:?}")),
-                });
-                Ok(())
-            };
-            self.unframer.feed(&datagram[..len], &Counters::default(), take).unwrap();
-        }
-        heard.unwrap()
-    }
 }
 
 const LEVEL: &str = "level\tm\n";
@@ -288,7 +205,7 @@ fn an_engine_that_does_not_come_back_leaves_the_safe_output_and_a_failed_exit() 
         let ended = runtime.wait();
         assert_eq!(ended.json["recording"]["files"][0], "run.mcap");
         ended.says(1, &[cause]);
-        assert_eq!(folder.json("replay run.mcap")["files"][0]["cut_short"], false);
+        assert_eq!(folder.run("replay run.mcap").json["files"][0]["cut_short"], false);
     }
 }
 

@@ -117,7 +117,7 @@ fn very_many_named_columns_are_read_quickly() {
 #[test]
 fn flags_that_are_texts_in_an_archive_keep_their_meaning() {
     let folder = Folder::new();
-    let mut archive = data::NpzWriter::create(&folder.path("a.npz"), &[]).unwrap();
+    let mut archive = data::NpzWriter::create(&folder.path("a.npz"), "convert", &[], false).unwrap();
     archive.array("level", &[3], &[1f32, 2.0, 3.0]).unwrap();
     archive.texts("in_spill", &["on", "off", "True"].map(String::from)).unwrap();
     archive.finish().unwrap();

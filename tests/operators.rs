@@ -9,9 +9,9 @@ use sbfm_runtime::{
 use tract_onnx::prelude::*;
 
 use crate::support::{
-    seeded,
     bundles::{Files, assert_close},
     onnx::{Attribute::*, Net},
+    seeded,
 };
 
 const LAYERS: u8 = 30;

@@ -15,9 +15,9 @@ use sbfm_runtime::{
 };
 
 use crate::support::{
-    seeded,
     binary::{Folder, SPILL_CONFIG},
     bundles::Files,
+    seeded,
 };
 
 const VALUES: [&str; 12] = [
@@ -83,7 +83,7 @@ proptest! {
         changes.iter().for_each(|(at, value)| *at.get_mut(&mut bytes) = *value);
         let replayed = Reader::new(&bytes[..]).and_then(|mut reader| Replay::new(&reader, Options::default())?.run(&mut reader, |_, _, _| Ok(())));
         if let Ok(report) = replayed {
-            prop_assert!(report.passed && report.ticks <= 3);
+            prop_assert!(report.first_difference.is_none() && report.ticks <= 3);
         }
     }
 }

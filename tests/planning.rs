@@ -7,13 +7,14 @@ use sbfm_runtime::{
     controller::{Job, Runner, Sampler},
     counters::Count,
     graph::BufferId,
+    guard::Whereabouts,
     journal::WhenFull,
     noise::{Noise, Purpose},
     pipeline::{NEVER_NS, Pipeline},
     recording::{Destination, Recorder},
     setup::Setup,
 };
-use sbfm_wire::Status::{self, Imputed, Invalid, Safe, Valid};
+use sbfm_wire::Status::{self, Invalid, Safe, Valid};
 
 use crate::support::{
     binary::{Folder, number},
@@ -71,11 +72,11 @@ fn each_answer_is_the_step_for_the_tick_that_it_takes_effect_at() {
 }
 
 #[test]
-fn a_plan_from_the_worker_starts_so_many_ticks_later_and_at_a_later_step() {
+fn a_plan_from_the_worker_starts_so_many_ticks_later_and_at_a_later_step_once_the_plant_moves() {
     let settings = format!("[planning]\nevery = 3\nworker_ticks = 2\nseam_ticks = 0\n{LIMITS}");
     let mut pipeline = pipeline(&counting().setup(&settings));
     assert_plays(&mut pipeline, &[(0, Safe, -1.0), (1, Safe, -1.0)]);
-    assert_plays(&mut pipeline, &valid(2, &[2.0, 3.0, 4.0, 302.0, 303.0, 304.0, 602.0]));
+    assert_plays(&mut pipeline, &valid(2, &[0.0, 1.0, 2.0, 302.0, 303.0, 304.0, 602.0]));
 }
 
 #[test]
@@ -150,10 +151,11 @@ fn a_safe_action_can_follow_the_plant_and_the_first_answer_starts_from_there() {
     let mut pipeline =
         pipeline(&counting().setup(&format!("[planning]\nevery = 3\nworker_ticks = 3\n{limits}")));
     let found =
-        [(0, 40.0), (1, f32::NAN), (2, 70.0)].map(|(tick, observed)| answer(&mut pipeline, tick, observed));
+        [(0, 40.0), (1, f32::NAN), (2, 45.0)].map(|(tick, observed)| answer(&mut pipeline, tick, observed));
     assert_eq!(found, [(Safe, 40.0), (Safe, 40.0), (Safe, 41.0)]);
-    assert_eq!(pipeline.shared().outlet().guard.go_safe(), [50.0]);
-    assert_eq!(answer(&mut pipeline, 3, f32::NAN), (Imputed, 49.0));
+    assert_eq!(pipeline.shared().outlet().guard.go_safe(Whereabouts::Seen).unwrap(), [45.0]);
+    assert!(pipeline.step(3, &[f32::NAN]).unwrap().withheld);
+    assert_eq!(answer(&mut pipeline, 4, 30.0), (Valid, 31.0));
 }
 
 #[test]
@@ -166,13 +168,13 @@ fn unseen_a_plant_is_safe_where_it_was_last_sent_and_its_first_sample_is_where_i
         .replacing("[\"level\"]\nhorizon", "['aim']\nhorizon")
         .replacing("actions = ['level']", "actions = ['aim']");
     let mut pipeline = pipeline(&files.setup(&format!("latency_ticks = 4\n{limits}")));
+    assert!(pipeline.step(0, &[f32::NAN]).unwrap().withheld);
     let found: Vec<_> =
-        (0..8).map(|tick| answer(&mut pipeline, tick, if tick == 1 { 40.0 } else { f32::NAN })).collect();
-    assert_eq!(
-        found.iter().map(|(_, action)| action.round()).collect::<Vec<_>>(),
-        [5.0, 43.0, 43.0, 43.0, 43.0, 43.0, 43.0, 43.0]
-    );
-    assert_eq!((found[0].0, found[7].0), (Safe, Safe));
+        (1..8).map(|tick| answer(&mut pipeline, tick, if tick == 1 { 40.0 } else { f32::NAN })).collect();
+    // The plant rests until the first answer takes effect, so the plans of those ticks start at their first steps.
+    let actions: Vec<_> = found.iter().map(|(_, action)| action.round()).collect();
+    assert_eq!(actions, [40.0, 41.0, 42.0, 43.0, 43.0, 43.0, 43.0]);
+    assert_eq!((found[0].0, found[6].0), (Valid, Safe));
 }
 
 #[test]
@@ -180,7 +182,7 @@ fn a_plan_that_was_started_blind_is_not_trusted_for_a_sample_that_came_later() {
     let files = counting().replacing("#observation", "padding = 'repeat'");
     let mut pipeline = pipeline(&files.setup(&format!("[planning]\nevery = 2\nworker_ticks = 2\n{LIMITS}")));
     answer(&mut pipeline, 0, f32::NAN);
-    assert_plays(&mut pipeline, &[(1, Safe, -1.0), (2, Safe, -1.0), (3, Safe, -1.0), (4, Valid, 202.0)]);
+    assert_plays(&mut pipeline, &[(1, Safe, -1.0), (2, Safe, -1.0), (3, Safe, -1.0), (4, Valid, 200.0)]);
 }
 
 /// A worker that is done only when the test says so.
@@ -216,11 +218,11 @@ fn a_late_worker_leaves_the_old_plan_playing_and_its_own_is_taken_when_it_comes(
         format!("[planning]\nevery = 3\nworker_ticks = 2\nseam_ticks = 0\n{LIMITS}max_plan_age_ticks = 5");
     let (mut pipeline, is_busy) = held(&counting().setup(&settings));
     pipeline.begin(0, true, NEVER_NS).unwrap();
-    assert_plays(&mut pipeline, &[(0, Safe, -1.0), (1, Safe, -1.0), (2, Valid, 2.0)]);
+    assert_plays(&mut pipeline, &[(0, Safe, -1.0), (1, Safe, -1.0), (2, Valid, 0.0)]);
     is_busy.set(true);
-    assert_plays(&mut pipeline, &[(3, Valid, 3.0), (4, Valid, 4.0), (5, Invalid, 5.0), (6, Safe, -1.0)]);
+    assert_plays(&mut pipeline, &[(3, Valid, 1.0), (4, Valid, 2.0), (5, Invalid, 3.0), (6, Safe, -1.0)]);
     is_busy.set(false);
-    assert_plays(&mut pipeline, &[(7, Valid, 304.0), (8, Invalid, 305.0), (9, Valid, 702.0)]);
+    assert_plays(&mut pipeline, &[(7, Valid, 303.0), (8, Invalid, 304.0), (9, Valid, 702.0)]);
     assert_eq!(pipeline.shared().counters.get(Count::OverduePlans), 2);
 }
 
@@ -234,7 +236,7 @@ fn any_mix_of_late_plans_gaps_and_resets_replays_bit_for_bit() {
         );
         let setup = acting(Files::tracking()).replacing("#prior", "before_episode = true").setup(&settings);
         let (mut pipeline, is_busy) = held(&setup);
-        let destination = Some(Destination { path: folder.path("run.mcap"), overwrite: true });
+        let destination = Some(Destination::new(folder.path("run.mcap"), true));
         let recorder = Recorder::start(
             &mut pipeline,
             &setup,
@@ -280,19 +282,16 @@ fn any_mix_of_late_plans_gaps_and_resets_replays_bit_for_bit() {
     }
 }
 
-/// Every plan is held up for 2 to 40 ms, and the period is 5 ms.
+/// Every plan is held up for at least 2 ms, and is due after 0.6 ms. `simulation` shows on virtual time that such a
+/// worker costs no tick.
 #[test]
-fn on_a_worker_a_slow_model_misses_fewer_ticks_and_the_run_replays() {
+fn a_run_on_a_real_worker_takes_no_memory_and_replays() {
     let folder = Folder::new();
-    let slow = "demo pusht --episodes 3 --fault engine-hang=1 --set period_us=5000 --set planning.every=6";
-    let [inline, worker] =
-        ["", "--set planning.worker_ticks=6 --set recording.keyframe_ticks=50 --record run.mcap"]
-            .map(|worker| folder.json(&format!("{slow} {worker}")));
-    // A busy machine adds misses to both; `simulation` shows on virtual time that the worker has none.
-    let missed = |report| number(report, "/missed") / number(report, "/ticks");
-    assert!(missed(&worker) < missed(&inline), "{inline}\n{worker}");
-    assert!(number(&worker, "/counters/overdue_plans") > 0.0, "{worker}");
-    assert_eq!(number(&worker, "/allocations"), 0.0);
+    let settings = "--set period_us=100 --set planning.every=6 --set planning.worker_ticks=6 --set recording.keyframe_ticks=50";
+    let report =
+        folder.json(&format!("demo pusht --episodes 30 --fault engine-hang=1 {settings} --record run.mcap"));
+    assert!(number(&report, "/counters/overdue_plans") > 0.0, "{report}");
+    assert_eq!(number(&report, "/allocations"), 0.0);
     assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
 }
 

@@ -195,7 +195,7 @@ impl Listener for Stuck {
 fn a_slow_disk_leaves_a_marked_gap_and_replay_takes_up_after_it() {
     let (folder, setup) = (Folder::new(), Files::tracking().setup(""));
     let (mut pipeline, (release, held), (tell, told)) = (pipeline(&setup), mpsc::channel(), mpsc::channel());
-    let destination = Some(Destination { path: folder.path("run.mcap"), overwrite: false });
+    let destination = Some(Destination::new(folder.path("run.mcap"), false));
     let recorder = Recorder::start(
         &mut pipeline,
         &setup,

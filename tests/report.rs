@@ -33,7 +33,7 @@ fn record(folder: &Folder, settings: &str, drive: impl FnOnce(&mut Pipeline)) {
     let setup = Files::tracking().setup(&format!("engine = 'tract'\n{settings}"));
     let clock = sbfm_runtime::clock::Monotonic::shared();
     let mut pipeline = Pipeline::new(&setup, setup.engine().unwrap().0, clock, Default::default()).unwrap();
-    let destination = Destination { path: folder.path("run.mcap"), overwrite: false };
+    let destination = Destination::new(folder.path("run.mcap"), false);
     let recorder = Recorder::offline(&mut pipeline, &setup, EngineKind::Tract, Some(destination)).unwrap();
     drive(&mut pipeline);
     pipeline.shared().shut_down();

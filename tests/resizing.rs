@@ -118,7 +118,7 @@ fn changes_replay_exactly_through_keyframes_resets_workers_and_reports() {
         let settings = format!("engine = 'tract'\n{COUNTS}\n[recording]\nkeyframe_ticks = 7\n{planning}");
         let setup = Files::tracking().setup(&settings);
         let mut pipeline = pipeline(&setup);
-        let file = Some(Destination { path: folder.path("run.mcap"), overwrite: false });
+        let file = Some(Destination::new(folder.path("run.mcap"), false));
         let recorder =
             Recorder::start(&mut pipeline, &setup, setup.config.engine, file, Vec::new(), WhenFull::Wait);
         let mut counts = [3, 7, 1, 7, 3].into_iter().cycle();

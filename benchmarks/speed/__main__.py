@@ -118,8 +118,12 @@ def main() -> None:
         rate, setup = measured.result()
         report = Report(setup, rules.contestants, GOALS[machine.device], options.out)
         races = []
+        # A workload that could not be made has no manifest, and is reported below.
+        trained_steps = {
+            name: [*grid.STEPS] if demands[name].exception() else it.trained_steps for name, it in workloads.items()
+        }
         for name, particles, steps in grid.sizes(
-            [*workloads], options.particles, options.steps, machine.is_cuda
+            trained_steps, options.particles, options.steps, machine.is_cuda
         ):
             case = Case(workloads[name], particles, steps, machine)
             error = demands[name].exception()

@@ -42,6 +42,9 @@ def _manifest(network: Network) -> str:
 
     return f"""format = 1
 
+[trained]   # random weights are as good at any number of steps
+update_steps = [3, 20]
+
 [observation]
 {channels("state", network.observed)}
 history = {network.history}

@@ -1,5 +1,6 @@
 """Which sizes are run."""
 
+from collections.abc import Mapping
 from itertools import product
 
 from .arithmetic import Demand
@@ -21,7 +22,6 @@ GPU_SIZES: list[Size] = [
     ("transformer", 1, 1),
     ("unet1d", 1, 1),
     ("mlp", 4096, 1),
-    ("spill", 20, 20),
     ("transformer", 20, 3),
     ("unet1d", 256, 3),
     ("unet3d", 20, 1),
@@ -29,15 +29,22 @@ GPU_SIZES: list[Size] = [
 
 
 def sizes(
-    names: list[str], particles: list[int] | None, steps: list[int] | None, is_cuda: bool
+    trained_steps: Mapping[str, list[int]], particles: list[int] | None, steps: list[int] | None, is_cuda: bool
 ) -> list[Size]:
-    """Given particles or steps, every pairing; and otherwise a selection that ends in reasonable time."""
+    """Given particles or steps, every pairing; and otherwise a selection that ends in reasonable time.
+
+    A workload runs only at the steps that it was trained for. In the selection, one step stands for its own.
+    """
+    names = [*trained_steps]
     if particles or steps:
-        return list(product(names, particles or PARTICLES, steps or STEPS))
-    if not is_cuda:
-        return [(name, *size) for name in names for size in CPU_SIZES]
-    chosen = [size for size in GPU_SIZES if size[0] in names]
-    return chosen + [(name, 20, 1) for name in names if all(name != size[0] for size in chosen)]
+        chosen = [(name, *size) for name in names for size in product(particles or PARTICLES, steps or STEPS)]
+    elif is_cuda:
+        chosen = [size for size in GPU_SIZES if size[0] in names]
+        chosen += [(name, 20, 1) for name in names if all(name != size[0] for size in chosen)]
+    else:
+        chosen = [(name, *size) for name in names for size in CPU_SIZES]
+    own = ((name, count, trained_steps[name][0] if it == 1 and not steps else it) for name, count, it in chosen)
+    return [size for size in dict.fromkeys(own) if size[2] in trained_steps[size[0]]]
 
 
 def why_too_large(demand: Demand, particles: int, steps: int, rate: float, most_s: float) -> str | None:

@@ -39,6 +39,11 @@ class Workload:
         return "update" if "update" in self.manifest else "prior"
 
     @property
+    def trained_steps(self) -> list[int]:
+        """The manifest's own first. With any others the runtime would refuse to run."""
+        return [self.manifest[self.flow]["steps"], *self.manifest.get("trained", {}).get(f"{self.flow}_steps", ())]
+
+    @property
     def parts(self) -> list[str]:
         return [part for part in ("encoder", self.flow, "decoder") if part in self.manifest]
 
@@ -71,7 +76,7 @@ class Workload:
 
     def beyond_peers(self) -> str | None:
         """The peers are written for the manifest's default conventions."""
-        unknown = set(self.manifest) - PEERS_TABLES - {"sha256", "objective"}
+        unknown = set(self.manifest) - PEERS_TABLES - {"sha256", "objective", "trained"}
         unknown |= set(self.manifest["particle"]) & {"first_step"}
         unknown |= set(self.manifest.get("posterior", ())) & {"sampler"}
         return f"the peers have no `{'`, `'.join(sorted(unknown))}`" if unknown else None

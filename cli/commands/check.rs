@@ -52,10 +52,11 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     });
     let others = report.engines.iter().filter(|(name, _)| **name != measured.engine.to_string());
     let holds = verdict.holds.then(|| format!("holds the period of {} µs", report.period_us));
-    let sizes = report
-        .would_fit
-        .iter()
-        .map(|size| format!("{} particle(s) and {} step(s)", size.particles, size.steps));
+    let sizes = report.would_fit.iter().map(|size| {
+        let leave =
+            if size.steps == report.steps { "" } else { ", which may need `other_steps` under [allow]" };
+        format!("{} particle(s) and {} step(s){leave}", size.particles, size.steps)
+    });
     Ok(Output::new(&report)?
         .line("engine", format!("{} ({})", measured.engine, measured.engine_reason))
         .percentiles("tick", "/tick_us")

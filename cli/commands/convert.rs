@@ -5,10 +5,10 @@ use clap::Args;
 use sbfm_hil::data::{
     self, ChannelSummary, Gaps, Logs, NpzWriter, Request, parse_duration_s, parse_unit_s, show_duration,
 };
-use sbfm_runtime::bundle::Channels;
+use sbfm_runtime::bundle::Manifest;
 use serde_json::json;
 
-use crate::output::Output;
+use crate::{options, output::Output};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,6 +25,8 @@ pub struct Arguments {
     /// One more channel, after the others
     #[arg(long, value_name = "NAME")]
     also: Vec<String>,
+    #[command(flatten)]
+    replace: options::Replace,
     #[command(flatten)]
     reading: Reading,
 }
@@ -62,15 +64,15 @@ pub struct Reading {
 
 impl Reading {
     /// The first `episodes` of the logs, as a bundle observes them.
-    pub fn logs(&self, paths: &[PathBuf], observed: &Channels, episodes: Option<usize>) -> Result<Logs> {
-        let mut logs = data::read_for(paths, observed, &self.request())?;
+    pub fn logs(&self, paths: &[PathBuf], manifest: &Manifest, episodes: Option<usize>) -> Result<Logs> {
+        let mut logs = data::read_for(paths, manifest, &self.request())?;
         logs.episodes.truncate(episodes.unwrap_or(usize::MAX));
         Ok(logs)
     }
 
     /// What baselines learn from, if it is given, to be scored on `scored`.
-    pub fn training(&self, paths: &[PathBuf], observed: &Channels, scored: &Logs) -> Result<Option<Logs>> {
-        let train = (!paths.is_empty()).then(|| self.logs(paths, observed, None)).transpose()?;
+    pub fn training(&self, paths: &[PathBuf], manifest: &Manifest, scored: &Logs) -> Result<Option<Logs>> {
+        let train = (!paths.is_empty()).then(|| self.logs(paths, manifest, None)).transpose()?;
         let period_s = train.as_ref().and_then(|train| train.period_s);
         if let Some(period_s) = period_s.filter(|&period_s| scored.has_another_period(period_s)) {
             bail!(
@@ -97,11 +99,16 @@ impl Reading {
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let Arguments { data, out, channels, also, reading } = arguments;
+    let Arguments { data, out, channels, also, replace, reading } = arguments;
     let create = |path: &PathBuf| {
         let is_npz = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"));
         ensure!(is_npz, "--out writes a NumPy archive, so its name must end in .npz");
-        NpzWriter::create(path, &data.iter().map(PathBuf::as_path).collect::<Vec<_>>())
+        NpzWriter::create(
+            path,
+            "convert",
+            &data.iter().map(PathBuf::as_path).collect::<Vec<_>>(),
+            replace.overwrite,
+        )
     };
     let writer = out.as_ref().map(create).transpose()?;
     let trimmed = |names: Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();

@@ -96,8 +96,8 @@ fn spawn_runtime(arguments: &Arguments, port: &Path, faults: &[Fault]) -> Result
             .into_iter()
             .filter_map(|(option, path)| Some(OsString::from_iter([option.as_ref(), path?.as_os_str()]))),
     );
-    command.args(arguments.settings.settings.iter().map(|setting| format!("--set={setting}")));
-    command.args(arguments.record.overwrite.then_some("--overwrite"));
+    command.args(arguments.settings.set.settings.iter().map(|setting| format!("--set={setting}")));
+    command.args(arguments.record.replace.overwrite.then_some("--overwrite"));
     command.args(faults.iter().map(|fault| format!("--fault={fault}"))).arg("--").arg(&arguments.config);
     if std::env::var_os("SBFM_LOG").is_none() {
         // Its states and counts are in the summary, and would break up the progress bar.

@@ -1,13 +1,13 @@
 use std::{num::NonZeroUsize, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use sbfm_hil::{
     baselines::{Climatology, Linear, Persistence},
     data::{NpzWriter, ParticleFile},
     evaluate::{Evaluation, Forecaster, Model, truth_channels},
 };
-use sbfm_runtime::{config::Config, setup::Setup};
+use sbfm_runtime::{config::Config, departure::Purpose, setup::Setup};
 use serde_json::{Map, Value, json};
 
 use super::convert::Reading;
@@ -22,7 +22,7 @@ pub struct Arguments {
     /// Logs with a column for each of the bundle's observed channels, as for `sbfm convert`
     #[arg(required = true)]
     data: Vec<PathBuf>,
-    /// Gets `particles` [episodes, ticks, N, H, D], in physical units
+    /// Gets `particles` [episodes, ticks, N, H, D], in physical units, with NaN on ticks that are not valid
     #[arg(long, value_name = "F.npz")]
     out: Option<PathBuf>,
     /// Keep ticks 0, K, 2K, … in the output; all are still computed and scored
@@ -40,22 +40,33 @@ pub struct Arguments {
     #[command(flatten)]
     model: options::Model,
     #[command(flatten)]
+    set: options::Set,
+    #[command(flatten)]
     record: options::Record,
     #[command(flatten)]
     reading: Reading,
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let setup = Setup::load_unconnected(arguments.model.apply(Config::offline(&arguments.bundle)?))?;
+    let config = arguments.set.apply(Config::offline(&arguments.bundle)?)?;
+    let setup = Setup::load_unconnected(arguments.model.apply(config))?;
+    ensure!(
+        setup.config.planning.life_ticks() == 1,
+        "`forecast` makes a forecast on every tick; remove [planning]"
+    );
+    setup.require_trustworthy()?;
     arguments.record.spare(arguments.data.iter().chain(&arguments.train))?;
-    let manifest = &setup.bundle.manifest;
-    let (reading, observed) = (&arguments.reading, &manifest.observation);
-    let logs = reading.logs(&arguments.data, observed, arguments.episodes.map(NonZeroUsize::get))?;
+    let [out, record] =
+        [&arguments.out, &arguments.record.record].map(|path| std::path::absolute(path.as_ref()?).ok());
+    ensure!(out.is_none() || out != record, "--out and --record name the same file");
+    let (reading, manifest) = (&arguments.reading, &setup.bundle.manifest);
+    let logs = reading.logs(&arguments.data, manifest, arguments.episodes.map(NonZeroUsize::get))?;
+    logs.review_period(&setup.config, manifest, Purpose::Use)?;
     let episodes = &logs.episodes;
     let longest = episodes.iter().map(|episode| episode.nrows()).max().unwrap_or(0);
     let create = |path: &PathBuf| {
         let sources: Vec<_> = arguments.data.iter().chain(&arguments.train).map(PathBuf::as_path).collect();
-        let writer = NpzWriter::create(path, &sources)?;
+        let writer = NpzWriter::create(path, "forecast", &sources, arguments.record.replace.overwrite)?;
         ParticleFile::new(writer, episodes.len(), longest, arguments.every.get(), setup.particle_shape())
     };
     let mut file = arguments.out.as_ref().map(create).transpose()?;
@@ -64,7 +75,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let evaluate = |forecaster: Box<dyn Forecaster>| {
         Evaluation::new(forecaster, horizon, truth.clone()).after(arguments.warm_up).by_channel()
     };
-    let train = reading.training(&arguments.train, observed, &logs)?;
+    let train = reading.training(&arguments.train, manifest, &logs)?;
     let climate = &train.as_ref().unwrap_or(&logs).episodes;
     let climatology = Climatology::new(climate, setup.particles, horizon, &truth, setup.config.seed);
     let mut baselines = vec![
@@ -84,7 +95,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
             file.as_mut().map_or(Ok(()), |file| file.add(index, tick as usize, particles))
         })?;
         for (_, baseline) in &mut baselines {
-            baseline.run(index as u32, episode.view(), |_, _| Ok(()))?;
+            baseline.run_beside(&evaluation, index as u32, episode.view())?;
         }
     }
     file.map(ParticleFile::finish).transpose()?;
@@ -100,6 +111,11 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let any_valid = counters["invalid_answers"] < ticks;
     if !any_valid {
         log::warn!("no tick had a valid forecast: the model diverges, collapses or gives NaN");
+    } else if let Some(share) = scores.get("valid_share") {
+        log::warn!(
+            "{:.1} % of the ticks had no valid forecast, and are left out of all scores",
+            100.0 * (1.0 - share)
+        );
     }
     if longest <= arguments.warm_up.saturating_add(1) {
         log::warn!("no episode is long enough to score");

@@ -8,7 +8,7 @@ use sbfm_hil::{
     data::{Logs, show_duration},
     plant::{self, Plant, playback::Playback},
 };
-use sbfm_runtime::{bundle::Channels, config::Config, setup::Setup};
+use sbfm_runtime::{bundle::Manifest, config::Config, departure::Purpose, setup::Setup};
 
 use super::convert::Reading;
 
@@ -27,7 +27,7 @@ impl Play {
         if self.paths.is_empty() {
             return Ok((plant::open(&setup.config, setup.config.seed)?, None));
         }
-        let logs = self.logs(&setup.config, &setup.bundle.manifest.observation, None)?;
+        let logs = self.logs(&setup.config, &setup.bundle.manifest, None, Purpose::Use)?;
         log::info!(
             "live scores pool the channels and include each episode's warm-up; `sbfm forecast --warm-up` scores as a fit does"
         );
@@ -36,10 +36,19 @@ impl Play {
     }
 
     /// The first `episodes` of them, for a loop of this config.
-    pub fn logs(&self, config: &Config, observed: &Channels, episodes: Option<usize>) -> Result<Logs> {
-        let logs = self.reading.logs(&self.paths, observed, episodes)?;
+    pub fn logs(
+        &self,
+        config: &Config,
+        manifest: &Manifest,
+        episodes: Option<usize>,
+        purpose: Purpose,
+    ) -> Result<Logs> {
+        let logs = self.reading.logs(&self.paths, manifest, episodes)?;
+        logs.review_period(config, manifest, purpose)?;
+        // If the bundle does not say what it was trained for, the loop's period is the only hint.
+        let is_doubtful = manifest.trained.period_s.is_none() && !config.allow.other_period;
         let period_s = f64::from(config.period_us) / 1e6;
-        if let Some(own_s) = logs.period_s.filter(|_| logs.has_another_period(period_s)) {
+        if let Some(own_s) = logs.period_s.filter(|_| is_doubtful && logs.has_another_period(period_s)) {
             log::warn!(
                 "the rows are {} apart, and are played {} apart; if the model was not trained on such rows, \
                  use --resample",

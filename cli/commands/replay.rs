@@ -1,5 +1,6 @@
 use std::{
     num::NonZeroUsize,
+    os::fd::AsRawFd,
     path::{Path, PathBuf},
 };
 
@@ -9,17 +10,19 @@ use sbfm_hil::data::{NpzWriter, ParticleFile};
 use sbfm_runtime::{
     bundle::Bundle,
     engine::EngineKind,
+    files,
     recording::{
-        Destination, Extent, Reader,
+        self, CutBeforeEvents, Destination, Extent, Reader,
         replay::{Options, Replay, Report},
     },
 };
 use serde_json::json;
 
-use crate::output::Output;
+use crate::{options, output::Output};
 
 #[derive(Args)]
 pub struct Arguments {
+    /// A recording stands for the files that rotation made from it too
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// The largest error that passes, relative above 1 and absolute below. Unless given: 0 with the build,
@@ -38,16 +41,19 @@ pub struct Arguments {
     /// Replace each file with the run as it is recomputed here
     #[arg(long)]
     regenerate: bool,
-    /// Gets `particles` [episodes, ticks, N, H, D], in physical units
+    /// Gets `particles` [episodes, ticks, N, H, D], in physical units, with NaN on ticks that are not valid
     #[arg(long, value_name = "F.npz")]
     out: Option<PathBuf>,
     /// Keep ticks 0, K, 2K, … in the output
     #[arg(long, value_name = "K", default_value = "1", requires = "out")]
     every: NonZeroUsize,
+    #[command(flatten)]
+    replace: options::Replace,
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    ensure!(arguments.out.is_none() || arguments.files.len() == 1, "--out takes one recording at a time");
+    let runs = recording::runs(&arguments.files)?;
+    ensure!(arguments.out.is_none() || runs.len() == 1, "--out takes one recording at a time");
     ensure!(arguments.tolerance.is_none_or(|tolerance| tolerance >= 0.0), "--tolerance must not be negative");
     let model = arguments.model.as_ref().map(|model| Bundle::open(model, Path::new(""))).transpose()?;
     let options = Options {
@@ -57,66 +63,101 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         seed: arguments.seed,
         record: None,
     };
-    let replay_file = |file: &PathBuf| {
-        replay(file, options.clone(), &arguments).with_context(|| format!("cannot replay {}", file.display()))
-    };
-    let reports: Vec<_> = arguments.files.iter().map(replay_file).collect::<Result<_>>()?;
+    let (mut replayed, mut passed) = (Vec::new(), true);
+    for run in &runs {
+        let reports = replay_run(run, &options, &arguments)?;
+        // A run that ends just after it rotates leaves a file with no tick, which fails nothing.
+        let mut compared = reports.iter().filter(|(_, report)| report.ticks > 0).peekable();
+        passed &= compared.peek().is_some() && compared.all(|(_, report)| report.passed);
+        replayed.extend(reports);
+    }
 
-    let files = arguments.files.iter().zip(&reports).map(|(file, report)| {
+    let files = replayed.iter().map(|(file, report)| {
         let mut entry = json!(report);
         entry["file"] = json!(file.to_string_lossy());
         entry
     });
-    let passed = reports.iter().all(|report| report.passed);
+    let reports = || replayed.iter().map(|(_, report)| report);
     let output = Output::new(json!({
         "passed": passed,
-        "ticks": reports.iter().map(|report| report.ticks).sum::<u64>(),
-        "bit_exact": reports.iter().all(|report| report.bit_exact),
-        "max_error": reports.iter().map(|report| report.max_error).fold(0.0, f64::max),
-        "first_difference": reports.iter().find_map(|report| report.first_difference.as_ref()),
+        "ticks": reports().map(|report| report.ticks).sum::<u64>(),
+        "bit_exact": passed && reports().all(|report| report.bit_exact || report.ticks == 0),
+        "max_error": reports().map(|report| report.max_error).fold(0.0, f64::max),
+        "first_difference": reports().find_map(|report| report.first_difference.as_ref()),
         "files": files.collect::<Vec<_>>(),
     }))?;
     // A change is what these two are for, unless they are also given a limit.
     let gates = !arguments.regenerate && (arguments.model.is_none() || arguments.tolerance.is_some());
-    let output = arguments
-        .files
-        .iter()
-        .zip(&reports)
-        .fold(output, |output, (file, report)| describe(output, file, report));
+    let output = replayed.iter().fold(output, |output, (file, report)| describe(output, file, report));
     Ok(output.passed(passed || !gates))
 }
 
-fn replay(file: &Path, mut options: Options, arguments: &Arguments) -> Result<Report> {
-    let mut reader = Reader::open(file)?;
-    let fresh = arguments
-        .regenerate
-        .then(|| tempfile::tempdir_in(file.canonicalize()?.with_file_name("")))
-        .transpose()?;
-    let fresh_path = fresh.as_ref().map(|folder| folder.path().join("fresh.mcap"));
-    options.record = fresh_path.clone().map(|path| Destination { path, overwrite: false });
-    let replay = Replay::new(&reader, options)?;
+/// Replays each of a run's files alone, and writes their particles as one array.
+fn replay_run<'a>(
+    run: &'a [PathBuf],
+    options: &Options,
+    arguments: &Arguments,
+) -> Result<Vec<(&'a Path, Report)>> {
+    let cannot_replay = |file: &Path| format!("cannot replay {}", file.display());
+    // A run that is killed just as it rotates leaves such a file.
+    let is_stub = |file: &PathBuf, error: &anyhow::Error| *file != run[0] && error.is::<CutBeforeEvents>();
+    let mut extents = vec![Extent::default(); run.len() + 1];
+    for (index, file) in run.iter().enumerate().filter(|_| arguments.out.is_some()) {
+        extents[index + 1] = match Reader::open(file).and_then(|mut reader| extents[index].with(&mut reader))
+        {
+            Err(error) if is_stub(file, &error) => extents[index],
+            extent => extent.with_context(|| cannot_replay(file))?,
+        };
+    }
+    let (whole, sources) = (extents[run.len()], run.iter().map(PathBuf::as_path).collect::<Vec<_>>());
+    let create = |path: &PathBuf| NpzWriter::create(path, "replay", &sources, arguments.replace.overwrite);
+    let (mut writer, mut out, mut reports) =
+        (arguments.out.as_ref().map(create).transpose()?, None, Vec::new());
+    for (file, extent) in run.iter().zip(extents) {
+        let replayed = with_replay(file, options.clone(), arguments.regenerate, |replay, reader| {
+            let (every, shape) = (arguments.every.get(), replay.particle_shape());
+            if let Some(writer) = writer.take() {
+                out = Some((shape, ParticleFile::new(writer, whole.episodes, whole.ticks, every, shape)?));
+            }
+            ensure!(
+                out.as_ref().is_none_or(|(known, _)| *known == shape),
+                "it is not of the same run as the file before"
+            );
+            replay.after(extent).run(reader, |episode, tick, particles| {
+                out.as_mut().map_or(Ok(()), |(_, out)| out.add(episode, tick, particles))
+            })
+        });
+        match replayed {
+            Err(error) if is_stub(file, &error) => {
+                log::warn!("{} ends before its first tick", file.display())
+            }
+            report => reports.push((file.as_path(), report.with_context(|| cannot_replay(file))?)),
+        }
+    }
+    out.map(|(_, out)| out.finish()).transpose()?;
+    Ok(reports)
+}
 
-    let create = |path: &PathBuf| {
-        let extent = Extent::of(&mut Reader::open(file)?)?;
-        ParticleFile::new(
-            NpzWriter::create(path, &[file])?,
-            extent.episodes,
-            extent.ticks,
-            arguments.every.get(),
-            replay.particle_shape(),
-        )
-    };
-    let mut out = arguments.out.as_ref().map(create).transpose()?;
-    let report = replay.run(&mut reader, |episode, tick, particles| {
-        out.as_mut().map_or(Ok(()), |out| out.add(episode, tick, particles))
-    })?;
-    out.map(ParticleFile::finish).transpose()?;
-    if let Some(fresh_path) = fresh_path {
+/// Has `run` carry out the replay of `file`. If that `regenerates` the file, it is replaced once the replay is whole.
+fn with_replay(
+    file: &Path,
+    mut options: Options,
+    regenerates: bool,
+    run: impl FnOnce(Replay, &mut Reader) -> Result<Report>,
+) -> Result<Report> {
+    let mut reader = Reader::open(file)?;
+    let fresh = regenerates.then(|| files::replacement(file)).transpose()?;
+    // It has no name yet, and a recorder takes one.
+    options.record = fresh
+        .as_ref()
+        .map(|fresh| Destination::new(format!("/proc/self/fd/{}", fresh.as_raw_fd()).into(), true));
+    let report = run(Replay::new(&reader, options)?, &mut reader)?;
+    if let Some(fresh) = fresh {
         ensure!(
             report.unchecked_ticks == 0,
             "it has ticks that cannot be recomputed, and regenerating would lose them"
         );
-        std::fs::rename(fresh_path, file.canonicalize()?)?;
+        fresh.commit()?;
     }
     Ok(report)
 }
@@ -127,6 +168,7 @@ fn describe(output: Output, file: &Path, report: &Report) -> Output {
             "first differs at episode {}, tick {}, in {}: recorded {}, replayed {}",
             at.episode, at.tick, at.channel, at.recorded, at.replayed
         ),
+        _ if report.ticks == 0 => "it has no tick to compare".to_owned(),
         (None, Some(tolerance)) if !report.bit_exact => {
             format!("within {tolerance:e}; the largest error is {:.2e}", report.max_error)
         }
@@ -139,6 +181,9 @@ fn describe(output: Output, file: &Path, report: &Report) -> Output {
     let gaps = (report.gaps > 0).then(|| {
         format!("{} gap(s); {} ticks after them could not be checked", report.gaps, report.unchecked_ticks)
     });
+    let version = report.recorded_by.build.split(' ').next().unwrap_or_default();
+    let other_version = (report.first_difference.is_some() && version != env!("CARGO_PKG_VERSION"))
+        .then(|| format!("sbfm {version} recorded it; CHANGELOG.md says which answers have changed since"));
     output
         .line(
             "recording",
@@ -152,7 +197,7 @@ fn describe(output: Output, file: &Path, report: &Report) -> Output {
         )
         .lines(
             "note",
-            gaps.into_iter().chain(
+            gaps.into_iter().chain(other_version).chain(
                 report.cut_short.then(|| "the file was cut short; it is replayed as far as it goes".into()),
             ),
         )

@@ -1,9 +1,9 @@
-use std::{fs, path::PathBuf};
+use std::{io::Write, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use sbfm_hil::report::{self, Options};
-use sbfm_runtime::engine::EngineKind;
+use sbfm_runtime::{engine::EngineKind, files, recording};
 use serde_json::json;
 
 use crate::output::{Output, share_done};
@@ -33,7 +33,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Output> {
     let (from, to) = (arguments.from, arguments.to.unwrap_or(f64::INFINITY));
     ensure!(0.0 <= from && from < to, "--from must be at least 0, and below --to");
-    let files = report::files(&arguments.files)?;
+    let files = recording::runs(&arguments.files)?.concat();
     let out = arguments.out.unwrap_or_else(|| arguments.files[0].with_extension("html"));
     let shown = out.display();
     ensure!(
@@ -42,11 +42,14 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     );
     let has_folder = std::path::absolute(&out)?.parent().is_some_and(|folder| folder.is_dir());
     ensure!(has_folder, "cannot create {shown}: its folder does not exist");
+    let mut page = files::replacement(&out)?;
 
     let options = Options { window_s: from..=to, channels: arguments.channels, engine: arguments.engine };
     let report = report::make(&files, &options, &share_done())
         .with_context(|| format!("cannot report on {}", arguments.files[0].display()))?;
-    fs::write(&out, &report.html).with_context(|| format!("cannot write {shown}"))?;
+    page.write_all(report.html.as_bytes())
+        .and_then(|()| page.commit())
+        .with_context(|| format!("cannot write {shown}"))?;
 
     let (summary, bytes) = (&report.summary, report.html.len());
     let mut output = Output::new(summary)?;

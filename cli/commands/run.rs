@@ -1,4 +1,10 @@
-use std::{panic, path::PathBuf, sync::Once, time::Duration};
+use std::{
+    io::{self, Write},
+    panic,
+    path::PathBuf,
+    sync::Once,
+    time::Duration,
+};
 
 use anyhow::Result;
 use clap::Args;
@@ -8,6 +14,7 @@ use sbfm_hil::{
 };
 use sbfm_runtime::{
     live::{self, Options, WrapEngine, status::Status},
+    notices,
     setup::Setup,
 };
 
@@ -63,14 +70,19 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         ..Options::default()
     };
     let report = live::run(&setup, options);
-    line.inspect(|line| line.finish_and_clear());
+    notices::later(move || line.iter().for_each(|line| line.finish_and_clear()));
     let mut output = Output::new(report?)?;
     output.json.insert("scores".into(), serde_json::to_value(score.scores())?);
     Ok(output.live_summary())
 }
 
-/// The loop survives an engine's panics, and counts them.
+/// The loop survives an engine's panics, and counts them. The panicking thread must not wait for standard error.
 pub fn print_only_the_first_panic() {
-    let (print, first) = (panic::take_hook(), Once::new());
-    panic::set_hook(Box::new(move |panic| first.call_once(|| print(panic))));
+    let first = Once::new();
+    panic::set_hook(Box::new(move |panic| {
+        first.call_once(|| {
+            let text = panic.to_string();
+            notices::later(move || _ = writeln!(io::stderr(), "{text}"));
+        })
+    }));
 }

@@ -35,6 +35,8 @@ pub struct Arguments {
     closed_loop: bool,
     #[command(flatten)]
     settings: options::Loop,
+    #[command(flatten)]
+    replace: options::Replace,
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
@@ -47,6 +49,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let start = || {
         let setup = Setup::load(config)?;
         plant::require_match(&*plant, &setup.terms)?;
+        setup.require_trustworthy()?;
         Model::start(&setup, None)
     };
     let mut model = arguments.closed_loop.then(start).transpose()?;
@@ -55,7 +58,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         None if plant.expert_steps() > 0 => Driver::Expert,
         None => Driver::Own,
     };
-    let out = NpzWriter::create(&arguments.out, &[&arguments.plant])?;
+    let out =
+        NpzWriter::create(&arguments.out, "simulate", &[&arguments.plant], arguments.replace.overwrite)?;
     let mut file = EpisodeFile::new(out, &*plant, episodes, ticks)?;
     let bar = progress(u64::from(episodes) * u64::from(ticks));
     for number in 0..episodes {

@@ -30,7 +30,7 @@ pub trait Forecaster {
 
     fn begin(&mut self, episode: u32) -> Result<()>;
 
-    /// Takes every tick's sample in turn, and gives particles [N, H, D] if it has any.
+    /// Takes every tick's sample in turn, and gives particles [N, H, D] if it has any that it calls valid.
     fn forecast(&mut self, tick: u32, sample: &[f32]) -> Result<Option<&[f32]>>;
 
     /// Ends the run, and gives its counts of what went wrong.
@@ -88,7 +88,7 @@ impl Forecaster for Model {
 
     fn forecast(&mut self, tick: u32, sample: &[f32]) -> Result<Option<&[f32]>> {
         let outcome = self.step(tick, sample)?;
-        Ok(outcome.has_particles().then(|| self.pipeline.controller().particles()))
+        Ok(outcome.has_trusted_particles().then(|| self.pipeline.controller().particles()))
     }
 
     fn finish(self: Box<Self>) -> Result<BTreeMap<&'static str, u64>> {
@@ -115,6 +115,11 @@ pub struct Evaluation {
     pub ticks: u64,
     /// Gets each episode's own scores, if it is set.
     pub by_episode: Option<Vec<Scores>>,
+    /// For each tick of the last episode, whether there was a forecast.
+    pub answered: Vec<bool>,
+    /// The ticks that were to be scored, and those of them that had a forecast.
+    owed_ticks: u64,
+    valid_ticks: u64,
     score: ParticleScore,
     channel_scores: Vec<ParticleScore>,
     scored_ticks: Range<usize>,
@@ -129,6 +134,9 @@ impl Evaluation {
             forecaster,
             ticks: 0,
             by_episode: None,
+            answered: Vec::new(),
+            owed_ticks: 0,
+            valid_ticks: 0,
             score,
             channel_scores: Vec::new(),
             scored_ticks: 0..usize::MAX,
@@ -159,8 +167,25 @@ impl Evaluation {
         &mut self,
         episode: u32,
         samples: ArrayView2<f32>,
+        each: impl FnMut(u32, Option<&[f32]>) -> Result<()>,
+    ) -> Result<()> {
+        self.run_where(episode, samples, |_| true, each)
+    }
+
+    /// As `run`, scoring only the ticks that `other` has just answered. A model that is invalid on the hard ticks
+    /// would otherwise be compared with baselines that had to answer them.
+    pub fn run_beside(&mut self, other: &Self, episode: u32, samples: ArrayView2<f32>) -> Result<()> {
+        self.run_where(episode, samples, |tick| other.answered[tick], |_, _| Ok(()))
+    }
+
+    fn run_where(
+        &mut self,
+        episode: u32,
+        samples: ArrayView2<f32>,
+        is_scored: impl Fn(usize) -> bool,
         mut each: impl FnMut(u32, Option<&[f32]>) -> Result<()>,
     ) -> Result<()> {
+        self.answered.clear();
         let width = self.truth_channels.len();
         let rows = samples.outer_iter();
         let truth: Vec<_> = rows
@@ -179,7 +204,11 @@ impl Evaluation {
             let particles = self.forecaster.forecast(tick as u32, &sample.to_vec())?;
             let future = &truth[(tick + 1) * width..];
             let future = &future[..future.len().min(self.horizon * width)];
-            let scored = particles.filter(|_| tick >= self.scored_ticks.start);
+            let is_owed = tick >= self.scored_ticks.start && is_scored(tick);
+            let scored = particles.filter(|_| is_owed);
+            self.answered.push(particles.is_some());
+            self.owed_ticks += u64::from(is_owed);
+            self.valid_ticks += u64::from(scored.is_some());
             self.score.add(scored, future);
             episode_score.iter_mut().for_each(|score| score.add(scored, future));
             for (channel, score) in self.channel_scores.iter_mut().enumerate() {
@@ -196,8 +225,15 @@ impl Evaluation {
         Ok(())
     }
 
+    /// If some ticks had no valid forecast to score, `valid_share` is the share that had one.
     pub fn scores(&self) -> Scores {
-        self.score.scores()
+        let valid_share =
+            (self.valid_ticks < self.owed_ticks).then(|| self.valid_ticks as f64 / self.owed_ticks as f64);
+        self.score
+            .scores()
+            .into_iter()
+            .chain(valid_share.map(|share| ("valid_share".into(), share)))
+            .collect()
     }
 
     pub fn channel_scores(&self, channel: usize) -> Option<Scores> {

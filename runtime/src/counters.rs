@@ -17,26 +17,34 @@ macro_rules! counts {
 counts! {
     /// Bytes that were not a frame, or a frame that made no sense here.
     BadFrames = "bad_frames",
+    /// Observations that are not from one to `batch` whole rows.
+    WrongLengthFrames = "wrong_length_frames",
     WrongVersionFrames = "wrong_version_frames",
     /// Holes in the peer's sequence numbers.
     LostFrames = "lost_frames",
     UnsentFrames = "unsent_frames",
     UnarmedFrames = "unarmed_frames",
     StrangerDatagrams = "stranger_datagrams",
+    Takeovers = "takeovers",
     RefusedHandshakes = "refused_handshakes",
     /// Late, repeated or overtaken; or implausibly far ahead.
     DroppedSamples = "dropped_samples",
     LostSamples = "lost_samples",
-    /// Not finite, or outside the bundle's limits.
+    /// Not finite, outside the bundle's limits, or frozen.
     BadSamples = "bad_samples",
+    FrozenSamples = "frozen_samples",
     Resynchronisations = "resynchronisations",
     SkippedTicks = "skipped_ticks",
     LateTicks = "late_ticks",
     /// Ticks on which the worker had not finished a plan that was due.
     OverduePlans = "overdue_plans",
-    /// Too unsure, or too large for the encoding.
+    /// Too unsure, or too large or too small for the encoding.
     RefusedPlans = "refused_plans",
     InvalidAnswers = "invalid_answers",
+    /// Not sent, since an action needed a position that was not known.
+    WithheldAnswers = "withheld_answers",
+    /// Episodes in which the loop stayed safe after `max_stops` faults.
+    LatchedEpisodes = "latched_episodes",
     Resets = "resets",
     EngineFailures = "engine_failures",
     WatchdogTrips = "watchdog_trips",

@@ -1,4 +1,4 @@
-//! Reading the files that users write.
+//! Opening, reading and replacing users' files.
 
 use std::{
     fs::{self, File},
@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::de::DeserializeOwned;
+use atomic_write_file::AtomicWriteFile;
+use serde::{Serializer, de::DeserializeOwned};
 
 /// Opens a regular file. Opening a pipe could wait for ever.
 pub fn open(path: &Path) -> Result<File> {
@@ -27,6 +28,24 @@ pub fn read_at_most(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     ensure!(bytes <= max_bytes, "{} has {bytes} bytes, past the limit of {max_bytes}", path.display());
     file.read_to_end(&mut contents).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(contents)
+}
+
+/// Writes a path as text, for a report or a recording. serde's own way fails on a name that is not UTF-8.
+pub fn serialize_path<S: Serializer>(path: impl AsRef<Path>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.as_ref().display())
+}
+
+/// Starts a file that takes the place of `path` when it is committed. Until then it has no name, so a full disk, an
+/// error or a kill leaves an older file whole, and nothing beside it.
+pub fn replacement(path: &Path) -> Result<AtomicWriteFile> {
+    let shown = path.display();
+    ensure!(
+        !path.exists() || path.is_file(),
+        "{shown} is not a regular file; choose another name for the output"
+    );
+    // A link stays a link.
+    AtomicWriteFile::open(path.canonicalize().as_deref().unwrap_or(path))
+        .with_context(|| format!("cannot create {shown}"))
 }
 
 /// Whether a name, joined to a folder, is within that folder.

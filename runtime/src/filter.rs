@@ -9,7 +9,6 @@ pub use sbfm_wire::Status;
 use crate::{
     clock::Monotonic,
     config::Config,
-    controller::Verdict,
     guard::Answer,
     pipeline::{NEVER_NS, Pipeline},
     setup::Setup,
@@ -32,6 +31,7 @@ impl Filter {
     }
 
     pub fn new(setup: Setup) -> Result<Self> {
+        setup.require_trustworthy()?;
         let pipeline = Pipeline::new(&setup, setup.engine()?.0, Monotonic::shared(), Arc::default())?;
         let answer = pipeline.shared().outlet().guard.last_answer().clone();
         Ok(Self { pipeline, setup, episode: None, answer, has_particles: false })
@@ -50,14 +50,15 @@ impl Filter {
     }
 
     /// Takes the next tick's channels and then its images' bytes, with NaN for what is missing. Returns what
-    /// `sbfm run` would send: `None` only on the ticks that `[answers] every` leaves out.
+    /// `sbfm run` would send: `None` on the ticks that `[answers] every` leaves out, and when there is no command
+    /// because the plant's position is not known.
     pub fn step(&mut self, sample: &[f32]) -> Result<Option<&Answer>> {
         self.episode.context("no episode is running; call `begin` first")?;
         let (given, wanted) = (sample.len(), self.setup.terms.sample_values);
         ensure!(given == wanted, "the sample has {given} values, and the bundle takes {wanted}");
         self.has_particles = false;
         let outcome = self.pipeline.step(self.pipeline.controller().position().next_tick, sample)?;
-        self.has_particles = outcome.verdict == Some(Verdict::Trusted);
+        self.has_particles = outcome.has_trusted_particles();
         let outlet = self.pipeline.shared().outlet();
         let sent = outlet.guard.last_answer();
         self.answer.status = sent.status;

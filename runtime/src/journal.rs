@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     controller::{Position, ResetCause},
     counters::{Count, Counters},
+    guard::Stops,
 };
 
 /// Room for the reader to be held up by a disk for seconds, unless the rows are huge.
@@ -81,16 +82,20 @@ pub enum Event {
         cause: ResetCause,
     },
     Poison,
+    /// The bench said Hello within an episode, so it may have fallen back and moved the plant itself.
+    Rejoin,
     Safe {
         reason: SafeReason,
     },
     State {
         state: State,
     },
-    /// Its values are the controller's, then the guard's.
+    /// Its values are the controller's, the guard's, and those that watch for frozen sensors.
     Keyframe {
         position: Position,
         plan_tick: Option<u32>,
+        #[serde(default)]
+        stops: Stops,
     },
     /// Events were lost here. Replay takes up again at the next keyframe.
     Gap {
@@ -174,10 +179,6 @@ impl Journal {
             },
             JournalReader { records: queued, rows: rows.0, keyframes: saved.0 },
         )
-    }
-
-    pub fn is_recorded(&self) -> bool {
-        self.keyframe_ticks.is_some()
     }
 
     pub fn is_half_full(&self) -> bool {

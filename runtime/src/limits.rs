@@ -22,6 +22,10 @@ pub const MAX_RECORD_BYTES: usize = MAX_BUNDLE_FILE_BYTES as usize + (1 << 20);
 pub const MAX_DATA_BYTES: u64 = 1 << 31;
 /// A manifest or a config.
 pub const MAX_TOML_BYTES: u64 = 1 << 20;
+/// Of a dotted key in `--set`. Tables are read and freed by recursion.
+pub const MAX_KEY_PARTS: usize = 16;
+/// In `max_unchanged_ticks`. A keyframe holds the count as an f32.
+pub const MAX_UNCHANGED_TICKS: u32 = 16_000_000;
 /// Samples that may wait for their turn; older ones are skipped.
 pub const MAX_PENDING_TICKS: usize = 64;
 

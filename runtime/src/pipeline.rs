@@ -17,12 +17,12 @@ use sbfm_wire::{SafeReason, Status};
 use crate::{
     clock::Clock,
     config::Config,
-    controller::{Controller, Position, ResetCause, Runner, Verdict},
+    controller::{Controller, Freeze, Position, ResetCause, Runner, Verdict},
     counters::{Count, Counters},
     engine::Engine,
-    guard::Guard,
+    guard::{Guard, Stops},
     journal::{Event, Journal, JournalReader, Keyframes, Record, State, Tick, Timing, WhenFull},
-    outlet::Outlet,
+    outlet::{Answered, Outlet},
     setup::Setup,
     terms::Terms,
 };
@@ -32,7 +32,7 @@ pub const NEVER_NS: u64 = u64::MAX;
 /// The part of a pipeline that other threads may touch.
 pub struct Shared {
     outlet: Mutex<Outlet>,
-    /// When the engine's present work should be done.
+    /// When the tick thread should be done with its present work or wait.
     due_ns: AtomicU64,
     pub counters: Arc<Counters>,
     pub clock: Arc<dyn Clock>,
@@ -46,6 +46,11 @@ impl Shared {
 
     pub fn due_ns(&self) -> u64 {
         self.due_ns.load(Ordering::Relaxed)
+    }
+
+    /// Has the watchdog act if this is not called again by `due_ns`.
+    pub(crate) fn expect_by(&self, due_ns: u64) {
+        self.due_ns.store(due_ns, Ordering::Relaxed);
     }
 
     /// Sends the safe output, and ends the journal.
@@ -72,8 +77,12 @@ pub struct Outcome {
     /// `None` if the tick was skipped, or no plan came on it.
     pub verdict: Option<Verdict>,
     pub plan_late: bool,
+    /// The guard would not take the plan that came.
+    pub plan_refused: bool,
     /// `None` if no answer was made.
     pub status: Option<Status>,
+    /// An answer was due, and an action needed a position that was not known.
+    pub withheld: bool,
     pub sent: bool,
     pub react_ns: u64,
 }
@@ -82,13 +91,20 @@ impl Outcome {
     pub fn has_particles(&self) -> bool {
         matches!(self.verdict, Some(Verdict::Trusted | Verdict::Rejected))
     }
+
+    /// Whether a plan came that answers may be valid by.
+    pub fn has_trusted_particles(&self) -> bool {
+        self.verdict == Some(Verdict::Trusted) && !self.plan_refused
+    }
 }
 
 pub struct Pipeline {
     controller: Controller,
+    freeze: Freeze,
     shared: Arc<Shared>,
     terms: Terms,
     config: Config,
+    is_recorded: bool,
 }
 
 impl Pipeline {
@@ -112,6 +128,8 @@ impl Pipeline {
         let outlet = Mutex::new(Outlet::new(guard, setup, clock.clone(), counters.clone()));
         Ok(Self {
             controller: Controller::new(setup, runner),
+            freeze: Freeze::new(&setup.bundle.manifest.observation),
+            is_recorded: false,
             shared: Arc::new(Shared { outlet, due_ns: AtomicU64::new(NEVER_NS), counters, clock }),
             terms: setup.terms.clone(),
             config: setup.config.clone(),
@@ -122,7 +140,8 @@ impl Pipeline {
     pub fn open_journal(&mut self, recorded: bool, when_full: WhenFull) -> JournalReader {
         let mut outlet = self.shared.outlet();
         let row_values = self.terms.sample_values + self.terms.actions.len() + self.terms.forecast_values();
-        let values = self.controller.saved_len() + outlet.guard.saved_len();
+        let values = self.controller.saved_len() + outlet.guard.saved_len() + self.freeze.saved().len();
+        self.is_recorded = recorded;
         let keyframes = recorded.then_some(Keyframes { values, ticks: self.config.recording.keyframe_ticks });
         let (journal, reader) = Journal::new(row_values, keyframes, when_full, self.shared.counters.clone());
         outlet.journal = Some(journal);
@@ -138,7 +157,11 @@ impl Pipeline {
     }
 
     pub fn begin(&mut self, episode: u32, announced: bool, due_ns: u64) -> Result<()> {
-        self.shared.outlet().begin(episode, announced, self.controller.position().wanted_particles);
+        let before = self.controller.position();
+        // A bench that shakes hands again in mid-episode must not clear a latch by that.
+        let keeps_faults = !announced && before.episode == episode;
+        self.shared.outlet().begin(episode, announced, before.wanted_particles, keeps_faults);
+        self.freeze.clear();
         self.compute(due_ns, |controller| controller.begin(episode, announced))
             .map_err(|error| self.fail(error))
     }
@@ -156,8 +179,15 @@ impl Pipeline {
             fits && (self.controller.position().next_tick..u32::MAX).contains(&tick),
             "tick {tick} does not fit here"
         );
-        let opens = !self.controller.position().has_had_a_sample();
-        let whole = self.controller.observe(tick, sample);
+        let screened = self.freeze.screen(sample);
+        if screened.is_some() {
+            self.shared.counters.bump(Count::FrozenSamples);
+        }
+        let believed = screened.unwrap_or(sample);
+        if !self.terms.actions.is_empty() {
+            self.shared.outlet().observe(tick, believed, deadline.map(|deadline| deadline.due_ns));
+        }
+        let whole = self.controller.observe(tick, believed);
         let plan_late = deadline
             .is_some_and(|deadline| deadline.plan_late.unwrap_or_else(|| self.controller.is_worker_late()));
         let updated = match deadline.filter(|_| !plan_late) {
@@ -165,6 +195,11 @@ impl Pipeline {
             None => Ok(None),
         };
         let verdict = updated.as_ref().ok().copied().flatten();
+        let reset = self.controller.take_reset();
+        // Reading an output may wait for a GPU, so all are read before the outlet is locked.
+        let proposal = (verdict == Some(Verdict::Trusted)).then(|| self.controller.proposal());
+        let has_particles = matches!(verdict, Some(Verdict::Trusted | Verdict::Rejected));
+        let recorded = (self.is_recorded && has_particles).then(|| self.controller.particles());
 
         let mut outlet = self.shared.outlet();
         let timing = match deadline.filter(|_| updated.is_ok()) {
@@ -172,46 +207,68 @@ impl Pipeline {
             Some(deadline) if self.shared.clock.now_ns() >= deadline.due_ns => Timing::Late,
             Some(_) => Timing::InTime,
         };
-        outlet.guard.observe(sample, opens);
+        if matches!(reset, Some(ResetCause::Diverged | ResetCause::Collapsed)) {
+            outlet.count_fault();
+        }
         // A plan that is too late for its first answer is still good for the next ones.
-        let is_refused = verdict == Some(Verdict::Trusted) && !outlet.guard.adopt(&self.controller, tick);
+        let plan_refused = proposal.is_some_and(|proposal| !outlet.guard.adopt(&proposal, tick));
         let answered = deadline
             .filter(|_| timing == Timing::InTime && self.terms.answers(tick))
             .map(|deadline| outlet.answer(tick, deadline.due_ns, whole));
         let now_ns = self.shared.clock.now_ns();
         let react_ns = deadline.map_or(0, |deadline| now_ns.saturating_sub(deadline.read_ns));
-        let (status, sent) = (answered.map(|(status, _)| status), answered.is_some_and(|(_, sent)| sent));
-        let outcome = Outcome { timing, verdict, plan_late, status, sent, react_ns };
+        let (status, sent) = match answered {
+            Some(Answered::Sent(status)) => (Some(status), true),
+            Some(Answered::Unsent(status)) => (Some(status), false),
+            Some(Answered::Withheld) | None => (None, false),
+        };
+        let withheld = answered == Some(Answered::Withheld);
+        let outcome = Outcome { timing, verdict, plan_late, plan_refused, status, withheld, sent, react_ns };
 
-        self.journal_tick(&mut outlet, now_ns, tick, sample, &outcome);
-        self.account(&mut outlet, &outcome, whole, is_refused);
-        if let Some(cause) = self.controller.take_reset() {
-            note_reset(&mut outlet, cause);
-        }
+        let event = Event::Tick(Tick {
+            episode: self.controller.position().episode,
+            tick,
+            timing,
+            plan_late,
+            status,
+            digest: recorded.map(digest),
+            react_us: react_ns as f32 / 1e3,
+        });
+        outlet.note_tick(now_ns, event, sample, status.is_some());
+        self.account(&mut outlet, &outcome, whole);
+        reset.into_iter().for_each(|cause| note_reset(&mut outlet, cause));
         drop(outlet);
-        updated.map(|_| outcome).map_err(|error| self.fail(error))
+        updated.map_err(|error| self.fail(error))?;
+        // The next plan may start on the worker before there is any slack.
+        if self.config.planning.worker_ticks > 0 {
+            self.keyframe_if_due(self.shared.due_ns())?;
+        }
+        Ok(outcome)
     }
 
     /// The work of the slack: a keyframe when one is due, and a start on the next plan.
     pub fn prepare(&mut self, due_ns: u64) -> Result<()> {
-        let buffer = || self.shared.outlet().journal.as_mut().and_then(Journal::keyframe_buffer);
-        if let Some(mut values) = (!self.controller.is_planning()).then(buffer).flatten() {
-            let saved = self.compute(due_ns, |controller| controller.save(&mut values));
-            let saved = saved.map_err(|error| self.fail(error));
-            let mut outlet = self.shared.outlet();
-            // After a failure the particles are given up anyway, so any values do.
-            values.resize(self.controller.saved_len(), 0.0);
-            let event = Event::Keyframe {
-                position: self.controller.position(),
-                plan_tick: outlet.guard.save(&mut values),
-            };
-            if let Some(journal) = &mut outlet.journal {
-                journal.send(Record { time_ns: self.shared.clock.now_ns(), event, values });
-            }
-            drop(outlet);
-            saved?;
-        }
+        self.keyframe_if_due(due_ns)?;
         self.compute(due_ns, Controller::prepare).map_err(|error| self.fail(error))
+    }
+
+    fn keyframe_if_due(&mut self, due_ns: u64) -> Result<()> {
+        let buffer = || self.shared.outlet().journal.as_mut().and_then(Journal::keyframe_buffer);
+        let Some(mut values) = (self.is_recorded && self.controller.can_save()).then(buffer).flatten() else {
+            return Ok(());
+        };
+        let saved = self.compute(due_ns, |controller| controller.save(&mut values));
+        let saved = saved.map_err(|error| self.fail(error));
+        // After a failure the particles are given up anyway, so any values do.
+        values.resize(self.controller.saved_len(), 0.0);
+        let mut outlet = self.shared.outlet();
+        let (plan_tick, stops) = outlet.guard.save(&mut values);
+        values.extend_from_slice(self.freeze.saved());
+        if let Some(journal) = &mut outlet.journal {
+            let event = Event::Keyframe { position: self.controller.position(), plan_tick, stops };
+            journal.send(Record { time_ns: self.shared.clock.now_ns(), event, values });
+        }
+        saved
     }
 
     /// The controller's part of a keyframe.
@@ -219,11 +276,19 @@ impl Pipeline {
         self.controller.save(out)
     }
 
-    pub fn restore(&mut self, position: Position, plan_tick: Option<u32>, values: &[f32]) -> Result<()> {
+    pub fn restore(
+        &mut self,
+        position: Position,
+        plan_tick: Option<u32>,
+        stops: Stops,
+        values: &[f32],
+    ) -> Result<()> {
         let mut outlet = self.shared.outlet();
         let len = self.controller.saved_len();
-        ensure!(values.len() == len + outlet.guard.saved_len(), "a keyframe does not fit the bundle");
-        outlet.guard.restore(plan_tick, &values[len..]);
+        let fits = values.get(len + outlet.guard.saved_len()..).is_some_and(|rest| self.freeze.restore(rest));
+        ensure!(fits, "a keyframe does not fit the bundle");
+        outlet.guard.restore(plan_tick, stops, &values[len..]);
+        drop(outlet);
         self.controller.restore(position, &values[..len])
     }
 
@@ -251,9 +316,8 @@ impl Pipeline {
     /// Runs the engine under the watchdog's eye, and turns a panic into an error.
     fn compute<T>(&mut self, due_ns: u64, work: impl FnOnce(&mut Controller) -> Result<T>) -> Result<T> {
         // Work that starts late has not hung for that reason.
-        self.shared.due_ns.store(due_ns.max(self.shared.clock.now_ns()), Ordering::Relaxed);
+        self.shared.expect_by(due_ns.max(self.shared.clock.now_ns()));
         let result = panic::catch_unwind(AssertUnwindSafe(|| work(&mut self.controller)));
-        self.shared.due_ns.store(NEVER_NS, Ordering::Relaxed);
         result.unwrap_or_else(|_| Err(anyhow!("it panicked")))
     }
 
@@ -264,31 +328,15 @@ impl Pipeline {
         error.context("the engine failed")
     }
 
-    fn journal_tick(&self, outlet: &mut Outlet, now_ns: u64, tick: u32, sample: &[f32], outcome: &Outcome) {
-        let Some(journal) = &mut outlet.journal else { return };
-        let event = Event::Tick(Tick {
-            episode: self.controller.position().episode,
-            tick,
-            timing: outcome.timing,
-            plan_late: outcome.plan_late,
-            status: outcome.status,
-            digest: (journal.is_recorded() && outcome.has_particles())
-                .then(|| digest(self.controller.particles())),
-            react_us: outcome.react_ns as f32 / 1e3,
-        });
-        let answer = outlet.guard.last_answer();
-        let parts = [sample, &answer.actions, &answer.forecast];
-        journal.note(now_ns, event, &parts[..if outcome.status.is_some() { 3 } else { 1 }]);
-    }
-
     /// Counts what went wrong with a tick, and moves the state.
-    fn account(&self, outlet: &mut Outlet, outcome: &Outcome, whole: bool, is_refused: bool) {
+    fn account(&self, outlet: &mut Outlet, outcome: &Outcome, whole: bool) {
         let invalid = outcome.status.is_some_and(|status| !status.is_trusted());
         let faults = [
             (outcome.timing == Timing::Skipped, Count::SkippedTicks),
             (outcome.timing == Timing::Late, Count::LateTicks),
             (outcome.plan_late, Count::OverduePlans),
-            (is_refused, Count::RefusedPlans),
+            (outcome.plan_refused, Count::RefusedPlans),
+            (outcome.withheld, Count::WithheldAnswers),
             (invalid, Count::InvalidAnswers),
             (!whole, Count::BadSamples),
         ];
@@ -303,6 +351,7 @@ impl Pipeline {
                 outlet.go_safe(SafeReason::Congested)
             }
             Some(Status::Safe) => outlet.enter(State::Safe),
+            None if outcome.withheld => outlet.enter(State::Safe),
             None if outlet.state() == State::Safe => {}
             _ => outlet.enter(if flawless { State::Running } else { State::Degraded }),
         }

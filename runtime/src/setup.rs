@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     bundle::Bundle,
-    config::{Actions, Config, Method},
+    config::{Actions, Config, Fallback, Method},
     controller::{Resizable, Sampler},
+    departure::Purpose,
     engine::{Engine, EngineKind, Options, Precision, gpu, shortcuts, verify},
     graph::{
         Rewrites,
@@ -55,12 +56,14 @@ impl Setup {
     /// For a run whose answers go nowhere, so that a policy needs no limits.
     pub fn load_unconnected(mut config: Config) -> Result<Self> {
         let bundle = config.open_bundle()?;
+        config.safety.max_stops.get_or_insert(0);
         let each = |value| vec![value; bundle.manifest.particle.actions.len()];
         config.actions.get_or_insert_with(|| Actions {
             min: each(f32::MIN),
             max: each(f32::MAX),
             max_step: each(f32::MAX),
-            safe: each(0.0),
+            // Four of these are a quaternion too.
+            safe: each(0.5).into_iter().map(Fallback::Value).collect(),
             ..Actions::default()
         });
         Self::new(config, bundle)
@@ -88,6 +91,12 @@ impl Setup {
         limits::tensor_len(&manifest.particle_shape(particles))?;
         let terms = Terms::new(&config, &bundle)?;
         Ok(Self { config, bundle, terms, particles, method, fixed_particles: fixed.is_some() })
+    }
+
+    /// Refuses a loop whose answers would be wrong and yet flagged valid, and warns of one that may be.
+    pub fn require_trustworthy(&self) -> Result<()> {
+        self.terms.require_fit_encodings(&self.bundle.manifest)?;
+        self.review_training(Purpose::Use)
     }
 
     /// The config's engine, or an error. Only `auto` ever falls back.

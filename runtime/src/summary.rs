@@ -150,7 +150,7 @@ impl Summary {
         let summary = Self::new(particles, manifest.horizon() * manifest.particle.count());
         let are_read = sent.iter().any(|statistic| Statistic::OF_PARTICLES[1..].contains(&statistic))
             || manifest.particle.min_spread.is_some()
-            || manifest.observation.counterparts(&manifest.particle).iter().any(Option::is_some);
+            || manifest.forecasts_of_observed().iter().any(Option::is_some);
         if are_read || summary.is_single { summary } else { summary.without_quantiles() }
     }
 

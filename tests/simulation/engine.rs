@@ -70,13 +70,18 @@ struct Worker {
     outcome: Result<()>,
 }
 
+impl Worker {
+    fn outcome(&mut self) -> Result<()> {
+        std::mem::replace(&mut self.outcome, Ok(()))
+    }
+}
+
 impl Runner for Worker {
     fn start(&mut self, job: Job, input: &[f32]) {
-        assert!(!self.is_busy(), "one job at a time");
         self.sampler.start(job, input);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| self.sampler.finish()));
-        self.outcome = outcome.unwrap_or_else(|_| Err(anyhow!("it panicked")));
-        self.done_ns = self.world.now_ns() + self.spent_ns.take();
+        self.outcome = self.outcome().and(outcome.unwrap_or_else(|_| Err(anyhow!("it panicked"))));
+        self.done_ns = self.done_ns.max(self.world.now_ns()) + self.spent_ns.take();
     }
 
     fn is_busy(&self) -> bool {
@@ -84,12 +89,20 @@ impl Runner for Worker {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.world.compute(self.done_ns.saturating_sub(self.world.now_ns()));
-        std::mem::replace(&mut self.outcome, Ok(()))
+        self.world.require(!self.is_busy(), "the tick never waits for the worker");
+        self.outcome()
+    }
+
+    fn leave(&mut self) -> Result<()> {
+        Ok(())
     }
 
     fn abandon(&mut self) {
-        drop(self.finish());
+        self.outcome = Ok(());
+    }
+
+    fn save(&mut self, job: Job) -> Result<()> {
+        self.sampler.save(job).and(self.finish())
     }
 
     fn output(&self, buffer: BufferId) -> &[f32] {

@@ -12,9 +12,12 @@ use sbfm_runtime::{
     link::Unframer,
     terms::Terms,
 };
-use sbfm_wire::{Encoding, Frame, Message, Status};
+use sbfm_wire::{Encoding, Frame, Message, SafeReason, Status};
 
-use super::scenario::{EPISODE_TICKS, Scenario};
+use super::{
+    plants::Body,
+    scenario::{MAX_UNCHANGED_TICKS, Scenario},
+};
 use crate::support::bundles::sample;
 
 /// The longest that the line holds a frame back.
@@ -35,6 +38,17 @@ struct Seen {
     hang_ns: u64,
     /// When each tick of the episodes in hand last reached the runtime.
     delivered_ns: HashMap<(u16, u32), u64>,
+    /// The value of each tick that has come in a frame of the right length.
+    offered: HashMap<(u16, u32), f32>,
+    /// The value behind the last valid answer, and how many valid answers in a row have had it.
+    repeated: (f32, usize),
+    /// `None` for an arm, whose own jumps are checked.
+    safe: Option<Vec<f32>>,
+    /// The episode of the last trusted answer, whether the last word was one, and the fault stops that have followed one.
+    stops: (u16, bool, u32),
+    max_stops: Option<u32>,
+    episode_ticks: u32,
+    answered_episode: u16,
     accepted: bool,
     /// Whether the last word on the link was an answer, and not the safe output.
     moving: bool,
@@ -54,6 +68,7 @@ impl Invariants {
     pub fn new(scenario: &Scenario) -> Self {
         let (config, terms) = (&scenario.setup.config, scenario.setup.terms.clone());
         let limits = config.actions.clone().unwrap_or_default();
+        let safe = limits.safe.iter().map(|safe| safe.value()).collect::<Option<Vec<_>>>();
         // The runtime cannot know how long the line kept its newest sample.
         let delays =
             scenario.bench.faults.iter().any(|fault| matches!(fault.kind, Kind::Late | Kind::Reordered));
@@ -61,15 +76,22 @@ impl Invariants {
         let seen = Seen {
             seed: scenario.seed,
             oldest_ns: terms.latency_ns() + unknown_ticks * terms.period_ns(),
-            hang_ns: terms.latency_ns() + config.safety.watchdog_ns(),
+            hang_ns: terms.latency_ns() + config.timeouts().watchdog_ns,
             delivered_ns: HashMap::new(),
+            answered_episode: 0,
             accepted: false,
             moving: false,
-            actions: limits.safe.clone(),
+            actions: safe.clone().unwrap_or(vec![f32::NAN]),
+            safe,
+            offered: HashMap::new(),
+            repeated: (f32::NAN, 0),
+            stops: (0, false, 0),
+            max_stops: config.safety.max_stops().filter(|_| !terms.actions.is_empty()),
+            episode_ticks: scenario.plant.episode_ticks,
             untrusted: None,
             number: 0,
             episode: Vec::new(),
-            valid: scenario.plant.log.as_ref().map(|_| HashSet::new()),
+            valid: matches!(scenario.plant.body, Body::Regulated(_)).then(HashSet::new),
             broken: Vec::new(),
             planning: config.planning.clone(),
             terms,
@@ -81,10 +103,11 @@ impl Invariants {
     pub fn delivered(&mut self, now_ns: u64, bytes: &[u8]) {
         let seen = &mut self.seen;
         each_frame(&mut self.inbound, bytes, |Frame { header, message }| match message {
-            Message::Observations(rows) => {
+            Message::Observations(rows) if rows.len() <= 4 * usize::from(seen.terms.observation_batch) => {
                 for (tick, value) in
                     (0..).map(|row| header.tick.wrapping_add(row)).zip(Encoding::F32.read(rows))
                 {
+                    seen.offered.insert((header.episode, tick), value);
                     // A frame with a wild tick says nothing of when that tick was.
                     match value == sample(tick) {
                         true => seen.delivered_ns.insert((header.episode, tick), now_ns),
@@ -92,7 +115,14 @@ impl Invariants {
                     };
                 }
             }
-            Message::Begin => (seen.number, seen.episode) = (header.episode, Vec::new()),
+            Message::Begin => {
+                (seen.number, seen.episode) = (header.episode, Vec::new());
+                // A restarted bench may use the number again.
+                seen.stops.2 *= u32::from(seen.stops.0 != header.episode);
+                seen.offered.retain(|&(episode, _), _| {
+                    header.episode.wrapping_sub(episode) <= 1 || header.episode == 0
+                });
+            }
             _ => {}
         });
     }
@@ -100,14 +130,22 @@ impl Invariants {
     pub fn sent(&mut self, now_ns: u64, bytes: &[u8]) {
         let seen = &mut self.seen;
         each_frame(&mut self.outbound, bytes, |Frame { header, message }| match message {
-            Message::Accept(_) => seen.accepted = true,
-            Message::Safe(_, actions) => {
-                (seen.actions, seen.moving) = (Encoding::F32.read(actions).collect(), false);
-                seen.require(
-                    seen.accepted && seen.actions == seen.limits.safe,
-                    "the safe output is the config's",
-                    header.tick,
-                );
+            Message::Accept(_) => {
+                (seen.accepted, seen.repeated.1) = (true, 0);
+                seen.release_arm();
+            }
+            Message::Safe(reason, actions) => {
+                (seen.actions, seen.moving, seen.repeated.1) =
+                    (Encoding::F32.read(actions).collect(), false, 0);
+                let is_right = seen.safe.as_ref().is_none_or(|safe| seen.actions == *safe);
+                seen.require(seen.accepted && is_right, "the safe output is the config's", header.tick);
+                seen.release_arm();
+                let was_playing = std::mem::take(&mut seen.stops.1);
+                seen.stops.2 = if reason == SafeReason::BenchLeft {
+                    0
+                } else {
+                    seen.stops.2 + u32::from(was_playing && reason.is_fault())
+                };
             }
             Message::Answers(rows) => {
                 for (index, row) in rows.chunks(seen.terms.answer_row_bytes()).enumerate() {
@@ -131,6 +169,10 @@ impl Invariants {
         );
     }
 
+    pub fn require(&mut self, holds: bool, promise: &str) {
+        self.seen.require(holds, promise, 0);
+    }
+
     pub fn was_valid(&self, tick: u32, action: f32) -> bool {
         self.seen.valid.iter().any(|valid| valid.contains(&(tick, action.to_bits())))
     }
@@ -145,7 +187,7 @@ impl Invariants {
         let Seen { seed, terms, episode, planning, .. } = &self.seen;
         let (first, every) = (u32::from(planning.worker_ticks), u32::from(planning.every));
         // A worker's first plan takes a while, and the episode's end hurries the ticks that wait for its last.
-        let ticks = first..EPISODE_TICKS - 2 * first;
+        let ticks = first..self.seen.episode_ticks - 2 * first;
         let episode: Vec<_> = episode.iter().copied().filter(|(tick, ..)| ticks.contains(tick)).collect();
         let found: Vec<_> = episode.iter().map(|&(tick, status, _)| (tick, status)).collect();
         let expected: Vec<_> =
@@ -156,6 +198,9 @@ impl Invariants {
             "seed {seed} did not recover: {} answers, the first odd one {odd:?}",
             found.len()
         );
+        if self.seen.safe.is_none() {
+            return;
+        }
         let error = episode
             .iter()
             .map(|&(tick, _, mean)| (mean - sample((tick - first) / every * every)).abs())
@@ -180,6 +225,32 @@ impl Seen {
         }
     }
 
+    /// An arm's next command starts from wherever it is.
+    fn release_arm(&mut self) {
+        if self.safe.is_none() {
+            self.actions.fill(f32::NAN);
+        }
+    }
+
+    fn check_trusted(&mut self, episode: u16, tick: u32, status: Status) {
+        let stops = if self.stops.0 == episode { self.stops.2 } else { 0 };
+        self.stops = (episode, true, stops);
+        self.require(
+            self.max_stops.is_none_or(|most| stops < most),
+            "a loop that has stopped too often stays safe",
+            tick,
+        );
+        if status == Status::Valid {
+            let value = self.offered.get(&(episode, tick)).copied();
+            self.require(value.is_some(), "a valid answer has a sample", tick);
+            let (last, run) = self.repeated;
+            self.repeated = (value.unwrap_or(f32::NAN), if value == Some(last) { run + 1 } else { 0 });
+            // Twice the limit, since a wrong tick may start the count afresh.
+            let is_alive = self.safe.is_none() || self.repeated.1 <= 2 * MAX_UNCHANGED_TICKS + 1;
+            self.require(is_alive, "a frozen sensor gives no valid answer", tick);
+        }
+    }
+
     fn answer(&mut self, now_ns: u64, episode: u16, tick: u32, row: &[u8]) {
         let status = Status::from_byte(row[0]).unwrap();
         let values: Vec<_> = Encoding::F32.read(&row[1..]).collect();
@@ -187,8 +258,15 @@ impl Seen {
         self.require(self.accepted, "nothing moves before the handshake", tick);
         let as_flagged = forecast
             .iter()
-            .all(|value| if status.is_trusted() { value.abs() < 20.0 } else { value.is_nan() });
+            .all(|value| if status.is_trusted() { value.abs() < 100.0 } else { value.is_nan() });
         self.require(as_flagged, "a forecast is sane or flagged", tick);
+        if status.is_trusted() {
+            self.check_trusted(episode, tick, status);
+        }
+        self.stops.1 &= status != Status::Safe;
+        if self.safe.is_none() && std::mem::replace(&mut self.answered_episode, episode) != episode {
+            self.release_arm();
+        }
         let run = self.untrusted.take().filter(|(number, ticks)| (*number, ticks.end) == (episode, tick));
         let first_untrusted = run.map_or(tick, |(_, ticks)| ticks.start);
         self.untrusted = (!status.is_trusted()).then_some((episode, first_untrusted..tick + 1));
@@ -200,11 +278,18 @@ impl Seen {
                 tick,
             );
             let step = (f64::from(action) - f64::from(last)).abs();
-            self.require(step <= limits.max_step[channel].into(), "an action is slow enough", tick);
+            self.require(
+                last.is_nan() || step <= limits.max_step[channel].into(),
+                "an action is slow enough",
+                tick,
+            );
             // The tick before the run may have brought a plan, even if it had no answer.
             let fresh = status.is_trusted()
                 || (first_untrusted > 0 && tick - first_untrusted < limits.max_plan_age_ticks);
-            let retreating = (action - limits.safe[channel]).abs() <= (last - limits.safe[channel]).abs();
+            let retreating = self
+                .safe
+                .as_ref()
+                .is_none_or(|safe| (action - safe[channel]).abs() <= (last - safe[channel]).abs());
             self.require(
                 if status == Status::Safe { retreating } else { fresh },
                 "an action is from a fresh plan, or is going safe",

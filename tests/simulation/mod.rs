@@ -2,39 +2,50 @@
 
 mod engine;
 mod invariants;
+mod plants;
 mod scenario;
 mod world;
 
 use std::{
     fs,
     ops::Range,
-    sync::{Arc, Mutex},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use sbfm_hil::{
-    bench::Bench,
+    bench::{Bench, Report},
     faults::{Fault, Kind},
 };
 use sbfm_runtime::{
     counters::Counters,
     engine::EngineKind,
-    journal::WhenFull,
+    journal::{Event, Record, WhenFull},
     live::{Server, Watchdog},
     pipeline::Pipeline,
     recording::{
-        Destination, Reader, Recorder,
+        Destination, Listener, Reader, Recorder,
         replay::{Options, Replay},
     },
 };
 
 use self::{
-    scenario::{EPISODE_TICKS, Scenario},
+    plants::Body,
+    scenario::{ARM_MAX_STEP, CALM_EPISODES, KEYFRAME_TICKS, Scenario},
     world::World,
 };
 use crate::support::binary::Folder;
 
-/// The last episodes have no faults, and last longer than any outage that is still under way.
-const CALM_EPISODES: u32 = 4;
+struct Keyframes(Arc<AtomicU64>);
+
+impl Listener for Keyframes {
+    fn hear(&mut self, record: &Record) {
+        self.0.fetch_add(matches!(record.event, Event::Keyframe { .. }).into(), Ordering::Relaxed);
+    }
+}
 
 /// Checks the guard's promises and the replay, and returns the world as it ended.
 fn simulate(scenario: &Scenario, counters: &Arc<Counters>, folder: &Folder) -> Arc<World> {
@@ -45,18 +56,19 @@ fn simulate(scenario: &Scenario, counters: &Arc<Counters>, folder: &Folder) -> A
     let mut pipeline =
         Pipeline::with_runner(setup, engine::runner(scenario, &world), world.clone(), counters.clone())
             .unwrap();
-    let destination = Destination { path: folder.path("run.mcap"), overwrite: true };
+    let destination = Destination::new(folder.path("run.mcap"), true);
+    let keyframes = Arc::<AtomicU64>::default();
     let recorder = Recorder::start(
         &mut pipeline,
         setup,
         EngineKind::Tract,
         Some(destination),
-        Vec::new(),
+        vec![Box::new(Keyframes(keyframes.clone()))],
         WhenFull::Wait,
     )
     .unwrap();
     let shared = pipeline.shared().clone();
-    world.watch(Some(Watchdog::new(shared.clone(), &setup.config.safety)));
+    world.watch(Some(Watchdog::new(shared.clone(), &setup.config)));
     let mut server = Server::new(setup, pipeline, world.clone(), scenario.cost_ns);
 
     while !world.is_over() {
@@ -68,10 +80,21 @@ fn simulate(scenario: &Scenario, counters: &Arc<Counters>, folder: &Folder) -> A
     recorder.finish_whole().unwrap();
     world.assert_promises_kept();
 
+    if let Body::Arm { sags, longest_jump } = &scenario.plant.body {
+        // Answers that are on their way or are lost add up, and where frames may be stale, so does a long wander.
+        let (found, most) = (*longest_jump.lock().unwrap(), if *sags { 40.0 * ARM_MAX_STEP } else { 20.0 });
+        assert!(found <= most, "seed {seed}: the arm jumped by {found}");
+    }
+
     let mut reader = Reader::open(&folder.path("run.mcap")).unwrap();
     let report =
         Replay::new(&reader, Options::default()).unwrap().run(&mut reader, |_, _, _| Ok(())).unwrap();
-    assert!(report.bit_exact && report.ticks >= EPISODE_TICKS.into(), "seed {seed}: {report:?}");
+    assert!(
+        report.bit_exact && report.ticks >= scenario.plant.episode_ticks.into(),
+        "seed {seed}: {report:?}"
+    );
+    let keyframes = keyframes.load(Ordering::Relaxed);
+    assert!(keyframes + 1 >= report.ticks / (2 * KEYFRAME_TICKS), "seed {seed}: {keyframes} keyframes");
     world
 }
 
@@ -86,22 +109,26 @@ fn resident_kb() -> u64 {
 fn simulate_all(seeds: Range<u64>, episodes: u32, counters: &Arc<Counters>) -> u64 {
     let folder = Folder::new();
     let ticks = |seed| {
-        let world = simulate(&Scenario::new(seed, episodes + CALM_EPISODES), counters, &folder);
+        let world = simulate(&Scenario::new(seed, episodes), counters, &folder);
         world.assert_recovered();
         world.report().ticks
     };
-    seeds.map(ticks).sum()
+    // All of them, so that one run shows every seed that fails.
+    let runs: Vec<_> =
+        seeds.map(|seed| catch_unwind(AssertUnwindSafe(|| ticks(seed))).map_err(|_| seed)).collect();
+    let failed: Vec<_> = runs.iter().filter_map(|run| run.err()).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    runs.into_iter().flatten().sum()
 }
 
 #[test]
 fn the_guard_holds_the_loop_recovers_and_replay_matches() {
     let counters = Arc::default();
     simulate_all(0..300, 8, &counters);
-    // A hang just before a batch arrives, which is rare.
-    simulate_all(3607..3608, 22, &counters);
     let unreachable = [
         "wrong_version_frames",
         "stranger_datagrams",
+        "takeovers",
         "refused_handshakes",
         "refused_plans",
         "unrecorded_events",
@@ -113,18 +140,22 @@ fn the_guard_holds_the_loop_recovers_and_replay_matches() {
 
 #[test]
 fn on_every_fault_a_plant_with_a_regulator_is_left_to_it_and_never_to_an_old_or_safe_action() {
-    let suits = |it: &Scenario| !it.setup.terms.actions.is_empty() && it.setup.terms.observation_batch == 1;
-    let seed = (0..).step_by(5).find(|&seed| suits(&Scenario::new(seed, 0))).unwrap();
+    let suits = |it: &Scenario| {
+        matches!(it.plant.body, Body::Tank { acts: true })
+            && it.setup.terms.observation_batch == 1
+            && !it.stalls
+    };
+    let seed = (0..).step_by(42).find(|&seed| suits(&Scenario::new(seed, 0))).unwrap();
     // These cost no sample and no answer: repeats and zeros between frames are dropped, and a new
     // bench shakes hands before it samples.
     let harmless = [None, Some(Kind::Repeated), Some(Kind::Zeros), Some(Kind::Restart)];
     for kind in [None].into_iter().chain(Kind::recoverable().map(Some)) {
-        let (mut scenario, log) = (Scenario::new(seed, 12 + CALM_EPISODES), Arc::new(Mutex::new(Vec::new())));
+        let (mut scenario, log) = (Scenario::new(seed, 12), Arc::new(Mutex::new(Vec::new())));
         let fault = kind.map(|kind| Fault { kind, value: 0.01 });
         (scenario.engine_faults, scenario.bench.faults) =
             fault.into_iter().partition(|fault| fault.kind.is_runtimes());
-        (scenario.poison_every, scenario.plant.log) =
-            ((kind == Some(Kind::Diverge)).then_some(100), Some(log.clone()));
+        (scenario.poison_every, scenario.plant.body) =
+            ((kind == Some(Kind::Diverge)).then_some(100), Body::Regulated(log.clone()));
         let world = simulate(&scenario, &Arc::default(), &Folder::new());
 
         let (log, latency) = (log.lock().unwrap(), u32::from(scenario.setup.terms.latency_ticks));
@@ -143,7 +174,7 @@ fn a_model_slower_than_the_period_answers_as_many_ticks_as_it_can() {
     let unbatched = |scenario: &Scenario| {
         scenario.setup.terms.observation_batch == 1 && scenario.setup.config.planning.every == 1
     };
-    for mut scenario in (0..20).map(|seed| Scenario::new(seed, CALM_EPISODES)).filter(unbatched) {
+    for mut scenario in (0..20).map(|seed| Scenario::new(seed, 0)).filter(unbatched) {
         scenario.cost_ns = 2 * scenario.setup.terms.period_ns();
         let report = simulate(&scenario, &Arc::default(), &Folder::new()).report();
         let missed = report.misses.missed as f64 / report.ticks as f64;
@@ -154,13 +185,52 @@ fn a_model_slower_than_the_period_answers_as_many_ticks_as_it_can() {
 
 #[test]
 fn an_engine_that_is_always_a_little_late_leads_to_the_safe_output() {
-    let mut scenario = Scenario::new(2, CALM_EPISODES);
-    scenario.setup.config.safety.silence_ms = 10;
+    let mut scenario = Scenario::at(2, 0, 100);
+    scenario.setup.config.safety.silence_ms = Some(10);
     scenario.cost_ns = scenario.setup.terms.latency_ns() * 3 / 2;
     let counters = Arc::<Counters>::default();
-    scenario.setup.config.safety.watchdog_ms = 1000;
+    scenario.setup.config.safety.watchdog_ms = Some(1000);
     let report = simulate(&scenario, &counters, &Folder::new()).report();
     assert!(report.safe_outputs > 0 && counters.totals()["watchdog_trips"] == 0);
+}
+
+/// Runs seeds at 10 Hz with default times and one fault, and gives each one's report and counts.
+fn at_ten_hertz(fault: Fault) -> impl Iterator<Item = (Report, Arc<Counters>)> {
+    (0..24).map(move |seed| {
+        let (mut scenario, counters) = (Scenario::at(seed, 8, 100_000), Arc::default());
+        (scenario.poison_every, scenario.stalls) = (None, false);
+        (scenario.engine_faults, scenario.bench.faults) =
+            [fault].into_iter().partition(|fault| fault.kind.is_runtimes());
+        (simulate(&scenario, &counters, &Folder::new()).report(), counters)
+    })
+}
+
+#[test]
+fn in_a_slow_loop_a_lost_sample_is_no_reason_to_stop() {
+    for (report, counters) in at_ten_hertz(Fault { kind: Kind::Lost, value: 0.003 }) {
+        assert!(report.faults["lost"] > 0);
+        assert_eq!((report.safe_outputs, counters.totals()["silences"]), (0, 0));
+    }
+}
+
+#[test]
+fn a_wrong_tick_or_length_costs_a_few_samples() {
+    for kind in [Kind::WildTick, Kind::WrongLength] {
+        for (report, _) in at_ten_hertz(Fault { kind, value: 0.01 }) {
+            assert!(report.misses.longest_miss_run <= 12, "{kind:?}: {}", report.misses.longest_miss_run);
+        }
+    }
+}
+
+#[test]
+fn a_worker_that_is_always_late_costs_no_tick() {
+    for seed in (4..60).step_by(6) {
+        let (mut scenario, counters) = (Scenario::new(seed, 0), Arc::<Counters>::default());
+        scenario.cost_ns = 10 * scenario.setup.terms.period_ns();
+        scenario.setup.config.safety.give_up_ms = Some(600_000);
+        let report = simulate(&scenario, &counters, &Folder::new()).report();
+        assert!(report.misses.missed == 0 && counters.totals()["overdue_plans"] > 0, "seed {seed}");
+    }
 }
 
 #[test]

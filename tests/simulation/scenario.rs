@@ -1,101 +1,88 @@
 //! What a seed stands for: a loop, a plant, and some of the faults.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use sbfm_hil::{
     bench,
     faults::{Dice, Fault, Kind},
-    plant::{Channel, Plant},
 };
 use sbfm_runtime::setup::Setup;
 
-use crate::support::bundles::{Files, HORIZON, linear, sample};
+use super::plants::{Body, Rig};
+use crate::support::bundles::{Files, HORIZON, linear};
 
-pub const EPISODE_TICKS: u32 = 500;
-const LEVEL: [Channel; 1] = [("level", "m")];
-
-#[derive(Clone)]
-pub struct Tank {
-    acts: bool,
-    tick: u32,
-    /// With this it has a regulator of its own, and notes what it gets on each tick.
-    pub log: Option<Arc<Mutex<Vec<Step>>>>,
-}
-
-pub type Step = (u32, Option<f32>);
-
-impl Plant for Tank {
-    fn observed(&self) -> &[Channel] {
-        &LEVEL
-    }
-
-    fn actions(&self) -> &[Channel] {
-        if self.acts { &[("drive", "V")] } else { &[] }
-    }
-
-    fn episode_ticks(&self) -> u32 {
-        EPISODE_TICKS
-    }
-
-    fn gap_ticks(&self, _: u32) -> u64 {
-        2500
-    }
-
-    fn begin(&mut self, _: u32) {
-        self.tick = 0;
-    }
-
-    fn own_action(&self) -> &[f32] {
-        if self.log.is_some() { &[0.0] } else { &[] }
-    }
-
-    fn step(&mut self, action: Option<&[f32]>, observation: &mut [f32]) {
-        self.log.iter().for_each(|log| log.lock().unwrap().push((self.tick, action.map(|action| action[0]))));
-        observation[0] = sample(self.tick);
-        self.tick += 1;
-    }
-}
+/// The last episodes have no faults, and last longer than any outage that is still under way.
+pub const CALM_EPISODES: u32 = 4;
+pub const KEYFRAME_TICKS: u64 = 700;
+pub const MAX_UNCHANGED_TICKS: usize = 8;
+pub const ARM_MAX_STEP: f32 = 0.005;
+const EPISODE_TICKS: u32 = 500;
+/// A long episode has the ticks of so many ordinary ones.
+const LONG_EPISODES: u32 = 8;
+const GAP_US: u64 = 250_000;
 
 pub struct Scenario {
     pub seed: u64,
     pub setup: Setup,
-    pub plant: Tank,
+    pub plant: Rig,
     pub bench: bench::Options,
     pub engine_faults: Vec<Fault>,
     pub poison_every: Option<u64>,
+    /// The tick thread is now and then not scheduled while it reads the link.
+    pub stalls: bool,
     /// Of one network call.
     pub cost_ns: u64,
 }
 
 impl Scenario {
+    /// With faults in about as many ticks as `episodes` ordinary ones have.
     pub fn new(seed: u64, episodes: u32) -> Self {
+        Self::at(seed, episodes, [100, 100, 250, 250, 1000, 1000, 100_000][(seed % 7) as usize])
+    }
+
+    pub fn at(seed: u64, episodes: u32, period_us: u64) -> Self {
         let mut dice = Dice::new(&[], seed);
-        let [acts, early, timer, batched] = [3, 2, 4, 4].map(|odds| dice.pick(0..odds) == 0);
-        let (acts, period_us, latency) =
-            (!acts, [100, 250, 1000][dice.pick(0..3) as usize], dice.pick(6..12));
-        let (every, worker_ticks) = [(1, 0), (1, 0), (1, 0), (3, 0), (3, 3)][(seed % 5) as usize];
+        let [acts, early, timer, batched, is_arm, is_long, stalls] =
+            [3, 2, 4, 4, 3, 8, 4].map(|odds| dice.pick(0..odds) == 0);
+        let (acts, is_arm, latency) = (!acts, is_arm && !acts, dice.pick(6..12));
+        let (every, worker_ticks) = [(1, 0), (1, 0), (1, 0), (3, 0), (3, 3), (2, 2)][(seed % 6) as usize];
+        let lengthened = if is_long { LONG_EPISODES } else { 1 };
         let latency = latency.min(HORIZON as u64 + 1 - every - worker_ticks);
         // With longer plans the prior runs on the first observation.
         let early = early && every == 1;
         let batch = if batched { 2 } else { 1 };
 
+        // An arm at rest rightly reads the same.
+        let watched = format!("max_unchanged_ticks.level = {MAX_UNCHANGED_TICKS}");
         // The particles settle on the newest sample, with a spread that often crosses the action's limits.
         let mut files = Files::of(linear(2, 1.0, -1.5, 0.0))
-            .replacing("#observation", "min = [-10.0]\nmax = [10.0]")
+            .replacing(
+                "#observation",
+                &format!(
+                    "min = [-50.0]\nmax = [50.0]\n{}",
+                    if is_arm { "padding = 'repeat'" } else { &watched }
+                ),
+            )
             .replacing("channels = [\"level\"]\nhorizon", "channels = ['level', 'drive']\nhorizon")
             .replacing("#prior", &format!("before_episode = {early}"));
         let mut config = format!(
             "period_us = {period_us}\nlatency_ticks = {latency}\nparticles = 4\nseed = {seed}\nengine = 'tract'\npacing = '{}'\n\
              [planning]\nevery = {every}\nworker_ticks = {worker_ticks}\n\
-             [observations]\nbatch = {batch}\n[recording]\nkeyframe_ticks = 700\n[answers]\nevery = {}\n",
+             [observations]\nbatch = {batch}\n[recording]\nkeyframe_ticks = {KEYFRAME_TICKS}\n[answers]\nevery = {}\n",
             if timer { "timer" } else { "bench" },
             dice.pick(1..batch + 1),
         );
         if acts {
             files = files.replacing("#particle", "actions = ['drive']");
+            let limits = match is_arm {
+                true => format!(
+                    "min = [-45.0]\nmax = [45.0]\nmax_step = [{ARM_MAX_STEP}]\nsafe = [{{ follow = 'level' }}]"
+                ),
+                false => "min = [0.1]\nmax = [1.3]\nmax_step = [0.3]\nsafe = [0.2]".into(),
+            };
+            let (age_ticks, stops) = (dice.pick(0..4), [0, 0, 1, 3][dice.pick(0..4) as usize]);
             config += &format!(
-                "[actions]\nmin = [0.1]\nmax = [1.3]\nmax_step = [0.3]\nsafe = [0.2]\nmax_plan_age_ticks = {}",
-                dice.pick(0..4)
+                "[actions]\n{limits}\nmax_plan_age_ticks = {age_ticks}\n[safety]\nmax_stops = {stops}"
             );
         } else {
             config += &format!("batch = {}", if timer { 1 } else { batch });
@@ -104,12 +91,24 @@ impl Scenario {
         let mut chosen: Vec<_> =
             Kind::recoverable().filter(|_| dice.pick(0..2) == 0).map(Fault::from).collect();
         chosen.iter_mut().for_each(|fault| fault.value *= dice.pick(1..5) as f64);
-        let (engine_faults, faults): (Vec<_>, _) =
+        let (engine_faults, faults): (Vec<_>, Vec<_>) =
             chosen.into_iter().partition(|fault| fault.kind.is_runtimes());
+        // With these, a frame or a sample may be far older than the runtime can know.
+        let is_stale = |fault: &Fault| matches!(fault.kind, Kind::Deaf | Kind::Frozen | Kind::Late);
+        let body = match is_arm {
+            true => Body::Arm { sags: !faults.iter().any(is_stale), longest_jump: Arc::default() },
+            false => Body::Tank { acts },
+        };
+        let episodes = episodes.div_ceil(lengthened) + CALM_EPISODES;
         Self {
             seed,
+            stalls,
             setup: files.setup(&config),
-            plant: Tank { acts, tick: 0, log: None },
+            plant: Rig::new(
+                body,
+                EPISODE_TICKS * lengthened,
+                (GAP_US / period_us).max(1) * if period_us < 1000 { 1 } else { 10 },
+            ),
             bench: bench::Options { episodes, faults, max_gap_ns: None, nonce: 1 },
             poison_every: engine_faults
                 .iter()

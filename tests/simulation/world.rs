@@ -3,6 +3,7 @@
 
 use std::{
     collections::VecDeque,
+    ops::Range,
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering},
@@ -11,7 +12,7 @@ use std::{
 
 use sbfm_hil::{
     bench::{Bench, Report},
-    faults::Posture,
+    faults::{Dice, Fault, Kind, Posture},
 };
 use sbfm_runtime::{
     clock::Clock,
@@ -23,11 +24,15 @@ use super::{invariants::Invariants, scenario::Scenario};
 
 /// What the link holds for a bench that is not reading.
 const BUFFER_BYTES: usize = 4096;
+/// The chance that a read of the link stalls, in a scenario that has such stalls, and for how long.
+const STALL_CHANCE: f64 = 2e-4;
+const STALL_NS: Range<u64> = 1_000_000..45_000_000;
 
 pub struct World {
     now_ns: AtomicU64,
     far_end: Mutex<FarEnd>,
     watchdog: Mutex<Option<Watchdog>>,
+    stalls: Mutex<Dice>,
 }
 
 struct FarEnd {
@@ -71,7 +76,9 @@ impl World {
             faulty_episodes,
             invariants: Invariants::new(scenario),
         };
-        Self { now_ns: AtomicU64::new(0), far_end: Mutex::new(far_end), watchdog: Mutex::new(None) }
+        let stall = scenario.stalls.then_some(Fault { kind: Kind::EngineHang, value: STALL_CHANCE });
+        let stalls = Mutex::new(Dice::new(stall.as_slice(), scenario.seed ^ 1));
+        Self { now_ns: AtomicU64::new(0), far_end: Mutex::new(far_end), watchdog: Mutex::new(None), stalls }
     }
 
     pub fn watch(&self, watchdog: Option<Watchdog>) {
@@ -84,6 +91,10 @@ impl World {
 
     pub fn is_over(&self) -> bool {
         self.far_end.lock().unwrap().bench.wake_ns().is_none()
+    }
+
+    pub fn require(&self, holds: bool, promise: &str) {
+        self.far_end.lock().unwrap().invariants.require(holds, promise);
     }
 
     pub fn assert_promises_kept(&self) {
@@ -110,7 +121,7 @@ impl World {
         far_end.advance(next_ns);
     }
 
-    /// The engine is busy for so long.
+    /// The tick thread is held up for so long.
     pub fn compute(&self, ns: u64) {
         let (start_ns, mut watchdog) = (self.now_ns(), self.watchdog.lock().unwrap());
         let watchdog = watchdog.as_mut().unwrap();
@@ -133,6 +144,10 @@ impl Clock for World {
 
 impl Link for World {
     fn receive(&self, buffer: &mut [u8], deadline_ns: u64) -> Received {
+        let mut stalls = self.stalls.lock().unwrap();
+        if deadline_ns == 0 && !self.is_calm() && stalls.strikes(Kind::EngineHang) {
+            self.compute(stalls.pick(STALL_NS));
+        }
         let mut far_end = self.far_end.lock().unwrap();
         while far_end.to_runtime.is_empty() && self.now_ns() < deadline_ns {
             self.next_event(&mut far_end, deadline_ns);

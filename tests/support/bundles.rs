@@ -65,8 +65,29 @@ impl Files {
         Self::of(net.finish(&velocity)).with_file(name, weights)
     }
 
+    /// A policy that observes `at0`, `at1`, … and acts on `to0`, `to1`, …. Step i of every plan is the newest
+    /// observation plus (i + 1)·`slope`.
+    pub fn arm(joints: i64, slope: f32) -> Self {
+        let mut net = Net::new(&[N, HORIZON, joints], &[1], &[1, HISTORY, joints]);
+        let newest = net.op_ints("Slice", "context", &[&[-1], &[i64::MAX], &[1]]);
+        let ramp =
+            net.floats(&[HORIZON, 1], &(1..=HORIZON).map(|step| slope * step as f32).collect::<Vec<_>>());
+        let plan = net.op("Add", &[&newest, &ramp]);
+        let away = net.op("Sub", &["x", &plan]);
+        let velocity = net.op("Div", &[&away, "tau"]);
+        let [at, to] = ["at", "to"]
+            .map(|name| format!("{:?}", (0..joints).map(|it| format!("{name}{it}")).collect::<Vec<_>>()));
+        Self::of(net.finish(&velocity))
+            .replacing("[\"level\"]", &at)
+            .replacing("[\"level\"]", &format!("{to}\nactions = {to}"))
+    }
+
     pub fn spill() -> Self {
-        Self(Bundle::open(Path::new("spill"), Path::new("")).unwrap().files().clone())
+        Self::shipped("spill")
+    }
+
+    pub fn shipped(name: &str) -> Self {
+        Self(Bundle::open(Path::new(name), Path::new("")).unwrap().files().clone())
     }
 
     /// Edits the manifest.

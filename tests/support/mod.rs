@@ -1,5 +1,6 @@
 pub mod binary;
 pub mod bundles;
+pub mod client;
 pub mod cuda;
 pub mod onnx;
 

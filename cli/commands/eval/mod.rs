@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use sbfm_hil::{evaluate::Model, plant, score::Scores};
-use sbfm_runtime::{config::Config, setup::Setup};
+use sbfm_runtime::{config::Config, departure::Purpose, setup::Setup};
 use serde::Serialize;
 use serde_json::json;
 
@@ -96,6 +96,11 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         }
         None => {
             let setup = loaded.insert(load()?);
+            setup.review_training(Purpose::Measure)?;
+            setup
+                .terms
+                .require_fit_encodings(&setup.bundle.manifest)
+                .unwrap_or_else(|error| log::warn!("{error}"));
             let (model, choice) = Model::start(setup, arguments.record.destination())?;
             let nfe = setup.bundle.manifest.calls_per_plan();
             (
@@ -146,8 +151,8 @@ fn open_source(arguments: &Arguments, config: &Config) -> Result<Source> {
     }
     arguments.record.spare(arguments.play.paths.iter().chain(&arguments.train))?;
     let (bundle, play) = (config.open_bundle()?, &arguments.play);
-    let observed = &bundle.manifest.observation;
-    let scored = play.logs(config, observed, arguments.episodes.map(|count| count as usize))?;
-    let train = play.reading.training(&arguments.train, observed, &scored)?;
+    let episodes = arguments.episodes.map(|count| count as usize);
+    let scored = play.logs(config, &bundle.manifest, episodes, Purpose::Measure)?;
+    let train = play.reading.training(&arguments.train, &bundle.manifest, &scored)?;
     Ok(Source::Logs { scored: scored.episodes, train: train.map(|logs| logs.episodes) })
 }

@@ -17,6 +17,7 @@ from .link import Link
 from .wire import Fields, Frame, Kind, Terms, hello, values_of
 
 HELLO_REPEAT_S = 0.1
+TIMEOUT_S, TIMEOUT_PERIODS = 10.0, 50
 MISMATCH = 0
 EPISODE_OVER, SHUTDOWN = 0, 1
 
@@ -38,7 +39,8 @@ class Answer:
     status: Status
     action: Values | None
     """What to apply on the next step. With a latency of L it was planned L − 1 samples ago, so an
-    episode's first L − 1 answers have none."""
+    episode's first L − 1 answers have none. Nor is there one when the runtime needs the plant's position
+    and does not know it: leave the plant as it is."""
     forecast: Values
     """[leads, channels, statistics], as `Bench.terms` names them; NaN unless the status is valid."""
 
@@ -55,10 +57,12 @@ class Bench:
         *,
         images: Mapping[str, Sequence[int]] | None = None,
         baud: int = 115_200,
-        timeout_s: float = 10.0,
+        timeout_s: float | None = None,
     ) -> None:
         """Channels are given in order, as names with their units, such as `{"depth": "m"}` or, on a grid,
-        `{"depth[64,64]": "m"}`; images as names with their shapes."""
+        `{"depth[64,64]": "m"}`; images as names with their shapes. Unless given, `timeout_s` is 10 s or
+        50 periods, whichever is longer."""
+        timeout_s = max(TIMEOUT_S, TIMEOUT_PERIODS * period_us / 1e6) if timeout_s is None else timeout_s
         self.images = {name: tuple(shape) for name, shape in (images or {}).items()}
         self._channels, self._actions, self._timeout_s = (
             list(observations),
@@ -92,11 +96,15 @@ class Bench:
 
         def answers_it(frame: Frame) -> bool:
             is_fault = frame.kind == Kind.SAFE and frame.body[0] != EPISODE_OVER
-            return is_fault or (frame.kind, frame.episode, frame.tick) == (Kind.ANSWERS, self._episode, tick)
+            is_reply = frame.kind in (Kind.ANSWERS, Kind.PASS) and frame.tick == tick
+            return frame.episode == self._episode and (is_fault or is_reply)
 
         frame = self._await(answers_it, f"tick {tick}")
-        action = np.frombuffer(frame.body, "<f4", self._actions, offset=1).copy()
         shape = (len(self.terms.leads), values_of(self.terms.forecast_channels), len(self.terms.statistics))
+        if frame.kind == Kind.PASS:
+            self._waiting.append(None)
+            return Answer(Status.SAFE, self._waiting.popleft(), np.full(shape, np.nan, np.float32))
+        action = np.frombuffer(frame.body, "<f4", self._actions, offset=1).copy()
         if frame.kind == Kind.SAFE:
             self._waiting = deque([action] * len(self._waiting))
             return Answer(Status.SAFE, action, np.full(shape, np.nan, np.float32))

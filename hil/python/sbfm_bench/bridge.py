@@ -39,11 +39,13 @@ def play(
     """`idle` gives the action for an observation until the first answer takes effect, if the latency is
     above one tick. Unless given, that action is zero. `on_step` sees each observation and its action."""
     observation, _ = environment.reset(seed=seed)
-    episode, is_over = Episode(), False
+    episode, is_over, in_force = Episode(), False, None
     bench.begin()
     while not is_over:
         answer, space = bench.step(*split(observation)), environment.action_space
-        action = answer.action if answer.action is not None else idle(observation) if idle else None
+        # When the runtime has no command to give, the last one stands.
+        in_force = in_force if answer.action is None else answer.action
+        action = in_force if in_force is not None else idle(observation) if idle else None
         shaped = np.zeros(space.shape or ()) if action is None else np.reshape(action, space.shape or ())
         on_step(observation, shaped)
         observation, reward, terminated, truncated, info = environment.step(shaped.astype(space.dtype))

@@ -43,7 +43,7 @@ def main() -> None:
     options, passed_on = parser.parse_known_args()
     if options.episodes < 1 or not 0 <= options.seed < 2**63:
         parser.error("--episodes must be at least 1, and --seed from 0 to 2^63")
-    chosen = {"method": options.method, "steps": options.steps}
+    chosen = {"method": options.method, "steps": options.steps, "allow.other_steps": options.steps and "true"}
     passed_on += [f"--set={key}={value}" for key, value in chosen.items() if value is not None]
     if options.link and passed_on:
         parser.error(f"with --link, give {' '.join(passed_on)} to the `sbfm run` at the other end")

@@ -29,6 +29,7 @@ class Kind(IntEnum):
     END = 7
     SAFE = 8
     BYE = 9
+    PASS = 10
 
 
 @dataclass(frozen=True)

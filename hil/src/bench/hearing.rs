@@ -30,12 +30,14 @@ impl Bench {
             ),
             Message::Refuse(Refusal::NotArmed, _) => self.ask_again(now_ns),
             Message::Answers(rows) => self.take_answers(frame.header, rows, now_ns),
-            // The next episode has begun here before the runtime hears that this one is over.
-            Message::Safe(SafeReason::EpisodeOver, _) if frame.header.episode != self.wire_episode() => {}
+            // It may carry a position that the plant had before it was set up for this episode.
+            Message::Safe(..)
+                if frame.header.episode != self.wire_episode() || self.phase == Phase::Greeting => {}
             Message::Safe(reason, actions) => {
                 self.safe_outputs += u64::from(reason != SafeReason::EpisodeOver);
                 self.schedule.fall_back(Some(Encoding::F32.read(actions).collect()));
             }
+            Message::Pass => _ = self.ledger.answer(frame.header.episode, frame.header.tick, now_ns),
             Message::Accept(_) => {}
             // Our own kinds of frame: an echo is no sign of a runtime.
             _ => return Ok(()),

@@ -114,12 +114,12 @@ impl Bench {
         };
         let baud = dice.value(Kind::Baud).map(baud).transpose()?;
         let lockstep = config.pacing == Pacing::Lockstep;
-        let allowed_ns = if lockstep { config.safety.give_up_ns() } else { terms.latency_ns() };
+        let allowed_ns = if lockstep { config.timeouts().give_up_ns } else { terms.latency_ns() };
         let answer_ns = if lockstep { allowed_ns } else { terms.period_ns() * u64::from(terms.answer_every) };
         Ok(Self {
             line: Line::new(dice, baud, terms.period_ns()),
             lockstep,
-            timeout_ticks: (config.safety.silence_ns()).div_ceil(answer_ns),
+            timeout_ticks: config.timeouts().silence_ns.div_ceil(answer_ns),
             schedule: Schedule::new(&*plant),
             sampling: Sampling::new(plant, &terms),
             ledger: Ledger::new(allowed_ns),

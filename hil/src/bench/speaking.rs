@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sbfm_runtime::{config::NS_PER_MS, link::Framer};
-use sbfm_wire::{Hello, Message};
+use sbfm_wire::{Hello, MAX_FRAME_BYTES, Message};
 
 use super::{Bench, Phase};
 use crate::{faults::Kind, plant::channel_lists};
@@ -70,7 +70,15 @@ impl Bench {
                 let reach = 1 << self.line.dice.pick(3..33);
                 tick.wrapping_add(self.line.dice.pick(2..reach) as u32)
             });
-            let rows = std::mem::take(&mut self.sampling.rows);
+            let mut rows = std::mem::take(&mut self.sampling.rows);
+            if self.line.dice.strikes(Kind::WrongLength) {
+                // Whole rows, as from a bench that sends doubles, but more than a batch of them.
+                rows.resize(
+                    self.terms.observation_row_bytes() * (usize::from(self.terms.observation_batch) + 1),
+                    0x3F,
+                );
+                rows.truncate(MAX_FRAME_BYTES - MAX_FRAME_BYTES / 64);
+            }
             self.send(now_ns, wild.unwrap_or(tick + 1 - waiting), Message::Observations(&rows))?;
         }
         if self.sampling.is_over() {

@@ -1,10 +1,10 @@
 //! Any number of files, of any format, as one set of episodes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::{Array2, ArrayViewMut1};
-use sbfm_runtime::{files, limits};
+use sbfm_runtime::{departure::PERIOD_TOLERANCE, files, limits, recording::runs};
 use serde::Serialize;
 
 use super::{
@@ -17,8 +17,6 @@ use super::{
     timeline::Timeline,
 };
 
-/// Periods within this share of each other are the same.
-const PERIOD_TOLERANCE: f64 = 0.01;
 /// A channel that spans fewer of f32's steps has lost much of its detail.
 const LEAST_F32_STEPS: f32 = 100.0;
 /// With a finer step than this, a channel that reads as constant is taken to be so.
@@ -61,9 +59,10 @@ impl Logs {
     /// The first file settles the channels. Files stay in order, unless their times give another.
     pub fn read(paths: &[impl AsRef<Path>], request: &Request) -> Result<Self> {
         let (mut logs, mut request, mut parts) = (Self::default(), request.clone(), Vec::new());
-        for path in paths.iter().map(AsRef::as_ref) {
+        for source in sources(paths)? {
+            let path = &source[0];
             let mut read = || -> Result<_> {
-                let rows = rows_of(path, &request)?;
+                let rows = rows_of(&source, &request)?;
                 ensure!(rows.values.iter().any(|value| value.is_finite()), "it holds no samples");
                 if logs.names.is_empty() {
                     logs.take_columns(&rows);
@@ -159,8 +158,30 @@ impl Logs {
     }
 }
 
+/// The files that are read as one: each alone, except for those of a recorded run.
+fn sources(paths: &[impl AsRef<Path>]) -> Result<Vec<Vec<PathBuf>>> {
+    let (mut sources, mut recordings, mut taken) = (Vec::new(), Vec::new(), 0);
+    let mut places = Vec::new();
+    for path in paths.iter().map(AsRef::as_ref) {
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mcap")) {
+            places.push(sources.len());
+            recordings.push(path);
+        } else {
+            sources.push(vec![path.to_owned()]);
+        }
+    }
+    for (run, place) in runs(&recordings)?.into_iter().zip(places) {
+        for files in recording::of_one_loop(run)? {
+            sources.insert(place + taken, files);
+            taken += 1;
+        }
+    }
+    Ok(sources)
+}
+
 /// The extension gives the format, and an unknown one is a text table.
-fn rows_of(path: &Path, request: &Request) -> Result<Rows> {
+fn rows_of(source: &[PathBuf], request: &Request) -> Result<Rows> {
+    let path = &source[0];
     let bytes = || files::read_at_most(path, limits::MAX_DATA_BYTES);
     match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("npy") => numpy::from_npy(&bytes()?, request),
@@ -168,7 +189,7 @@ fn rows_of(path: &Path, request: &Request) -> Result<Rows> {
         _ if !request.shape.is_empty() => {
             bail!("a table cannot hold fields, nor are they read from a recording; save them as .npy")
         }
-        Some("mcap") => recording::read(path, request),
+        Some("mcap") => recording::read(source, request),
         Some(kind @ ("xlsx" | "xls" | "ods" | "parquet" | "mat" | "h5" | "gz" | "zip")) => {
             bail!(".{kind} files are not read; save it as CSV or .npz")
         }

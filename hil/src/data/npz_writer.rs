@@ -1,21 +1,20 @@
 //! Writes `.npz` arrays as they are made, so that their size is bounded by the disk and not by memory.
 
 use std::{
-    fs::Permissions,
     io::{BufWriter, Write},
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
+use atomic_write_file::AtomicWriteFile;
 use bytemuck::Pod;
 use ndarray_npy::{
     WritableElement,
     npy::header::{Header, Layout},
 };
 use py_literal::Value;
-use tempfile::NamedTempFile;
-use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+use sbfm_runtime::files;
+use zip::{CompressionMethod, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 const BUFFER_BYTES: usize = 1 << 20;
 
@@ -29,7 +28,7 @@ pub fn require_no_input(output: &Path, inputs: impl IntoIterator<Item = impl AsR
 
 /// The file takes its name only once it is whole, so a failed run leaves an older one alone.
 pub struct NpzWriter {
-    zip: ZipWriter<BufWriter<NamedTempFile>>,
+    zip: ZipWriter<BufWriter<AtomicWriteFile>>,
     path: PathBuf,
     free_bytes: f64,
     /// Values that the array in progress still lacks.
@@ -37,26 +36,26 @@ pub struct NpzWriter {
 }
 
 impl NpzWriter {
-    /// `sources` are the run's inputs, which must not be replaced.
-    pub fn create(path: &Path, sources: &[&Path]) -> Result<Self> {
-        let shown = path.display();
+    /// A file that exists is replaced only if the same `command` wrote it, which the archive's comment says, or with
+    /// `overwrite`. The run's `sources` never are.
+    pub fn create(path: &Path, command: &str, sources: &[&Path], overwrite: bool) -> Result<Self> {
         require_no_input(path, sources)?;
+        let (file, comment) = (files::replacement(path)?, format!("written by sbfm {command}"));
+        let is_ours = || Some(ZipArchive::new(files::open(path).ok()?).ok()?.comment() == comment.as_bytes());
+        // An empty file has nothing to lose, and is what `mktemp` makes.
+        let is_free = path.metadata().ok().is_none_or(|found| found.len() == 0);
         ensure!(
-            !path.exists() || path.is_file(),
-            "{shown} is not a regular file; choose another name for the output"
+            overwrite || is_free || is_ours() == Some(true),
+            "{} exists, and is no earlier output of `sbfm {command}`; choose another name, or pass --overwrite",
+            path.display()
         );
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let file = tempfile::Builder::new()
-            .prefix(".sbfm-")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder);
-        let file = file.with_context(|| format!("cannot create {shown}"))?;
-        let disk = rustix::fs::statvfs(folder)?;
-        let free_bytes = disk.f_bavail as f64 * disk.f_frsize as f64;
+        let disk = rustix::fs::fstatvfs(&*file)?;
+        let mut zip = ZipWriter::new(BufWriter::with_capacity(BUFFER_BYTES, file));
+        zip.set_comment(comment)?;
         Ok(Self {
-            zip: ZipWriter::new(BufWriter::with_capacity(BUFFER_BYTES, file)),
+            zip,
             path: path.to_owned(),
-            free_bytes,
+            free_bytes: disk.f_bavail as f64 * disk.f_frsize as f64,
             owed: 0,
         })
     }
@@ -127,7 +126,7 @@ impl NpzWriter {
 
     pub fn finish(mut self) -> Result<()> {
         self.pad(self.owed)?;
-        let finish = || -> Result<_> { Ok(self.zip.finish()?.into_inner()?.persist(&self.path)?) };
-        finish().map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+        let finish = || -> Result<_> { Ok(self.zip.finish()?.into_inner()?.commit()?) };
+        finish().with_context(|| format!("cannot write {}", self.path.display()))
     }
 }

@@ -1,9 +1,12 @@
 //! The samples and the sent actions of one of our recordings.
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use sbfm_runtime::{journal::Event, recording::Reader};
+use anyhow::{Context, Result, ensure};
+use sbfm_runtime::{
+    journal::{Event, Record},
+    recording::{CutBeforeEvents, Reader},
+};
 use sbfm_wire::Status;
 
 use super::{
@@ -13,8 +16,30 @@ use super::{
     rows::{Rows, Scale},
 };
 
-pub fn read(path: &Path, request: &Request) -> Result<Rows> {
-    let mut reader = Reader::open(path)?;
+/// Cuts files that are named as one run where their config or bundle changes, since names such as `test.2026.mcap`
+/// only look like rotation's.
+pub fn of_one_loop(files: Vec<PathBuf>) -> Result<Vec<Vec<PathBuf>>> {
+    if files.len() == 1 {
+        return Ok(vec![files]);
+    }
+    let mut known = Vec::new();
+    for file in files {
+        match Reader::open(&file) {
+            Err(error) if error.is::<CutBeforeEvents>() && !known.is_empty() => {
+                log::warn!("{} ends before its first event, and is left out", file.display())
+            }
+            reader => known.push((reader?.identity()?, file)),
+        }
+    }
+    Ok(known
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|run| run.iter().map(|(_, file)| file.clone()).collect())
+        .collect())
+}
+
+/// `files` are of one loop, oldest first. An episode runs on from one into the next.
+pub fn read(files: &[PathBuf], request: &Request) -> Result<Rows> {
+    let mut reader = Reader::open(&files[0])?;
     let (observed, particle) = (reader.bundle.manifest.observation.clone(), &reader.bundle.manifest.particle);
     ensure!(observed.shape.is_empty(), "it observed fields, and only channels are read from a recording");
     let sampled = observed.names.iter().enumerate().map(|(at, name)| with_unit(name, observed.unit(at)));
@@ -27,9 +52,10 @@ pub fn read(path: &Path, request: &Request) -> Result<Rows> {
     let roles = Roles { time: None, date: None, ..roles };
     let columns: Vec<_> = roles.channels.iter().map(|source| source.column).collect();
 
-    let period_s = reader.period_us().map(|period_us| f64::from(period_us) / 1e6);
+    let period_s = reader.config.period_s();
     let (mut rows, mut last) = (Rows::new(roles, Scale::Ticks(period_s), "tick"), None);
-    while let Some(record) = reader.next_record()? {
+    let mut unread = files;
+    while let Some(record) = next_record(&mut reader, &mut unread)? {
         let tick = match record.event {
             Event::Tick(tick) => tick,
             Event::Begin { .. } => {
@@ -52,8 +78,24 @@ pub fn read(path: &Path, request: &Request) -> Result<Rows> {
         };
         rows.values.extend(columns.iter().map(|&column| value(column).unwrap_or(f32::NAN)));
     }
-    if reader.cut_short() {
-        log::warn!("{} was cut short, and is read as far as it goes", path.display());
-    }
     Ok(rows)
+}
+
+/// `reader` is that of the first of the `unread` files, and both move on when it ends.
+fn next_record(reader: &mut Reader, unread: &mut &[PathBuf]) -> Result<Option<Record>> {
+    while let [file, later @ ..] = unread {
+        if let Some(record) =
+            reader.next_record().with_context(|| format!("cannot read {}", file.display()))?
+        {
+            return Ok(Some(record));
+        }
+        if reader.cut_short() {
+            log::warn!("{} was cut short, and is read as far as it goes", file.display());
+        }
+        if let Some(next) = later.first() {
+            *reader = Reader::open(next)?;
+        }
+        *unread = later;
+    }
+    Ok(None)
 }

@@ -5,6 +5,7 @@ use sbfm_runtime::{
     config::NS_PER_MS,
     engine::Engine,
     graph::{BufferId, tick::Step},
+    noise::Draw,
 };
 
 use super::{Dice, Kind};
@@ -38,6 +39,14 @@ impl Engine for FaultyEngine {
             ensure!(!self.dice.strikes(Kind::EngineError), "an injected error");
         }
         self.engine.run(stage)
+    }
+
+    fn draw(&mut self, buffer: BufferId, draw: &Draw) -> Result<()> {
+        self.engine.draw(buffer, draw)
+    }
+
+    fn summary(&self) -> Option<&[f32]> {
+        self.engine.summary()
     }
 
     fn resize(&mut self, particles: usize) -> Result<()> {

@@ -6,8 +6,9 @@ use sbfm_runtime::{config::NS_PER_MS, terms::serial_ns};
 
 use super::{Dice, Kind};
 
-/// Long enough for the other end's silence timeout.
+/// Long enough for the other end's default silence timeout, at any period.
 const OUTAGE_NS: Range<u64> = 60 * NS_PER_MS..150 * NS_PER_MS;
+const LEAST_OUTAGE_TICKS: u64 = 8;
 /// Long enough to fill a terminal's buffers at 10 kHz.
 const DEAF_NS: Range<u64> = 200 * NS_PER_MS..600 * NS_PER_MS;
 const LATE_TICKS: Range<u64> = 2..60;
@@ -85,7 +86,7 @@ impl Line {
         ];
         for (kind, until_ns, length_ns) in outages {
             if now_ns >= *until_ns && self.dice.strikes(kind) {
-                *until_ns = now_ns + self.dice.pick(length_ns);
+                *until_ns = now_ns + self.dice.pick(length_ns).max(LEAST_OUTAGE_TICKS * self.period_ns);
             }
         }
     }

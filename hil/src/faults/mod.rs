@@ -22,7 +22,9 @@ pub enum Kind {
     Late,
     NonFinite,
     Wild,
+    Frozen,
     WildTick,
+    WrongLength,
     Corrupt,
     Zeros,
     BootNoise,
@@ -39,14 +41,16 @@ pub enum Kind {
 }
 
 /// Each with its name and its default chance per tick. Outages are rarer, since they last.
-const KINDS: [(Kind, &str, f64); 20] = [
+const KINDS: [(Kind, &str, f64); 22] = [
     (Kind::Lost, "lost", 5e-3),
     (Kind::Repeated, "repeated", 5e-3),
     (Kind::Reordered, "reordered", 5e-3),
     (Kind::Late, "late", 2e-3),
     (Kind::NonFinite, "non-finite", 5e-3),
     (Kind::Wild, "wild", 5e-3),
+    (Kind::Frozen, "frozen", 5e-4),
     (Kind::WildTick, "wild-tick", 5e-3),
+    (Kind::WrongLength, "wrong-length", 2e-3),
     (Kind::Corrupt, "corrupt", 5e-3),
     (Kind::Zeros, "zeros", 2e-3),
     (Kind::BootNoise, "boot-noise", 2e-3),

@@ -34,7 +34,7 @@ use sbfm_runtime::{
 use serde::Serialize;
 use serde_json::json;
 
-pub use self::{page::is_report, run::files};
+pub use self::page::is_report;
 use self::{recompute::Recomputed, run::Run, selection::Selection, survey::Survey, view::View};
 use crate::score::Scores;
 
@@ -119,7 +119,7 @@ pub fn make(files: &[PathBuf], options: &Options, advance: &dyn Fn(f64)) -> Resu
         "particles": setup.particles,
         "horizon": setup.bundle.manifest.horizon(),
         "started_ms": run.start_ns / 1_000_000,
-        "period_us": run.reader().period_us(),
+        "period_us": config.period_s().map(|_| config.period_us),
         "latency_ticks": terms.latency_ticks,
         "deadline_us": (config.pacing != Pacing::Lockstep)
             .then(|| terms.latency_ns().saturating_sub(terms.wire_ns) as f64 / 1e3),

@@ -6,27 +6,11 @@ use std::{collections::BTreeMap, path::PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use sbfm_runtime::{
     journal::{Event, Record},
-    recording::{CutBeforeEvents, Reader, later_files},
+    recording::{CutBeforeEvents, Reader},
     setup::Setup,
 };
 
 use super::last_part;
-
-/// Each name stands for its own file and those that rotation made from it, of which the first may be gone.
-pub fn files(names: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut found = BTreeMap::new();
-    for name in names {
-        ensure!(!name.is_dir(), "{} is a folder; name a recording in it", name.display());
-        let later = later_files(name);
-        for file in (later.is_empty() || name.exists()).then(|| name.clone()).into_iter().chain(later) {
-            found.insert(
-                file.canonicalize().with_context(|| format!("cannot open {}", file.display()))?,
-                file,
-            );
-        }
-    }
-    Ok(found.into_values().collect())
-}
 
 pub struct Run {
     pub setup: Setup,
@@ -60,7 +44,7 @@ impl Run {
                 }
                 opened => opened?,
             };
-            let identity = (reader.bundle.hash(), serde_json::to_value(&reader.config)?);
+            let identity = reader.identity()?;
             let (first, known) = run.get_or_insert_with(|| (file, identity.clone()));
             ensure!(
                 identity == *known,

@@ -138,6 +138,7 @@ impl Survey {
             Event::State { state } => self.timeline.enter(record.time_ns, Some(state)),
             Event::Reset { cause } => self.mark(&format!("reset: {}", words(cause)), Severity::Fault, 1),
             Event::Resize { particles } => self.mark(&format!("to {particles} particles"), Severity::Link, 1),
+            Event::Rejoin => self.mark("the bench said Hello again", Severity::Link, 1),
             Event::Poison => self.mark("injected divergence", Severity::Link, 1),
             // These are how an episode or a run ends, unless they cut one off.
             Event::Safe { reason: SafeReason::EpisodeOver } => self.next_tick = None,

@@ -73,6 +73,11 @@ impl SafeReason {
         Self::BenchLeft,
         Self::Congested,
     ];
+
+    /// Whether something went wrong, as opposed to an episode, a run or a bench having ended.
+    pub fn is_fault(self) -> bool {
+        !matches!(self, Self::EpisodeOver | Self::Shutdown | Self::BenchLeft)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,6 +97,8 @@ pub enum Message<'a> {
     /// Apply these f32 actions now, and trust no earlier answer.
     Safe(SafeReason, &'a [u8]),
     Bye,
+    /// In lockstep, stands in for an answer or a Safe when the runtime has no command to give.
+    Pass,
 }
 
 impl<'a> Hello<'a> {
@@ -161,6 +168,7 @@ impl<'a> Message<'a> {
             Self::End => 7,
             Self::Safe(..) => 8,
             Self::Bye => 9,
+            Self::Pass => 10,
         }
     }
 
@@ -176,7 +184,7 @@ impl<'a> Message<'a> {
             Self::Refuse(refusal, why) => out.put(&[*refusal as u8]).and_then(|()| out.text(why)),
             Self::Observations(rows) | Self::Answers(rows) => out.put(rows),
             Self::Safe(reason, actions) => out.put(&[*reason as u8]).and_then(|()| out.put(actions)),
-            Self::Begin | Self::End | Self::Bye => Ok(()),
+            Self::Begin | Self::End | Self::Bye | Self::Pass => Ok(()),
         }
     }
 
@@ -191,6 +199,7 @@ impl<'a> Message<'a> {
             7 => Self::End,
             8 => Self::Safe(from.choice(&SafeReason::ALL)?, from.rest()),
             9 => Self::Bye,
+            10 => Self::Pass,
             unknown => return Err(Error::Kind(unknown)),
         })
     }

@@ -40,6 +40,7 @@ fn examples() -> Vec<Frame<'static>> {
         frame(255, 65535, u32::MAX, Message::End),
         frame(10, 3, 0, Message::Safe(SafeReason::EngineHung, &[0x00, 0x00, 0x80, 0xBF])),
         frame(8, 4, 0, Message::Bye),
+        frame(11, 3, 258, Message::Pass),
     ]
 }
 
@@ -161,7 +162,7 @@ proptest! {
     }
 
     #[test]
-    fn no_changed_byte_goes_unnoticed(example in 0usize..9, at: prop::sample::Index, change in 1u8..) {
+    fn no_changed_byte_goes_unnoticed(example in 0usize..10, at: prop::sample::Index, change in 1u8..) {
         let mut wire = encoded(&examples()[example]);
         let at = at.index(wire.len() - 1);
         wire[at] ^= change;

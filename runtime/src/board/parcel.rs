@@ -84,6 +84,7 @@ impl Parcel {
     pub fn new(config: Config, order: Order, onnxruntime: Option<&Path>) -> Result<Self> {
         let setup = Setup::load(config.clone())?;
         setup.terms.require_sendable()?;
+        setup.require_trustworthy()?;
         config.require_safe_actions(&setup.bundle.manifest)?;
         let label = Label { format: FORMAT, order, onnxruntime: None, files: BTreeMap::new() };
         let mut parcel = Self { label, sources: BTreeMap::new() };

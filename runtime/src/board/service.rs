@@ -4,7 +4,7 @@
 use std::{
     fs,
     os::{fd::OwnedFd, unix::process::CommandExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -24,7 +24,7 @@ use super::{
 use crate::{
     config::Config,
     live::{self, Gate, Options, Report},
-    recording::Destination,
+    recording::{Destination, place_in_run},
     setup::Setup,
 };
 
@@ -89,5 +89,20 @@ fn must_make_way(store: &Store, release: &Release, gate: &Gate) -> bool {
 fn recording(release: &Release) -> Result<Destination> {
     let folder = std::env::var_os(LOGS_VARIABLE).with_context(|| format!("{LOGS_VARIABLE} is not set"))?;
     let name = format!("{}-{}.mcap", release.name(), SystemTime::UNIX_EPOCH.elapsed()?.as_millis());
-    Ok(Destination { path: PathBuf::from(folder).join(name), overwrite: false })
+    let path = Path::new(&folder).join(name);
+    Ok(Destination { path, overwrite: false, earlier_starts: Some(earlier_recordings(folder.as_ref())) })
+}
+
+/// Those that are still named as the service named them, oldest first. Renaming one keeps it for good.
+fn earlier_recordings(folder: &Path) -> Vec<PathBuf> {
+    let is_ours = |first: &Path| {
+        let (release, millis) = first.file_name()?.to_str()?.strip_suffix(".mcap")?.split_once('-')?;
+        release.parse::<u32>().and(millis.parse::<u64>()).ok()
+    };
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files: Vec<_> = files.filter(|file| is_ours(&place_in_run(file).0).is_some()).collect();
+    files.sort_by_cached_key(|file| {
+        (file.metadata().and_then(|found| found.modified()).ok(), place_in_run(file))
+    });
+    files
 }

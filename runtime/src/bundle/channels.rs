@@ -1,12 +1,18 @@
 //! The channels of an observation or a particle: names, units, limits and normalisation.
 
-use std::{collections::HashSet, ops::RangeInclusive};
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::RangeInclusive,
+};
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 
-use super::Image;
+use super::{Image, Kind};
 use crate::limits;
+
+/// Of a channel's spread: far more than the rounding of a solver step, and far less than a divergence.
+const ROUNDING_SHARE: f32 = 1e-4;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -49,6 +55,8 @@ pub struct Channels {
     pub(super) image_scale: Vec<f32>,
     /// Normalised observations are held within ± this.
     clip: Option<f32>,
+    /// By the name of a channel or an image: for how long it may repeat its value before it is frozen.
+    pub max_unchanged_ticks: BTreeMap<String, u32>,
 
     pub(super) horizon: usize,
     /// The step that is for the tick after the newest observation.
@@ -57,6 +65,7 @@ pub struct Channels {
     pub min_spread: Option<f32>,
     /// The channels that drive the plant.
     pub actions: Vec<String>,
+    pub(super) kinds: Vec<Kind>,
 }
 
 impl Channels {
@@ -113,6 +122,11 @@ impl Channels {
         self.scale.get(channel).copied().unwrap_or(1.0)
     }
 
+    /// Whether the networks see anything but the physical value.
+    pub fn is_normalised(&self, channel: usize) -> bool {
+        (self.transform, self.mean(channel), self.scale(channel)) != (Transform::None, 0.0, 1.0)
+    }
+
     /// The physical value that the networks see as zero.
     pub fn typical(&self, channel: usize) -> f32 {
         match self.transform {
@@ -125,6 +139,20 @@ impl Channels {
     pub fn range(&self, channel: usize) -> RangeInclusive<f32> {
         let min = self.min.get(channel).map_or(f32::MIN, |min| min.max(f32::MIN));
         min..=self.max.get(channel).map_or(f32::MAX, |max| max.min(f32::MAX))
+    }
+
+    /// [`Self::range`], widened by rounding. A network's output that is clipped to a limit comes back from the
+    /// networks' units a few bits to either side of it.
+    pub fn range_with_rounding(&self, channel: usize) -> RangeInclusive<f32> {
+        let (min, max) = self.range(channel).into_inner();
+        let slack = |limit: f32| match self.transform {
+            Transform::None => {
+                let size = limit.abs().max(self.mean(channel).abs());
+                ROUNDING_SHARE * self.scale(channel).min(max - min) + 4.0 * f32::EPSILON * size
+            }
+            Transform::Log => ROUNDING_SHARE * limit.abs(),
+        };
+        (min - slack(min)).max(f32::MIN)..=(max + slack(max)).min(f32::MAX)
     }
 
     /// A physical value in the networks' units, or `None` if it is not believed.
@@ -171,9 +199,21 @@ impl Channels {
 
     pub(super) fn validate_as_observation(&self) -> Result<()> {
         ensure!(self.history > 0, "`history` must be at least 1 tick");
-        let misplaced =
-            self.horizon > 0 || self.first_step > 0 || self.min_spread.is_some() || !self.actions.is_empty();
-        ensure!(!misplaced, "`horizon`, `first_step`, `min_spread` and `actions` belong in [particle]");
+        let misplaced = self.horizon > 0
+            || self.first_step > 0
+            || self.min_spread.is_some()
+            || self.actions.len() + self.kinds.len() > 0;
+        ensure!(
+            !misplaced,
+            "`horizon`, `first_step`, `min_spread`, `actions` and `kinds` belong in [particle]"
+        );
+        for (name, &ticks) in &self.max_unchanged_ticks {
+            let is_known =
+                self.position(name).is_some() || self.images.iter().any(|image| image.name == *name);
+            ensure!(is_known, "`max_unchanged_ticks` names `{name}`, which is no channel or image");
+            let most = limits::MAX_UNCHANGED_TICKS;
+            ensure!(ticks <= most, "`max_unchanged_ticks` for `{name}` must be at most {most}");
+        }
         ensure!(self.clip.is_none_or(|clip| clip > 0.0), "`clip` must be above 0");
         self.images.iter().try_for_each(Image::validate)?;
         for (key, len) in [("image_mean", self.image_mean.len()), ("image_scale", self.image_scale.len())] {
@@ -190,15 +230,20 @@ impl Channels {
         let misplaced = self.history > 0
             || self.clip.is_some()
             || self.padding != Padding::Zeros
+            || !self.max_unchanged_ticks.is_empty()
             || self.images.len() + self.image_mean.len() + self.image_scale.len() > 0;
-        ensure!(!misplaced, "`history`, `clip`, `padding` and the keys of images belong in [observation]");
+        ensure!(
+            !misplaced,
+            "`history`, `clip`, `padding`, `max_unchanged_ticks` and the keys of images belong in [observation]"
+        );
         ensure!(self.min_spread.is_none_or(|spread| spread >= 0.0), "`min_spread` must not be negative");
         let mut seen = HashSet::new();
         for action in &self.actions {
             ensure!(self.position(action).is_some(), "the action `{action}` is not among `channels`");
             ensure!(seen.insert(action), "the action `{action}` is listed twice");
         }
-        self.validate(self.horizon)
+        self.validate(self.horizon)?;
+        self.validate_kinds()
     }
 
     fn validate(&self, ticks: usize) -> Result<()> {
@@ -228,6 +273,7 @@ impl Channels {
         }
         let lists = [
             ("units", self.units.len()),
+            ("kinds", self.kinds.len()),
             ("mean", self.mean.len()),
             ("scale", self.scale.len()),
             ("min", self.min.len()),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Axes, Channels, Diffusion, Flow, Layout, Posterior, image::MAX_COLOURS};
+use super::{Axes, Channels, Diffusion, Flow, Layout, Posterior, Trained, image::MAX_COLOURS};
 use crate::{files, limits};
 
 const FORMAT: i64 = 1;
@@ -16,6 +16,8 @@ pub struct Manifest {
     pub format: i64,
     /// The baseline that it was trained as, if it is one.
     pub objective: Option<String>,
+    #[serde(default)]
+    pub trained: Trained,
     pub observation: Channels,
     pub particle: Channels,
     pub prior: Prior,
@@ -125,8 +127,13 @@ impl Manifest {
         manifest.observation.validate_as_observation().context("in [observation]")?;
         manifest.particle.validate_as_particle().context("in [particle]")?;
         manifest.flow.validate().context("in [flow]")?;
+        manifest.trained.validate().context("in [trained]")?;
         manifest.validate_tensors()?;
         manifest.validate_method()?;
+        // A config may yet replace these.
+        manifest.trained.prior_steps.push(manifest.prior.steps);
+        manifest.trained.update_steps.extend(manifest.update.as_ref().map(|update| update.steps));
+        manifest.trained.renoise.extend(manifest.update.as_ref().map(|update| update.renoise));
         manifest.observation.spread_over_grid();
         manifest.particle.spread_over_grid();
         Ok(manifest)
@@ -197,6 +204,15 @@ impl Manifest {
     /// [N, H, D]
     pub fn particle_shape(&self, particles: usize) -> [usize; 3] {
         [particles, self.horizon(), self.particle.count()]
+    }
+
+    /// For each observed value, the particles' value that forecasts it. An action of the same name is a command, and
+    /// says nothing of what the plant did.
+    pub fn forecasts_of_observed(&self) -> Vec<Option<usize>> {
+        let particle = &self.particle;
+        let is_forecast =
+            |value: &usize| !particle.actions.contains(&particle.names[value % particle.names.len()]);
+        self.observation.counterparts(particle).into_iter().map(|value| value.filter(is_forecast)).collect()
     }
 
     /// The axes of one particle, as the flow has it.

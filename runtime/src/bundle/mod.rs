@@ -7,11 +7,13 @@ mod draft;
 mod flow;
 mod image;
 mod input;
+mod kind;
 mod manifest;
 mod network;
 mod onnx_file;
 mod posterior;
 mod solver;
+mod trained;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
@@ -27,11 +29,13 @@ pub use self::{
     flow::{Flow, Prediction},
     image::Image,
     input::{Input, Role},
+    kind::{Kind, QUATERNION_VALUES},
     manifest::{Manifest, Part, Prior, TensorNames, Update},
     network::Network,
     onnx_file::{Declared, OnnxFile},
     posterior::{Posterior, Sampler},
     solver::SolverStep,
+    trained::Trained,
 };
 use crate::{files, limits, shipped};
 

@@ -10,7 +10,6 @@ use crate::{
     allocator,
     bundle::Manifest,
     clock::{Clock, Monotonic},
-    controller::Verdict,
     engine::{Engine, EngineKind},
     graph::BufferId,
     noise::Draw,
@@ -120,13 +119,13 @@ fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
 
     let opened_ns = Monotonic.now_ns();
     pipeline.begin(0, true, NEVER_NS)?;
-    idle(&mut pipeline, &sample.values)?;
-    step(&mut pipeline, &sample.values)?;
+    idle(&mut pipeline, &mut sample)?;
+    step(&mut pipeline, &mut sample)?;
     let prior_ns = Monotonic.now_ns() - opened_ns;
     for _ in 1..OPENING_PLANS {
-        idle(&mut pipeline, &sample.values)?;
+        idle(&mut pipeline, &mut sample)?;
         pipeline.prepare(NEVER_NS)?;
-        step(&mut pipeline, &sample.values)?;
+        step(&mut pipeline, &mut sample)?;
     }
 
     // The engine idles for as long as it would between plans, since clocks and caches cool meanwhile.
@@ -134,7 +133,7 @@ fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
     let (start_ns, calls_before) = (Monotonic.now_ns(), allocator::system_calls());
     let (mut ticks, mut untrusted) = (0, 0);
     while ticks < LEAST_TICKS || Monotonic.now_ns() - start_ns < options.duration_ns {
-        idle(&mut pipeline, &sample.values)?;
+        idle(&mut pipeline, &mut sample)?;
         graph_ns.set(0);
         let prepare_ns = Monotonic.now_ns();
         pipeline.prepare(NEVER_NS)?;
@@ -144,7 +143,7 @@ fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
             Monotonic.sleep_until(due_ns);
         }
         let observed_ns = Monotonic.now_ns();
-        let outcome = step(&mut pipeline, &sample.values)?;
+        let outcome = step(&mut pipeline, &mut sample)?;
         let (ahead_ns, react_ns) = (prepared_ns - prepare_ns, Monotonic.now_ns() - observed_ns);
         if outcome.has_particles() {
             sample.follow(pipeline.controller().summary().row(Statistic::Q50));
@@ -157,7 +156,7 @@ fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
         react_graph.record(graph_ns.get());
         readout.record(react_ns - graph_ns.get());
         ticks += 1;
-        untrusted += u64::from(outcome.verdict != Some(Verdict::Trusted));
+        untrusted += u64::from(!outcome.has_trusted_particles());
     }
     let allocations = allocator::system_calls() - calls_before;
 
@@ -183,12 +182,13 @@ fn time_ticks(setup: &Setup, options: Options) -> Result<Measured> {
     })
 }
 
-fn step(pipeline: &mut Pipeline, sample: &[f32]) -> Result<Outcome> {
-    pipeline.step(pipeline.controller().position().next_tick, sample)
+fn step(pipeline: &mut Pipeline, sample: &mut Feedback) -> Result<Outcome> {
+    let tick = pipeline.controller().position().next_tick;
+    pipeline.step(tick, sample.at(tick))
 }
 
 /// Runs the ticks before the next one that brings a plan. They cost next to nothing, and are not timed.
-fn idle(pipeline: &mut Pipeline, sample: &[f32]) -> Result<()> {
+fn idle(pipeline: &mut Pipeline, sample: &mut Feedback) -> Result<()> {
     while !pipeline.controller().plans_next() {
         step(pipeline, sample)?;
     }
@@ -201,6 +201,8 @@ struct Feedback {
     values: Vec<f32>,
     /// A channel, its place in the forecast, and its typical value.
     followed: Vec<(usize, usize, f32)>,
+    /// One value of each channel and image that could be taken for frozen.
+    stirred: Vec<usize>,
 }
 
 impl Feedback {
@@ -208,12 +210,26 @@ impl Feedback {
         let observed = &manifest.observation;
         let channels = (0..observed.count()).map(|channel| observed.typical(channel));
         let places = observed.counterparts(&manifest.particle).into_iter().enumerate();
+        let firsts = observed.images.iter().scan(observed.count(), |next, image| {
+            Some((&image.name, std::mem::replace(next, *next + image.values())))
+        });
+        let sensors = observed.names.iter().zip(0..).chain(firsts);
         Self {
+            stirred: sensors
+                .filter(|(name, _)| observed.max_unchanged_ticks.contains_key(*name))
+                .map(|it| it.1)
+                .collect(),
             values: channels.chain(std::iter::repeat_n(GREY, observed.image_values())).collect(),
             followed: places
                 .filter_map(|(channel, place)| Some((channel, place?, observed.typical(channel))))
                 .collect(),
         }
+    }
+
+    fn at(&mut self, tick: u32) -> &[f32] {
+        let stir = if tick.is_multiple_of(2) { f32::next_up } else { f32::next_down };
+        self.stirred.iter().for_each(|&place| self.values[place] = stir(self.values[place]));
+        &self.values
     }
 
     fn follow(&mut self, median: &[f32]) {

@@ -16,6 +16,7 @@ pub use self::{
 };
 use crate::{
     config::Config,
+    departure::Purpose,
     engine::EngineKind,
     setup::Setup,
     terms::{LinkLoad, Terms},
@@ -57,10 +58,12 @@ pub fn check(mut config: Config, load: fn(Config) -> Result<Setup>, options: Opt
     // A link that is too narrow is part of the verdict here, where `load` would refuse it.
     let baud = config.link.baud.take();
     let mut setup = load(config)?;
+    setup.review_training(Purpose::Measure)?;
     let mut wired = setup.config.clone();
     wired.link.baud = baud;
     let link_problem = Terms::new(&wired, &setup.bundle)
         .and_then(|terms| terms.require_sendable().map(|()| (setup.config, setup.terms) = (wired, terms)));
+    let link_problem = link_problem.and_then(|()| setup.terms.require_fit_encodings(&setup.bundle.manifest));
     let link_problem = link_problem.err().map(|error| format!("{error:#}"));
 
     let check = |setup: &Setup| {

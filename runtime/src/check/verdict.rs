@@ -34,7 +34,8 @@ impl Verdict {
         });
         let Measured { untrusted, ticks, .. } = *measured;
         let invalid = (2 * untrusted > ticks).then(|| {
-            let problem = "ticks had no valid particles: the model diverges, collapses or gives NaN";
+            let problem = "ticks had no valid particles: the model diverges, collapses or gives NaN, or the guard refuses \
+                           its plans as too unsure or as past what f16 can carry";
             (Stage::Model, format!("{untrusted} of {ticks} {problem}"))
         });
         let (stages, problems): (Vec<_>, Vec<_>) =

@@ -1,10 +1,15 @@
 //! `[planning]` and `[actions]`: when plans are made, and what may be done with them.
 
+use std::mem::discriminant;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Config;
-use crate::bundle::Manifest;
+use crate::bundle::{Kind, Manifest, QUATERNION_VALUES};
+
+/// How far from 1 the norm of a safe quaternion may be, which allows for three decimals.
+const NORM_TOLERANCE: f32 = 2e-3;
 
 /// Which particle is acted on.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -24,6 +29,7 @@ pub struct Planning {
     pub every: u16,
     /// How long a plan takes on a worker thread; with 0 it is made within its own tick.
     pub worker_ticks: u16,
+    /// If it is given, actions of no declared kind are blended too.
     pub seam_ticks: Option<u16>,
     pub particle: Choice,
 }
@@ -56,6 +62,31 @@ impl Planning {
     }
 }
 
+/// Where one action goes when no plan can be played.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(
+    rename_all = "lowercase",
+    expecting = "each of `safe` is a number, \"hold\" or { follow = \"CHANNEL\" }"
+)]
+pub enum Fallback {
+    /// It keeps its last command, as a gripper must.
+    Hold,
+    /// It takes the newest value of this observed channel, for a plant that is safe where it is.
+    Follow(String),
+    #[serde(untagged)]
+    Value(f32),
+}
+
+impl Fallback {
+    pub fn value(&self) -> Option<f32> {
+        if let Self::Value(value) = *self { Some(value) } else { None }
+    }
+
+    pub fn followed(&self) -> Option<&String> {
+        if let Self::Follow(name) = self { Some(name) } else { None }
+    }
+}
+
 /// A value for each action channel, in physical units. No limit has a default, since none is safe.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -64,8 +95,9 @@ pub struct Actions {
     pub max: Vec<f32>,
     /// The largest change from one answer to the next.
     pub max_step: Vec<f32>,
-    pub safe: Vec<f32>,
-    /// Observed channels whose newest values take the place of `safe`, for a plant that is safe where it is.
+    #[serde(default)]
+    pub safe: Vec<Fallback>,
+    /// Short for a `safe` in which every action follows a channel. It takes the place of `safe`.
     #[serde(default)]
     pub safe_follows: Vec<String>,
     /// How long a plan is played on when no newer one can be trusted.
@@ -77,34 +109,67 @@ pub struct Actions {
 }
 
 impl Actions {
+    /// `safe`, with `safe_follows` put in its place.
+    fn fallbacks(&self) -> Vec<Fallback> {
+        match &self.safe_follows[..] {
+            [] => self.safe.clone(),
+            names => names.iter().cloned().map(Fallback::Follow).collect(),
+        }
+    }
+
     fn validate(&self, manifest: &Manifest) -> Result<()> {
         let (names, variances) = (&manifest.particle.actions, &self.max_endpoint_variance);
         let needs_all = |key| format!("`{key}` needs a value for each of the bundle's actions, {names:?}");
-        let lists =
-            [("min", &self.min), ("max", &self.max), ("max_step", &self.max_step), ("safe", &self.safe)];
+        let lists = [("min", &self.min), ("max", &self.max), ("max_step", &self.max_step)];
         let optional = Some(("max_endpoint_variance", variances)).filter(|_| !variances.is_empty());
         for (key, values) in lists.into_iter().chain(optional) {
             ensure!(values.len() == names.len(), needs_all(key));
             ensure!(values.iter().all(|value| value.is_finite()), "`{key}` must be finite");
         }
+        let (safe, key) =
+            (self.fallbacks(), if self.safe_follows.is_empty() { "safe" } else { "safe_follows" });
+        ensure!(safe.len() == names.len(), needs_all(key));
         for (channel, name) in names.iter().enumerate() {
             let range = self.min[channel]..=self.max[channel];
-            ensure!(range.contains(&self.safe[channel]), "`safe` for {name} must lie from `min` to `max`");
+            ensure!(!range.is_empty(), "`min` for {name} must not be above `max`");
+            ensure!(
+                safe[channel].value().is_none_or(|value| range.contains(&value)),
+                "`safe` for {name} must lie from `min` to `max`"
+            );
             ensure!(self.max_step[channel] > 0.0, "`max_step` for {name} must be above 0");
         }
+        self.validate_quaternions(manifest, &safe)?;
         ensure!(variances.iter().all(|&most| most > 0.0), "`max_endpoint_variance` must be above 0");
         ensure!(
             optional.is_none() || manifest.posterior.is_some(),
             "`max_endpoint_variance` needs a pfm method"
         );
-        ensure!([0, names.len()].contains(&self.safe_follows.len()), needs_all("safe_follows"));
         let has_grid = !manifest.observation.shape.is_empty() || !manifest.particle.shape.is_empty();
-        ensure!(self.safe_follows.is_empty() || !has_grid, "`safe_follows` needs channels with no `shape`");
         let observed = &manifest.observation.names;
-        for name in &self.safe_follows {
+        for name in safe.iter().filter_map(Fallback::followed) {
+            ensure!(!has_grid, "`{key}` can only follow channels with no `shape`");
+            ensure!(observed.contains(name), "`{key}` names `{name}`, which is not among {observed:?}");
+        }
+        Ok(())
+    }
+
+    /// Limits or fallbacks that treat the four values apart would give something that is no rotation.
+    fn validate_quaternions(&self, manifest: &Manifest, safe: &[Fallback]) -> Result<()> {
+        let (names, kinds) = (&manifest.particle.actions, manifest.particle.action_kinds());
+        let parts: Vec<_> =
+            (0..names.len()).filter(|&action| kinds[action] == Some(Kind::Quaternion)).collect();
+        for parts in parts.chunks(QUATERNION_VALUES) {
+            let (name, safe) = (&names[parts[0]], &safe[parts[0]..][..QUATERNION_VALUES]);
             ensure!(
-                observed.contains(name),
-                "`safe_follows` names `{name}`, which is not among {observed:?}"
+                parts.iter().all(|&part| self.min[part] <= -1.0 && self.max[part] >= 1.0),
+                "`min` and `max` for the quaternion that starts with {name} must include −1 and 1"
+            );
+            let is_alike = safe.iter().all(|part| discriminant(part) == discriminant(&safe[0]));
+            let squares = safe.iter().map(|part| Some(part.value()?.powi(2))).sum::<Option<f32>>();
+            ensure!(
+                is_alike && squares.is_none_or(|squares| (squares.sqrt() - 1.0).abs() <= NORM_TOLERANCE),
+                "the four of `safe` for the quaternion that starts with {name} must all hold, all follow, or be \
+                 numbers of norm 1"
             );
         }
         Ok(())
@@ -116,8 +181,9 @@ impl Config {
     pub fn action_limits(&self, manifest: &Manifest) -> Actions {
         let (mut limits, points) =
             (self.actions.clone().unwrap_or_default(), manifest.particle.shape.iter().product());
-        let Actions { min, max, max_step, safe, max_endpoint_variance, .. } = &mut limits;
-        for numbers in [min, max, max_step, safe, max_endpoint_variance] {
+        limits.safe = vec![limits.fallbacks(); points].concat();
+        let Actions { min, max, max_step, max_endpoint_variance, .. } = &mut limits;
+        for numbers in [min, max, max_step, max_endpoint_variance] {
             *numbers = numbers.repeat(points);
         }
         limits

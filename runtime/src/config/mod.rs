@@ -2,6 +2,7 @@
 
 mod actions;
 mod method;
+mod safety;
 mod sections;
 
 use std::path::{Path, PathBuf};
@@ -10,9 +11,10 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    actions::{Actions, Choice, Planning},
+    actions::{Actions, Choice, Fallback, Planning},
     method::Method,
-    sections::{Answers, Link, Observations, Realtime, Recording, Safety},
+    safety::{Safety, Timeouts},
+    sections::{Allow, Answers, Link, Observations, Realtime, Recording},
 };
 use crate::{
     bundle::Bundle,
@@ -21,6 +23,7 @@ use crate::{
 };
 
 const FORMAT: i64 = 1;
+const NO_PERIOD_US: u32 = u32::MAX;
 pub const NS_PER_US: u64 = 1_000;
 pub const NS_PER_MS: u64 = 1_000_000;
 
@@ -41,6 +44,7 @@ pub enum Pacing {
 #[serde(deny_unknown_fields)]
 pub struct Config {
     pub format: i64,
+    #[serde(serialize_with = "files::serialize_path")]
     pub bundle: PathBuf,
     pub period_us: u32,
     #[serde(default = "one_tick")]
@@ -65,6 +69,8 @@ pub struct Config {
     pub renoise: Option<f32>,
     pub lambda0: Option<f32>,
     pub probes: Option<usize>,
+    #[serde(default, skip_serializing_if = "Allow::is_nothing")]
+    pub allow: Allow,
     #[serde(default)]
     pub planning: Planning,
     #[serde(default)]
@@ -124,6 +130,8 @@ impl Config {
             let (path, text) =
                 setting.split_once('=').with_context(|| format!("write `{setting}` as KEY=VALUE"))?;
             let (mut table, mut keys) = (&mut root, path.split('.').map(str::trim));
+            let most = limits::MAX_KEY_PARTS;
+            ensure!(keys.clone().count() <= most, "a key has at most {most} parts");
             let last = keys.next_back().unwrap_or_default();
             for key in keys {
                 let inner = table.entry(key).or_insert(toml::Table::new().into()).as_table_mut();
@@ -134,7 +142,11 @@ impl Config {
                 value => table.insert(last.into(), value.parse().unwrap_or_else(|_| text.into())),
             };
         }
-        let config = Self { folder: self.folder, ..files::parse_table(root)? };
+        let mut config = Self { folder: self.folder, ..files::parse_table(root)? };
+        // TOML cannot carry a name that is not UTF-8.
+        if config.bundle == Path::new(&*self.bundle.to_string_lossy()) {
+            config.bundle = self.bundle;
+        }
         config.validate()?;
         Ok(config)
     }
@@ -160,7 +172,12 @@ impl Config {
 
     /// For a bundle that is run on a file, where there is no period to hold.
     pub fn offline(bundle: &Path) -> Result<Self> {
-        Ok(Self { pacing: Pacing::Lockstep, ..Self::for_bundle(bundle, u32::MAX)? })
+        Ok(Self { pacing: Pacing::Lockstep, ..Self::for_bundle(bundle, NO_PERIOD_US)? })
+    }
+
+    /// `None` for a run on a file.
+    pub fn period_s(&self) -> Option<f64> {
+        (self.period_us != NO_PERIOD_US).then(|| f64::from(self.period_us) / 1e6)
     }
 
     pub fn open_bundle(&self) -> Result<Bundle> {
@@ -208,7 +225,7 @@ impl Config {
         );
         ensure!(self.link.baud != Some(0), "`baud` must be above 0");
         self.planning.validate().context("in [planning]")?;
-        self.safety.validate().context("in [safety]")?;
+        self.validate_safety().context("in [safety]")?;
         self.realtime.validate().context("in [realtime]")?;
         self.recording.validate().context("in [recording]")
     }

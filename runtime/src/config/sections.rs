@@ -6,8 +6,6 @@ use anyhow::{Result, ensure};
 use sbfm_wire::{Encoding, Statistic};
 use serde::{Deserialize, Serialize};
 
-use super::NS_PER_MS;
-
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Link {
@@ -68,43 +66,19 @@ impl Default for Answers {
     }
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+/// `[allow]`: the ways in which a run is meant to differ from its bundle's training.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, default)]
-pub struct Safety {
-    /// The safe output leaves at most this long after a hung engine's answer was due.
-    pub watchdog_ms: u32,
-    /// An engine that has hung or kept failing for this long ends the run.
-    pub give_up_ms: u32,
-    /// Either end goes safe when a frame is this long overdue.
-    pub silence_ms: u32,
+pub struct Allow {
+    pub other_steps: bool,
+    pub other_renoise: bool,
+    pub other_period: bool,
+    pub other_delay: bool,
 }
 
-impl Default for Safety {
-    fn default() -> Self {
-        Self { watchdog_ms: 5, give_up_ms: 2000, silence_ms: 50 }
-    }
-}
-
-impl Safety {
-    pub fn watchdog_ns(&self) -> u64 {
-        u64::from(self.watchdog_ms) * NS_PER_MS
-    }
-
-    pub fn give_up_ns(&self) -> u64 {
-        u64::from(self.give_up_ms) * NS_PER_MS
-    }
-
-    pub fn silence_ns(&self) -> u64 {
-        u64::from(self.silence_ms) * NS_PER_MS
-    }
-
-    pub(super) fn validate(&self) -> Result<()> {
-        ensure!(
-            self.watchdog_ms > 0 && self.silence_ms > 0,
-            "`watchdog_ms` and `silence_ms` must be at least 1"
-        );
-        ensure!(self.give_up_ms > self.watchdog_ms, "`give_up_ms` must be above `watchdog_ms`");
-        Ok(())
+impl Allow {
+    pub(super) fn is_nothing(&self) -> bool {
+        *self == Self::default()
     }
 }
 
@@ -139,7 +113,7 @@ pub struct Recording {
     pub keyframe_ticks: u32,
     /// A file is closed at the first keyframe past this size.
     pub file_mb: u32,
-    /// The run's older files are deleted to keep this many; 0 keeps all.
+    /// Older files of the run, or of a board's service, are deleted to keep this many; 0 keeps all.
     pub files: u32,
 }
 

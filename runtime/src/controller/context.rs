@@ -9,7 +9,7 @@ use crate::{
 
 pub struct Context {
     channels: Channels,
-    /// For each observed channel, the particles' channel of the same name.
+    /// For each observed channel, the particles' channel that forecasts it.
     forecast_channel: Vec<Option<usize>>,
     /// [C, O], normalised; then the images, [C, their values]. Both oldest first.
     pub window: Vec<f32>,
@@ -27,7 +27,7 @@ impl Context {
     pub fn new(manifest: &Manifest) -> Self {
         let channels = manifest.observation.clone();
         Self {
-            forecast_channel: channels.counterparts(&manifest.particle),
+            forecast_channel: manifest.forecasts_of_observed(),
             window: vec![0.0; manifest.history() * (channels.count() + channels.image_values())],
             expected: vec![0.0; manifest.horizon() * manifest.particle.count()],
             expected_from: None,

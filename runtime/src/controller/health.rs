@@ -31,7 +31,7 @@ impl Health {
     pub fn new(manifest: &Manifest) -> Self {
         let channels = &manifest.particle;
         let ranges = (0..LEAST_RUN.next_multiple_of(channels.count()))
-            .map(|column| channels.range(column % channels.count()));
+            .map(|column| channels.range_with_rounding(column % channels.count()));
         let (min, max) = ranges.map(|range| range.into_inner()).unzip();
         Self { min, max, min_spread: channels.min_spread }
     }

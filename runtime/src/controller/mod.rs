@@ -8,6 +8,7 @@
 //! after that tick and taken so many ticks later, whichever thread computes it.
 
 mod context;
+mod freeze;
 mod health;
 mod resizable;
 mod runner;
@@ -20,17 +21,27 @@ use serde::{Deserialize, Serialize};
 
 use self::{context::Context, health::Health};
 pub use self::{
+    freeze::Freeze,
     health::ResetCause,
     resizable::Resizable,
     runner::{Job, Moment, Runner, Work},
     sampler::Sampler,
 };
-use crate::{bundle::Padding, graph::tick::buffer, setup::Setup, summary::Summary};
+use crate::{
+    bundle::{Manifest, Padding},
+    graph::tick::buffer,
+    setup::Setup,
+    summary::Summary,
+};
 
-/// Particles are shifted over a gap of up to this share of their horizon, and drawn afresh after more.
-/// Missing samples are filled in for as long.
 const MAX_GAP_SHARE: usize = 8;
 const LEAST_MAX_GAP_TICKS: usize = 4;
+
+/// Particles are shifted over a gap of up to so many ticks, and drawn afresh after more. Missing samples are filled
+/// in for as long.
+pub fn max_gap_ticks(manifest: &Manifest) -> usize {
+    (manifest.horizon() / MAX_GAP_SHARE).max(LEAST_MAX_GAP_TICKS)
+}
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -84,6 +95,18 @@ pub enum Verdict {
     Drawing,
 }
 
+/// The outputs of a trusted update, already on the host, so that reading them waits for no engine.
+pub struct Proposal<'a> {
+    /// The tick whose observation they answer.
+    pub tick: u32,
+    pub summary: &'a Summary,
+    /// [N, H, D]; empty if there are no actions, since a GPU would have to send them.
+    pub particles: &'a [f32],
+    /// Each [N, H, D] for a PFM method, and otherwise empty.
+    pub endpoint_means: &'a [f32],
+    pub endpoint_variances: &'a [f32],
+}
+
 pub struct Controller {
     runner: Box<dyn Runner>,
     context: Context,
@@ -104,8 +127,10 @@ pub struct Controller {
     every: u32,
     worker_ticks: u32,
     max_gap_ticks: u32,
-    /// The model has never been shown a context with no sample in it.
-    needs_a_sample: bool,
+    /// The episode's first whole sample fills the context, since the model has never been shown an empty one.
+    pads_by_repeating: bool,
+    has_actions: bool,
+    has_endpoints: bool,
     all_particles: usize,
     latent_values: usize,
 }
@@ -130,8 +155,10 @@ impl Controller {
             update_steps: manifest.update.as_ref().map(|update| update.steps),
             every: planning.every.into(),
             worker_ticks: planning.worker_ticks.into(),
-            max_gap_ticks: (manifest.horizon() / MAX_GAP_SHARE).max(LEAST_MAX_GAP_TICKS) as u32,
-            needs_a_sample: manifest.observation.padding == Padding::Repeat,
+            max_gap_ticks: max_gap_ticks(manifest) as u32,
+            pads_by_repeating: manifest.observation.padding == Padding::Repeat,
+            has_actions: !manifest.particle.actions.is_empty(),
+            has_endpoints: manifest.posterior.is_some(),
             all_particles: setup.particles,
             latent_values: manifest.latent_values(),
         }
@@ -147,7 +174,7 @@ impl Controller {
         if announced && self.before_episode && self.update_steps.is_some() {
             let work = self.draw(0, self.prior_steps);
             self.runner.start(self.job(work), &self.context.window);
-            self.runner.finish()?;
+            self.runner.leave()?;
         }
         Ok(())
     }
@@ -157,7 +184,7 @@ impl Controller {
     pub fn observe(&mut self, tick: u32, sample: &[f32]) -> bool {
         self.hand_over();
         let whole = self.context.push(self.at.next_tick, tick, sample);
-        if whole && self.needs_a_sample && !self.at.has_had_a_sample() {
+        if whole && self.pads_by_repeating && !self.at.has_had_a_sample() {
             self.context.repeat_newest();
         }
         self.at.next_tick = tick + 1;
@@ -194,6 +221,10 @@ impl Controller {
             (false, true) => self.worker_ticks <= 1,
             (false, false) => self.computes_at(self.at.next_tick),
         }
+    }
+
+    pub fn is_worker_busy(&self) -> bool {
+        self.runner.is_busy()
     }
 
     /// Whether the next update should take a plan that the worker has not finished.
@@ -244,6 +275,20 @@ impl Controller {
         self.runner.output(buffer::RESULT)
     }
 
+    /// Fetches what the guard needs, straight after an update that gave particles.
+    pub fn proposal(&self) -> Proposal<'_> {
+        let (endpoint_means, endpoint_variances) =
+            if self.has_endpoints { self.endpoints() } else { Default::default() };
+        let particles = if self.has_actions { self.particles() } else { &[] };
+        Proposal {
+            tick: self.plan_tick(),
+            summary: self.summary(),
+            particles,
+            endpoint_means,
+            endpoint_variances,
+        }
+    }
+
     /// The endpoint means and variances of a PFM method, each like [`Self::particles`].
     pub fn endpoints(&self) -> (&[f32], &[f32]) {
         let readout = self.runner.output(buffer::READOUT);
@@ -263,9 +308,9 @@ impl Controller {
         Position { expected_from: self.context.expected_from, ..self.at }
     }
 
-    /// Whether a plan has been started and not yet taken. There is then no state to save.
-    pub fn is_planning(&self) -> bool {
-        self.is_planning
+    /// Whether `save` would neither drop a plan nor wait for a worker.
+    pub fn can_save(&self) -> bool {
+        !self.is_planning && !self.runner.is_busy()
     }
 
     /// The number of values that `save` appends.
@@ -275,11 +320,13 @@ impl Controller {
 
     /// Appends the particles, padded to their full count, the context and the expected samples. It drops a plan that is under way.
     pub fn save(&mut self, out: &mut Vec<f32>) -> Result<()> {
-        self.abandon();
-        self.runner.start(self.job(Work::Save), &[]);
-        self.runner.finish()?;
+        if self.is_planning {
+            self.abandon();
+        }
+        self.runner.save(self.job(Work::Save))?;
+        let end = out.len() + self.all_particles * self.latent_values;
         out.extend_from_slice(self.runner.output(buffer::SAVED));
-        out.resize(out.len() + (self.all_particles - self.particle_count()) * self.latent_values, 0.0);
+        out.resize(end, 0.0);
         out.extend_from_slice(&self.context.window);
         out.extend_from_slice(&self.context.expected);
         Ok(())
@@ -297,8 +344,7 @@ impl Controller {
         self.context.expected.copy_from_slice(expected);
         (self.at, self.context.expected_from) = (at, at.expected_from);
         // Any other job gives the engine the right shapes.
-        self.runner.start(self.job(Work::Save), &[]);
-        self.runner.finish()?;
+        self.runner.save(self.job(Work::Save))?;
         self.runner.start(self.job(Work::Load), &particles[..self.particle_count() * self.latent_values]);
         self.runner.finish()
     }
@@ -319,9 +365,8 @@ impl Controller {
     }
 
     fn abandon(&mut self) {
-        if std::mem::take(&mut self.is_planning) {
-            self.runner.abandon();
-        }
+        self.is_planning = false;
+        self.runner.abandon();
     }
 
     /// On a worker the whole prior cannot break the period.
@@ -357,9 +402,9 @@ impl Controller {
         let particles = self.planned_particles.unwrap_or(self.all_particles);
         let poisoned = std::mem::take(&mut self.at.poisoned);
         self.runner.start(Job { particles, shift_ticks, poisoned, ..self.job(work) }, &self.context.window);
-        // With a dead sensor the model only feeds on its own forecasts.
+        // With a dead sensor the model only feeds on its own forecasts, and no plant is driven by padding alone.
         self.plans_blind = self.at.next_tick - self.at.whole_until > self.max_gap_ticks
-            || (self.needs_a_sample && !self.at.has_had_a_sample());
+            || ((self.pads_by_repeating || self.has_actions) && !self.at.has_had_a_sample());
         let idle_ticks = if self.is_drawing() { 0 } else { self.every - 1 };
         self.at.replan_from = self.at.next_tick.saturating_add(idle_ticks);
         (self.at.particles_from, self.is_planning) = (self.at.next_tick, true);

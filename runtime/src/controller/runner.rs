@@ -38,7 +38,7 @@ pub struct Job {
     pub poisoned: bool,
 }
 
-/// Takes one job at a time: finish or abandon it before starting the next.
+/// Takes one job at a time: finish, leave or abandon it before starting the next.
 pub trait Runner {
     /// Takes a copy of the input, and does not wait.
     fn start(&mut self, job: Job, input: &[f32]);
@@ -48,8 +48,20 @@ pub trait Runner {
 
     fn finish(&mut self) -> Result<()>;
 
-    /// Leaves the particles in no known state. It may wait for another thread.
+    /// As `finish`, for a job whose outputs nobody reads. If another thread runs it, this does not wait, and its
+    /// error comes with the next `finish`.
+    fn leave(&mut self) -> Result<()> {
+        self.finish()
+    }
+
+    /// Leaves the particles in no known state. It never waits.
     fn abandon(&mut self);
+
+    /// Runs a job of [`Work::Save`]. Unless the runner is busy, this waits for no other thread.
+    fn save(&mut self, job: Job) -> Result<()> {
+        self.start(job, &[]);
+        self.finish()
+    }
 
     /// From `finish` until the next `start`.
     fn output(&self, buffer: BufferId) -> &[f32];

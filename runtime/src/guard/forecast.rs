@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use sbfm_wire::{Encoding, Statistic};
 
-use crate::{controller::Controller, setup::Setup};
+use crate::{controller::Proposal, setup::Setup, terms::F16_MIN_NORMAL};
 
 pub struct Forecasts {
     /// A row for each age of the plan, as the bench will read it.
@@ -17,6 +17,8 @@ pub struct Forecasts {
     drafted: Vec<f32>,
     ages: Range<u32>,
     encoding: Encoding,
+    /// The channels whose size the bundle does not state, so that f16 could not be checked for them at load.
+    unscaled: Vec<usize>,
 }
 
 impl Forecasts {
@@ -37,27 +39,33 @@ impl Forecasts {
             statistics,
             ages,
             encoding: terms.answer_encoding,
+            unscaled: (0..channels)
+                .filter(|&channel| !setup.bundle.manifest.particle.is_normalised(channel))
+                .collect(),
         }
     }
 
-    /// Takes the controller's, unless one is not finite, as a value too large for f16 is not. The
-    /// endpoints are those of the particle whose values start at `offset`.
-    pub fn adopt(&mut self, controller: &Controller, offset: usize) -> bool {
+    /// Takes the proposal's, `lag` steps late, unless the encoding cannot carry them. The endpoints are those of the
+    /// particle whose values start at `offset`.
+    pub fn adopt(&mut self, proposal: &Proposal, offset: usize, lag: usize) -> bool {
         let (channels, count) = (self.channels, self.statistics.len());
         for (place, &statistic) in self.statistics.iter().enumerate() {
             let source = match statistic {
-                Statistic::EndpointMean => &controller.endpoints().0[offset..],
-                Statistic::EndpointVariance => &controller.endpoints().1[offset..],
-                _ => controller.summary().row(statistic),
+                Statistic::EndpointMean => &proposal.endpoint_means[offset..],
+                Statistic::EndpointVariance => &proposal.endpoint_variances[offset..],
+                _ => proposal.summary.row(statistic),
             };
             for (row, step) in self.steps.iter().enumerate() {
                 let answers = self.drafted[row * channels * count..].chunks_exact_mut(count);
                 answers
-                    .zip(&source[step * channels..][..channels])
+                    .zip(&source[step.saturating_sub(lag) * channels..][..channels])
                     .for_each(|(answer, &value)| answer[place] = value);
             }
         }
         if self.encoding != Encoding::F32 {
+            if self.unscaled.iter().any(|&channel| self.is_too_small(channel)) {
+                return false;
+            }
             self.drafted.iter_mut().for_each(|value| *value = self.encoding.rounded(*value));
         }
         // No early exit, so that this loop is vectorised.
@@ -66,6 +74,14 @@ impl Forecasts {
             std::mem::swap(&mut self.rows, &mut self.drafted);
         }
         is_finite
+    }
+
+    /// Whether all of a channel's drafted values lie where f16 loses its digits, and not just one that crosses zero.
+    fn is_too_small(&self, channel: usize) -> bool {
+        let count = self.statistics.len().max(1);
+        let values = self.drafted.chunks_exact(count).skip(channel).step_by(self.channels).flatten();
+        let largest = values.fold(0.0, |largest: f32, value| largest.max(value.abs()));
+        0.0 < largest && largest < F16_MIN_NORMAL
     }
 
     /// `None` once a newer plan should have come.

@@ -1,114 +1,145 @@
 //! The guard makes every answer: only finite, in-range, slow enough and fresh values get through.
 
+mod choice;
+mod commands;
 mod forecast;
+mod groups;
 mod plan;
+mod stops;
 
 use sbfm_wire::Status;
 
-use self::{forecast::Forecasts, plan::Plan};
-use crate::{bundle::Channels, config::Actions, controller::Controller, setup::Setup};
+use self::{choice::Chooser, commands::Commands, forecast::Forecasts, plan::Plan};
+pub use self::{commands::Whereabouts, stops::Stops};
+use crate::{config::NS_PER_MS, controller::Proposal, setup::Setup};
+
+/// Fault stops are forgiven once the loop has run for the longer of these without one.
+const FORGIVEN_NS: u64 = 60_000 * NS_PER_MS;
+const FORGIVEN_TICKS: u64 = 1000;
 
 /// One row for the bench.
 #[derive(Clone, Debug)]
 pub struct Answer {
     pub status: Status,
-    /// For the tick `latency_ticks` after the observation. Between answers: what the bench last got.
+    /// For the tick `latency_ticks` after the observation.
     pub actions: Vec<f32>,
     /// As the bench will read it; all NaN unless the status is trusted.
     pub forecast: Vec<f32>,
 }
 
 pub struct Guard {
-    /// Its `safe` values move with the observed channels that they follow.
-    limits: Actions,
-    followed: Vec<usize>,
-    observed: Channels,
+    commands: Commands,
     plan: Plan,
+    chooser: Chooser,
     forecasts: Forecasts,
+    max_endpoint_variance: Vec<f32>,
     particle_values: usize,
     played_steps: usize,
+    /// `None` if the loop never stays safe, as one with no actions need not.
+    max_stops: Option<u32>,
+    forgiven_ticks: u32,
     answer: Answer,
 }
 
 impl Guard {
     pub fn new(setup: &Setup) -> Self {
-        let (manifest, limits) = (&setup.bundle.manifest, setup.config.action_limits(&setup.bundle.manifest));
-        let observed = manifest.observation.clone();
+        let (manifest, commands) = (&setup.bundle.manifest, Commands::new(setup));
         Self {
             answer: Answer {
                 status: Status::Safe,
-                actions: limits.safe.clone(),
+                actions: commands.last.clone(),
                 forecast: vec![f32::NAN; setup.terms.forecast_values()],
             },
-            followed: limits.safe_follows.iter().filter_map(|name| observed.position(name)).collect(),
-            observed,
-            limits,
+            commands,
             plan: Plan::new(setup),
+            chooser: Chooser::new(setup),
             forecasts: Forecasts::new(setup),
+            max_endpoint_variance: setup.config.action_limits(manifest).max_endpoint_variance,
             particle_values: manifest.horizon() * manifest.particle.count(),
             played_steps: setup.config.planning.every.into(),
+            max_stops: setup.config.safety.max_stops().filter(|_| !setup.terms.actions.is_empty()),
+            forgiven_ticks: (FORGIVEN_NS / setup.terms.period_ns()).max(FORGIVEN_TICKS) as u32,
         }
     }
 
-    pub fn forget_plan(&mut self) {
+    /// Starts an episode, with no plan and no position. One that is only taken up again `keeps_faults`.
+    pub fn begin(&mut self, keeps_faults: bool) {
         self.plan.tick = None;
+        self.plan.stops.restart(keeps_faults);
+        self.forget_plant();
     }
 
-    /// Forgets the plan, and returns the safe actions, which later ones then start from.
-    pub fn go_safe(&mut self) -> &[f32] {
-        self.forget_plan();
-        self.answer.actions.copy_from_slice(&self.limits.safe);
-        &self.answer.actions
+    /// Forgets where the plant is and what it was sent, since the bench has gone or has started another episode.
+    pub fn forget_plant(&mut self) {
+        self.commands.forget();
     }
 
-    /// Moves the safe actions that follow the plant. If it `opens` an episode, the next answer starts there.
-    pub fn observe(&mut self, sample: &[f32], opens: bool) {
-        let Actions { safe, min, max, .. } = &mut self.limits;
-        for (action, &channel) in self.followed.iter().enumerate() {
-            // Unseen, the plant is most likely where it was last sent.
-            let seen = self.observed.normalise(channel, sample[channel]).map(|_| sample[channel]);
-            safe[action] = seen.unwrap_or(self.answer.actions[action]).clamp(min[action], max[action]);
-            if opens {
-                self.answer.actions[action] = safe[action];
-            }
+    /// Makes the next answer start from where the plant is, since the bench may have moved it.
+    pub fn release_plant(&mut self) {
+        self.commands.release();
+    }
+
+    /// Counts a fault towards `max_stops`. Returns whether the loop now stays safe because of it.
+    pub fn count_fault(&mut self) -> bool {
+        let was_latched = self.is_latched();
+        self.plan.stops.fault(self.forgiven_ticks);
+        if self.is_latched() {
+            self.plan.tick = None;
         }
+        self.is_latched() && !was_latched
+    }
+
+    /// Forgets the plan, and returns the actions of a Safe frame, unless one needs a position that is not known.
+    pub fn go_safe(&mut self, whereabouts: Whereabouts) -> Option<&[f32]> {
+        self.plan.withdraw();
+        self.commands.stop(whereabouts)
+    }
+
+    /// Notes where the plant is, for the actions that follow it.
+    pub fn observe(&mut self, sample: &[f32]) {
+        self.commands.observe(sample);
     }
 
     /// Takes the controller's trusted particles at `tick`. Returns whether they were sure and finite enough.
-    pub fn adopt(&mut self, controller: &Controller, tick: u32) -> bool {
-        let offset = self.plan.choose(controller, tick) * self.particle_values;
-        let sure_steps = self.sure_steps(controller, offset, tick);
+    pub fn adopt(&mut self, proposal: &Proposal, tick: u32) -> bool {
+        if self.is_latched() {
+            return true;
+        }
+        let offset = self.chooser.choose(proposal, &self.plan, tick) * self.particle_values;
+        let sure_steps = self.sure_steps(proposal, offset, tick);
         let adopted = sure_steps.is_none_or(|steps| steps >= self.played_steps)
-            && self.forecasts.adopt(controller, offset);
+            && self.forecasts.adopt(proposal, offset, self.plan.lag(proposal.tick, tick));
         if adopted {
-            let particle = self.plan.candidates(controller)[offset..].chunks(self.particle_values).next();
-            self.plan.adopt(particle.unwrap_or_default(), controller.plan_tick(), tick);
+            let particle = proposal.particles[offset..].chunks(self.particle_values).next();
+            self.plan.adopt(particle.unwrap_or_default(), proposal.tick, tick);
             sure_steps.into_iter().for_each(|steps| self.plan.end_after(tick, steps));
         }
         adopted
     }
 
-    pub fn answer(&mut self, tick: u32, whole_sample: bool) -> &Answer {
-        let planned = self.plan.at(tick).filter(|actions| actions.iter().all(|action| action.is_finite()));
+    /// `None` if an action needs a position that is not known.
+    pub fn answer(&mut self, tick: u32, whole_sample: bool) -> Option<&Answer> {
+        let planned = self.plan.at(tick).filter(|actions| self.commands.are_sound(actions));
         let age = self.plan.tick.and_then(|planned| tick.checked_sub(planned));
         let forecast = age.and_then(|age| self.forecasts.at_age(age)).filter(|_| planned.is_some());
-        match forecast {
-            Some(forecast) => self.answer.forecast.copy_from_slice(forecast),
-            None => self.answer.forecast.fill(f32::NAN),
-        }
-        let Actions { min, max, max_step, safe, .. } = &self.limits;
-        for (channel, (sent, wanted)) in
-            self.answer.actions.iter_mut().zip(planned.unwrap_or(safe)).enumerate()
-        {
-            *sent = step_towards(*sent, wanted.clamp(min[channel], max[channel]), max_step[channel]);
-        }
-        self.answer.status = match (forecast, planned) {
+        let status = match (forecast, planned) {
             (_, None) => Status::Safe,
             (None, _) => Status::Invalid,
             _ if whole_sample => Status::Valid,
             _ => Status::Imputed,
         };
-        &self.answer
+        let actions = self.commands.step(planned);
+        match actions.filter(|_| status != Status::Safe) {
+            Some(_) => self.plan.stops.play(tick),
+            None => self.plan.stops.rest(),
+        }
+        self.answer.actions.copy_from_slice(actions?);
+        match forecast {
+            Some(forecast) => self.answer.forecast.copy_from_slice(forecast),
+            None => self.answer.forecast.fill(f32::NAN),
+        }
+        self.answer.status = status;
+        Some(&self.answer)
     }
 
     pub fn last_answer(&self) -> &Answer {
@@ -120,44 +151,38 @@ impl Guard {
         self.state().iter().map(|part| part.len()).sum()
     }
 
-    /// Appends the last and the safe actions, the plan and its forecasts, and returns the plan's tick.
-    pub fn save(&self, out: &mut Vec<f32>) -> Option<u32> {
+    /// Appends the last and the safe actions, the plan and its forecasts, and returns the rest of the state.
+    pub fn save(&self, out: &mut Vec<f32>) -> (Option<u32>, Stops) {
         self.state().iter().for_each(|part| out.extend_from_slice(part));
-        self.plan.tick
+        (self.plan.tick, self.plan.stops)
     }
 
-    pub fn restore(&mut self, plan_tick: Option<u32>, saved: &[f32]) {
+    pub fn restore(&mut self, plan_tick: Option<u32>, stops: Stops, saved: &[f32]) {
         let parts = [
-            &mut self.answer.actions,
-            &mut self.limits.safe,
+            &mut self.commands.last,
+            &mut self.commands.safe,
             &mut self.plan.actions,
             &mut self.forecasts.rows,
         ];
         parts.into_iter().flatten().zip(saved).for_each(|(value, saved)| *value = *saved);
-        self.plan.tick = plan_tick;
+        (self.plan.tick, self.plan.stops) = (plan_tick, stops);
     }
 
     fn state(&self) -> [&[f32]; 4] {
-        [&self.answer.actions, &self.limits.safe, &self.plan.actions, &self.forecasts.rows]
+        [&self.commands.last, &self.commands.safe, &self.plan.actions, &self.forecasts.rows]
+    }
+
+    fn is_latched(&self) -> bool {
+        self.max_stops.is_some_and(|most| self.plan.stops.faults() >= most)
     }
 
     /// The steps from `tick` on before the first whose endpoint variance is past its limit, if one is.
-    fn sure_steps(&self, controller: &Controller, offset: usize, tick: u32) -> Option<usize> {
-        let limits = Some(&self.limits.max_endpoint_variance).filter(|limits| !limits.is_empty())?;
-        let particle = &controller.endpoints().1[offset..][..self.particle_values];
-        let variances = self.plan.actions_of(particle, self.plan.step(controller.plan_tick(), tick));
+    fn sure_steps(&self, proposal: &Proposal, offset: usize, tick: u32) -> Option<usize> {
+        let limits = Some(&self.max_endpoint_variance).filter(|limits| !limits.is_empty())?;
+        let particle = &proposal.endpoint_variances[offset..][..self.particle_values];
+        let variances = self.plan.actions_of(particle, self.plan.step(proposal.tick, tick));
         let unsure =
             variances.zip(limits.iter().cycle()).position(|(variance, most)| !(..=*most).contains(&variance));
         Some(unsure? / limits.len())
-    }
-}
-
-/// As near to `wanted` as `max_step` allows, with rounding never making the step larger.
-fn step_towards(from: f32, wanted: f32, max_step: f32) -> f32 {
-    let reached = wanted.clamp(from - max_step, from + max_step);
-    match f64::from(reached) - f64::from(from) {
-        step if step > max_step.into() => reached.next_down(),
-        step if -step > max_step.into() => reached.next_up(),
-        _ => reached,
     }
 }

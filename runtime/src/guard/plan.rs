@@ -1,29 +1,29 @@
-//! The plan in force: which particle it comes from, and how it joins the one before.
+//! The plan in force: which of its steps is played when, and how it joins the one before.
 
-use crate::{config::Choice, controller::Controller, setup::Setup};
-
-/// Squared distances that differ by less than this share are a tie.
-const TIE_SHARE: f32 = 1e-3;
-const LANES: usize = 8;
+use super::{
+    Stops,
+    groups::{Group, mix},
+};
+use crate::{bundle::Kind, setup::Setup};
 
 pub struct Plan {
-    /// [H, A]: the actions of one particle. A mean of several may be a plan that none of them would follow.
+    /// [H, A]: the actions of one particle.
     pub actions: Vec<f32>,
     /// The tick whose observation it answers.
     pub tick: Option<u32>,
+    pub stops: Stops,
     /// A: the actions of one step.
-    width: usize,
+    pub width: usize,
     /// [H, A]: where each action is among a particle's values.
-    sources: Vec<usize>,
-    particle_values: usize,
-    /// [H, D]. Makes the actions' distances comparable: 1 over the square of each one's range, and 0 for the rest.
-    weights: Vec<f32>,
-    /// [H, D]: what the chosen particle should be near.
-    wanted: Vec<f32>,
+    pub sources: Vec<usize>,
+    pub groups: Vec<Group>,
     latency_ticks: usize,
+    /// How many answers before a plan's own tick would have carried its first steps; `None` if plans never lag.
+    lead_ticks: Option<u16>,
     max_age_ticks: u32,
     seam_ticks: usize,
-    choice: Choice,
+    /// The actions that the seam blends along a straight line.
+    blended: Vec<usize>,
     /// What the last plan would have done at the seam.
     continued: Vec<f32>,
 }
@@ -33,30 +33,39 @@ impl Plan {
         let (config, manifest, channels) = (&setup.config, &setup.bundle.manifest, &setup.terms.actions);
         let limits = config.action_limits(manifest);
         let steps = (0..manifest.horizon()).map(|step| step * manifest.particle.count());
-        let ranges = limits.max.iter().zip(&limits.min).map(|(max, min)| max - min);
-        let mut step_weights = vec![0.0; manifest.particle.count()];
-        for (&channel, range) in channels.iter().zip(ranges).filter(|&(_, range)| range > 0.0) {
-            step_weights[channel] = range.powi(-2);
-        }
+        // A blend of two values of an unknown kind may be nonsense, as half of a gripper's is.
+        let is_blended = |kind: Option<Kind>| {
+            kind.map_or(config.planning.seam_ticks.is_some(), |kind| kind == Kind::Linear)
+        };
+        let kinds = manifest.particle.action_kinds().into_iter().enumerate();
+        // A model that was trained with a delay expects its first steps to go unplayed.
+        let lags = !channels.is_empty() && manifest.trained.delay_ticks.is_none_or(|ticks| ticks == 1);
+        let is_steered_by_position = limits.safe.iter().any(|safe| safe.followed().is_some());
         Self {
             actions: vec![0.0; manifest.horizon() * channels.len()],
             tick: None,
+            stops: Stops::default(),
             width: channels.len(),
             sources: steps.flat_map(|first| channels.iter().map(move |channel| first + channel)).collect(),
-            particle_values: manifest.horizon() * manifest.particle.count(),
-            weights: step_weights.repeat(manifest.horizon()),
-            wanted: step_weights.repeat(manifest.horizon()),
+            groups: Group::all(manifest, &limits),
             latency_ticks: config.latency_ticks.into(),
+            lead_ticks: lags.then_some(if is_steered_by_position { config.latency_ticks - 1 } else { 0 }),
             max_age_ticks: limits.max_plan_age_ticks.max(config.planning.life_ticks() - 1),
             seam_ticks: config.planning.seam_ticks().into(),
-            choice: config.planning.particle,
+            blended: kinds.filter(|&(_, kind)| is_blended(kind)).map(|(action, _)| action).collect(),
             continued: Vec::with_capacity(channels.len()),
         }
     }
 
     /// The step of a plan made at `planned` that the answer to `tick` carries.
     pub fn step(&self, planned: u32, tick: u32) -> usize {
-        (tick - planned) as usize + self.latency_ticks - 1
+        ((tick - planned) as usize + self.latency_ticks - 1).saturating_sub(self.lag(planned, tick))
+    }
+
+    /// The steps by which a plan made at `planned` is played late. A plan takes it that the plant moves on while the
+    /// plan is on its way. Where the plant rested instead, those steps are still to be taken.
+    pub fn lag(&self, planned: u32, tick: u32) -> usize {
+        self.lead_ticks.map_or(0, |lead| self.stops.idle_ticks(i64::from(planned) - i64::from(lead), tick))
     }
 
     /// The actions for the answer to `tick`, if the plan reaches that far and is not too old.
@@ -65,7 +74,7 @@ impl Plan {
     }
 
     /// [steps, A] from the answer to `tick` on, if the plan is at most `grace_ticks` too old.
-    fn remaining(&self, tick: u32, grace_ticks: u32) -> &[f32] {
+    pub fn remaining(&self, tick: u32, grace_ticks: u32) -> &[f32] {
         let oldest = tick.saturating_sub(self.max_age_ticks.saturating_add(grace_ticks));
         let planned = self.tick.filter(|planned| (oldest..=tick).contains(planned));
         let rest = planned.and_then(|planned| self.actions.get(self.step(planned, tick) * self.width..));
@@ -73,40 +82,16 @@ impl Plan {
         &rest[..width * rest.iter().step_by(width).take_while(|action| !action.is_nan()).count()]
     }
 
+    /// Gives the plan up, with those of its answers that are still on their way.
+    pub fn withdraw(&mut self) {
+        self.tick = None;
+        self.stops.withdraw(self.lead_ticks.unwrap_or(0));
+    }
+
     /// Leaves only so many steps from the answer to `tick` on.
     pub fn end_after(&mut self, tick: u32, steps: usize) {
         let end = self.tick.map_or(0, |planned| self.step(planned, tick) + steps);
         self.actions.iter_mut().skip(end * self.width).for_each(|action| *action = f32::NAN);
-    }
-
-    /// The particles; or none if there are no actions, since a GPU would have to send them.
-    pub fn candidates<'a>(&self, controller: &'a Controller) -> &'a [f32] {
-        if self.width == 0 { &[] } else { controller.particles() }
-    }
-
-    /// The particle to act on from `tick` on.
-    pub fn choose(&mut self, controller: &Controller, tick: u32) -> usize {
-        let particles = self.candidates(controller).chunks_exact(self.particle_values);
-        if particles.len() <= 1 {
-            return 0;
-        }
-        let (first, mut wanted) = (self.step(controller.plan_tick(), tick), std::mem::take(&mut self.wanted));
-        let (old, mut sources) =
-            (self.remaining(tick, 1), self.sources.get(first * self.width..).unwrap_or_default());
-        if matches!(self.choice, Choice::Nearest) && !old.is_empty() {
-            sources = &sources[..sources.len().min(old.len())];
-            sources.iter().zip(old).for_each(|(&source, &action)| wanted[source] = action);
-        } else {
-            controller.summary().write_median(controller.particles(), &mut wanted);
-        }
-        let step_values = self.particle_values / (self.sources.len() / self.width);
-        let start = self.particle_values.min(first * step_values);
-        let span = start..start + sources.len() / self.width * step_values;
-        let distances = particles
-            .map(|particle| distance([particle, &wanted, &self.weights].map(|row| &row[span.clone()])));
-        let nearest = first_of_the_nearest(distances);
-        self.wanted = wanted;
-        nearest
     }
 
     /// Takes a particle's actions. Their distance from the old plan at `tick` is closed in equal parts.
@@ -117,42 +102,31 @@ impl Plan {
         let mut actions = std::mem::take(&mut self.actions);
         actions.iter_mut().zip(self.actions_of(particle, 0)).for_each(|(kept, action)| *kept = action);
         let seam = actions.get_mut(self.step(planned, tick) * width..).unwrap_or_default();
-        for (channel, old) in continued.iter().enumerate().filter(|_| self.seam_ticks > 0) {
-            let gap = seam.get(channel).map_or(0.0, |new| old - new);
-            let parts = (1..=self.seam_ticks).rev().map(|left| left as f32 / (self.seam_ticks + 1) as f32);
-            seam.iter_mut()
-                .skip(channel)
-                .step_by(width)
-                .zip(parts)
-                .for_each(|(new, part)| *new += gap * part);
+        if self.seam_ticks > 0 && !continued.is_empty() && !seam.is_empty() {
+            self.blend(&continued, seam);
         }
         (self.actions, self.continued, self.tick) = (actions, continued, Some(planned));
+    }
+
+    /// Leads over from the actions `old` to the steps of `seam`, [steps, A].
+    fn blend(&self, old: &[f32], seam: &mut [f32]) {
+        let parts = (1..=self.seam_ticks).rev().map(|left| left as f32 / (self.seam_ticks + 1) as f32);
+        for &action in &self.blended {
+            let gap = old[action] - seam[action];
+            let steps = seam.chunks_exact_mut(self.width).zip(parts.clone());
+            steps.for_each(|(step, part)| step[action] += gap * part);
+        }
+        for group in self.groups.iter().filter(|group| !group.is_discrete()) {
+            let first = group.aligned(group.read(seam), group.read(seam));
+            let gap = mix(1.0, group.aligned(group.read(old), first), -1.0, first);
+            for (step, part) in seam.chunks_exact_mut(self.width).zip(parts.clone()) {
+                group.write(mix(1.0, group.aligned(group.read(step), first), part, gap), step);
+            }
+        }
     }
 
     /// [steps, A] from step `first` on, out of values shaped like a particle.
     pub fn actions_of(&self, particle: &[f32], first: usize) -> impl Iterator<Item = f32> {
         self.sources.get(first * self.width..).unwrap_or_default().iter().map(|&source| particle[source])
     }
-}
-
-/// Two particles often lie exactly as far from their median. Rounding must not choose between them, or
-/// engines would differ by a whole plan.
-fn first_of_the_nearest(distances: impl Iterator<Item = f32>) -> usize {
-    let nearer = |best: (usize, f32), next: (usize, f32)| {
-        if next.1 < best.1 * (1.0 - TIE_SHARE) { next } else { best }
-    };
-    distances.enumerate().fold((0, f32::INFINITY), nearer).0
-}
-
-/// In lanes, which the compiler can vectorise.
-fn distance(rows: [&[f32]; 3]) -> f32 {
-    let square = |ours: f32, theirs: f32, weight: f32| {
-        if weight > 0.0 { (ours - theirs).powi(2) * weight } else { 0.0 }
-    };
-    let ([ours, theirs, weights], mut lanes) = (rows.map(<[f32]>::as_chunks::<LANES>), [0.0; LANES]);
-    for ((ours, theirs), weights) in ours.0.iter().zip(theirs.0).zip(weights.0) {
-        (0..LANES).for_each(|lane| lanes[lane] += square(ours[lane], theirs[lane], weights[lane]));
-    }
-    let rest = (0..ours.1.len()).map(|index| square(ours.1[index], theirs.1[index], weights.1[index]));
-    lanes.into_iter().chain(rest).sum()
 }

@@ -23,6 +23,8 @@ pub const READ_BYTES: usize = 1 << 16;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Received {
     Bytes(usize),
+    /// Bytes from another port of the held peer's host, which may be that bench, restarted.
+    Stranger(usize),
     /// Nothing came by the deadline.
     Nothing,
     /// The device is gone. Later calls reopen it when it is back.
@@ -48,6 +50,9 @@ pub trait Link: Send + Sync {
 
     /// While held, only the sender of the last bytes received is heard.
     fn hold_peer(&self, _held: bool) {}
+
+    /// Makes the last [`Received::Stranger`] the peer, and the peer that stranger.
+    fn swap_peer_and_stranger(&self) {}
 
     /// Closes the device, as if its plug were pulled, until the next `receive`.
     fn unplug(&self) {}

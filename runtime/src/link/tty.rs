@@ -16,7 +16,7 @@ use rustix::{
 };
 use serialport::{SerialPort, TTYPort};
 
-use crate::config;
+use crate::{config, notices};
 
 const PTY_FOLDER: &str = "/dev/pts";
 /// From linux/serial.h and linux/tty_flags.h: `flags` is the fifth int of a 72-byte `serial_struct`.
@@ -78,7 +78,8 @@ impl Tty {
         }
         tcflush(&fd, QueueSelector::IFlush)?;
         if settings.low_latency && !is_pty && !set_low_latency(&fd) {
-            log::info!("{path} has no low-latency mode");
+            let path = path.clone();
+            notices::later(move || log::info!("{path} has no low-latency mode"));
         }
         Ok(Self { fd, published: None })
     }

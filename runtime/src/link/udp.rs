@@ -9,19 +9,13 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use rustix::{event::PollFlags, net::sockopt};
-use sbfm_wire::{Frame, MAX_FRAME_BYTES, Message};
+use sbfm_wire::MAX_FRAME_BYTES;
 
 use super::{End, Link, Received, Urgency, wait};
-use crate::{
-    clock::{Clock, Monotonic},
-    config::NS_PER_MS,
-    counters::{Count, Counters},
-};
+use crate::counters::{Count, Counters};
 
 /// Fits an Ethernet frame, so that IP never fragments it.
 const DATAGRAM_BYTES: usize = 1400;
-/// After this silence, a hello from another port of the peer's host is the bench, restarted.
-const PEER_GONE_NS: u64 = 2000 * NS_PER_MS;
 
 pub struct Udp {
     socket: UdpSocket,
@@ -33,7 +27,7 @@ pub struct Udp {
 struct Peer {
     address: Option<SocketAddr>,
     held: bool,
-    heard_ns: u64,
+    stranger: Option<SocketAddr>,
 }
 
 impl Udp {
@@ -64,7 +58,7 @@ impl Udp {
         socket.set_nonblocking(true)?;
         sockopt::set_socket_recv_buffer_size(&socket, 4 * MAX_FRAME_BYTES)?;
         sockopt::set_socket_send_buffer_size(&socket, 4 * MAX_FRAME_BYTES)?;
-        let peer = Peer { address: (end == End::Bench).then_some(named), held: false, heard_ns: 0 };
+        let peer = Peer { address: (end == End::Bench).then_some(named), held: false, stranger: None };
         Ok(Self {
             socket,
             only_host: only_host.filter(|_| end == End::Runtime),
@@ -77,25 +71,22 @@ impl Udp {
         self.peer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn admits(&self, from: SocketAddr, datagram: &[u8]) -> bool {
-        let (mut peer, now_ns) = (self.peer(), Monotonic.now_ns());
-        let restarted = |known: SocketAddr| {
-            known.ip() == from.ip() && now_ns - peer.heard_ns > PEER_GONE_NS && is_hello(datagram)
-        };
-        let admitted = self.only_host.is_none_or(|host| host.to_canonical() == from.ip().to_canonical())
-            && peer.address.filter(|_| peer.held).is_none_or(|known| known == from || restarted(known));
-        if admitted {
-            (peer.address, peer.heard_ns) = (Some(from), now_ns);
+    /// What a datagram of `len` bytes counts as. One from a host that cannot be the bench is empty.
+    fn sort(&self, from: SocketAddr, len: usize) -> Received {
+        let mut peer = self.peer();
+        let is_allowed = self.only_host.is_none_or(|host| host.to_canonical() == from.ip().to_canonical());
+        let rival = peer.address.filter(|&known| peer.held && known != from);
+        if is_allowed && rival.is_none() {
+            peer.address = Some(from);
+            return Received::Bytes(len);
         }
-        admitted
+        self.counters.bump(Count::StrangerDatagrams);
+        if rival.is_none_or(|known| known.ip() != from.ip()) {
+            return Received::Bytes(0);
+        }
+        peer.stranger = Some(from);
+        Received::Stranger(len)
     }
-}
-
-fn is_hello(datagram: &[u8]) -> bool {
-    let mut copy = heapless::Vec::<u8, DATAGRAM_BYTES>::new();
-    let encoded = datagram.split(|&byte| byte == 0).find(|part| !part.is_empty()).unwrap_or_default();
-    copy.extend_from_slice(encoded).is_ok()
-        && matches!(Frame::decode(&mut copy), Ok(Frame { message: Message::Hello(_), .. }))
 }
 
 impl Link for Udp {
@@ -104,11 +95,7 @@ impl Link for Udp {
             return Received::Nothing;
         }
         match self.socket.recv_from(buffer) {
-            Ok((len, from)) if self.admits(from, &buffer[..len]) => Received::Bytes(len),
-            Ok(_) => {
-                self.counters.bump(Count::StrangerDatagrams);
-                Received::Bytes(0)
-            }
+            Ok((len, from)) => self.sort(from, len),
             // Among these is the news that nobody listens yet.
             Err(_) => Received::Nothing,
         }
@@ -124,5 +111,10 @@ impl Link for Udp {
 
     fn hold_peer(&self, held: bool) {
         self.peer().held = held;
+    }
+
+    fn swap_peer_and_stranger(&self) {
+        let Peer { address, stranger, .. } = &mut *self.peer();
+        std::mem::swap(address, stranger);
     }
 }

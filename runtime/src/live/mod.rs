@@ -1,4 +1,4 @@
-//! The live loop: a tick thread that serves the link, with the calling thread as its watchdog.
+//! The live loop: a tick thread that serves the link, and a watchdog thread beside it. The calling thread only waits for them.
 
 mod gate;
 mod monitor;
@@ -26,7 +26,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
+use crossbeam_channel::{Sender, bounded};
 use serde::Serialize;
 
 pub use self::{gate::Gate, monitor::ShowStatus, server::Server, ticker::Tally, watchdog::Watchdog};
@@ -34,16 +34,18 @@ use self::{
     monitor::{Monitor, Progress},
     status::Status,
     status_log::StatusLog,
+    watchdog::Watch,
     worker::Worker,
 };
 use crate::{
     allocator,
     clock::Monotonic,
-    config::{Method, Pacing},
+    config::{Method, Pacing, Realtime},
     controller::Runner,
     engine::{Engine, EngineKind},
     journal::{Journal, WhenFull},
     link::{self, End},
+    notices,
     pipeline::{Pipeline, Shared},
     realtime::{self, Granted},
     recording::{Destination, Listener, Recorded, Recorder},
@@ -53,7 +55,7 @@ use crate::{
 
 /// How long a stopped run waits for its tick thread, which may have hung.
 const STOP_PATIENCE: Duration = Duration::from_millis(500);
-const DISK_PATIENCE: Duration = Duration::from_secs(20);
+pub const DISK_PATIENCE: Duration = Duration::from_secs(20);
 
 pub type WrapEngine = Box<dyn FnOnce(Box<dyn Engine>) -> Box<dyn Engine> + Send>;
 
@@ -112,6 +114,7 @@ pub struct Totals {
 struct Ready {
     shared: Arc<Shared>,
     recorder: Recorder,
+    watch: Watch,
     choice: Choice,
     realtime: Granted,
     progress: Arc<Progress>,
@@ -121,6 +124,9 @@ struct Ready {
 /// An error means that it never started; a later failure is in the report.
 pub fn run(setup: &Setup, mut options: Options) -> Result<Report> {
     setup.terms.require_sendable()?;
+    setup.require_trustworthy()?;
+    // Its thread starts here, since one that the tick started would share the tick's core.
+    notices::later(|| ());
     let (stop, (ready_sender, ready), (done_sender, done)) = (options.stop.clone(), bounded(1), bounded(1));
     let (show, release, gate) = (options.show_status.take(), options.release.take(), options.gate.clone());
     let owned = setup.clone();
@@ -128,51 +134,41 @@ pub fn run(setup: &Setup, mut options: Options) -> Result<Report> {
         .name("sbfm-tick".into())
         .spawn(move || drop(done_sender.send(serve(&owned, options, ready_sender))))?;
     let panicked = || anyhow!("the tick thread panicked");
-    let Ok(Ready { shared, recorder, choice, realtime, progress }) = ready.recv() else {
+    let Ok(Ready { shared, recorder, watch, choice, realtime, progress }) = ready.recv() else {
         return Err(done.recv().ok().and_then(Result::err).unwrap_or_else(panicked));
     };
-    log::info!("engine: {} ({})", choice.kind, choice.reason);
-    realtime.refused.iter().for_each(|refusal| log::warn!("{refusal}"));
+    let warn = |warning: String| notices::later(move || log::warn!("{warning}"));
+    let inform = |news: String| notices::later(move || log::info!("{news}"));
+    inform(format!("engine: {} ({})", choice.kind, choice.reason));
+    realtime.refused.iter().cloned().for_each(warn);
     let monitor = Monitor {
         status: Status { release, ..Status::new(setup, &choice, &realtime) },
         progress: progress.clone(),
         gate,
         counters: shared.counters.clone(),
-        give_up_ns: setup.config.safety.give_up_ns(),
-        show,
+        give_up_ns: setup.config.timeouts().give_up_ns,
+        show: show.map(|show| Arc::new(show.into())),
     };
     if let Err(error) = monitor.start() {
-        log::warn!("{error:#}");
+        warn(format!("{error:#}"));
     }
     if !setup.config.fewer_particles.is_empty()
         && let Err(error) = resize::serve(setup.config.clone(), progress.clone())
     {
-        log::warn!("{error:#}");
+        warn(format!("{error:#}"));
     }
-    log::info!("waiting for a bench on {}", setup.config.link.address);
-    if let Some(priority) = realtime.fifo_priority {
-        realtime::set_fifo(priority + 1)?;
-    }
+    inform(format!("waiting for a bench on {}", setup.config.link.address));
 
-    let mut watchdog = Watchdog::new(shared.clone(), &setup.config.safety);
-    let interval = Duration::from_nanos(watchdog.interval_ns());
-    let ended = loop {
-        match done.recv_timeout(interval) {
-            Ok(ended) => break Some(ended),
-            Err(RecvTimeoutError::Disconnected) => break Some(Err(panicked())),
-            Err(RecvTimeoutError::Timeout) if stop.load(Ordering::Relaxed) => break None,
-            Err(RecvTimeoutError::Timeout) => {}
-        }
-        if let Err(hung) = watchdog.check() {
-            break Some(Err(hung));
-        }
-    };
-    let journal = shared.outlet().shut_down();
+    let (journal, watched) =
+        watch.join().unwrap_or_else(|_| (shared.outlet().shut_down(), Err(anyhow!("the watchdog panicked"))));
     stop.store(true, Ordering::Relaxed);
     progress.ended.store(true, Ordering::Relaxed);
     let recording = close(journal, recorder, shared.clock.now_ns());
-    let ended = ended.or_else(|| done.recv_timeout(STOP_PATIENCE).ok());
-    let ended = ended.unwrap_or_else(|| Err(anyhow!("the engine has hung")));
+    let ended = watched.and_then(|()| match done.recv_timeout(STOP_PATIENCE) {
+        Ok(ended) => ended,
+        Err(error) if error.is_timeout() => Err(anyhow!("the engine has hung")),
+        Err(_) => Err(panicked()),
+    });
     Ok(Report {
         engine: choice.kind,
         engine_reason: choice.reason,
@@ -231,17 +227,28 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
     let mut server = Server::new(setup, pipeline, link, choice.graph_ns);
     server.poison_every(options.poison_every);
     server.share_gate(options.gate);
-    let realtime = realtime::enter(&setup.config.realtime);
+    let ((_ticking, ticking), wanted) = (bounded(0), &setup.config.realtime);
+    let (watch, priority) =
+        Watchdog::new(shared.clone(), &setup.config).start(wanted.priority, options.stop.clone(), ticking)?;
+    let mut realtime = realtime::enter(&Realtime { priority, ..*wanted });
+    realtime.refused.extend((priority < wanted.priority).then(|| {
+        format!(
+            "SCHED_FIFO {} was refused for the watchdog, so the tick runs below it, at {priority}; raise `ulimit -r`",
+            wanted.priority + 1
+        )
+    }));
+    server.discard_input();
     ready
-        .send(Ready { shared: shared.clone(), recorder, choice, realtime, progress: progress.clone() })
-        .map_err(|_| anyhow!("the watchdog has gone"))?;
+        .send(Ready { shared: shared.clone(), recorder, watch, choice, realtime, progress: progress.clone() })
+        .map_err(|_| anyhow!("the caller has gone"))?;
 
-    let before = allocator::system_calls();
+    let (before, patience_ns) = (allocator::system_calls(), setup.config.timeouts().give_up_ns / 2);
+    let mut is_disk_stuck = false;
     while !options.stop.load(Ordering::Relaxed)
         && options.episodes.is_none_or(|wanted| server.tally().episodes < wanted)
     {
         if setup.config.pacing == Pacing::Lockstep {
-            let_recorder_catch_up(&shared, setup.config.safety.give_up_ns() / 2);
+            is_disk_stuck = !let_recorder_catch_up(&shared, if is_disk_stuck { 0 } else { patience_ns });
         }
         server.set_particles(progress.wanted_particles.load(Ordering::Relaxed))?;
         server.step()?;
@@ -254,11 +261,14 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
 }
 
 /// A bench in lockstep can outrun the recorder, but it also waits. This holds no lock, and takes no memory.
-fn let_recorder_catch_up(shared: &Shared, patience_ns: u64) {
+/// Returns whether the recorder has caught up.
+fn let_recorder_catch_up(shared: &Shared, patience_ns: u64) -> bool {
     let asked_ns = shared.clock.now_ns();
-    while shared.outlet().journal.as_ref().is_some_and(Journal::is_half_full)
-        && shared.clock.now_ns() - asked_ns < patience_ns
-    {
+    while shared.outlet().journal.as_ref().is_some_and(Journal::is_half_full) {
+        if shared.clock.now_ns() - asked_ns >= patience_ns {
+            return false;
+        }
         thread::sleep(Duration::from_micros(200));
     }
+    true
 }

@@ -26,7 +26,7 @@ use crate::{
     config::NS_PER_MS,
     counters::Counters,
     journal::State,
-    link,
+    link, notices,
     timing::PercentilesUs,
 };
 
@@ -69,7 +69,7 @@ pub(super) struct Monitor {
     pub gate: Arc<Gate>,
     pub counters: Arc<Counters>,
     pub give_up_ns: u64,
-    pub show: Option<ShowStatus>,
+    pub show: Option<Arc<Mutex<ShowStatus>>>,
 }
 
 impl Monitor {
@@ -123,7 +123,10 @@ impl Monitor {
         let line = self.status.to_string();
         let states = [NotifyState::Status(&line), NotifyState::Watchdog];
         notify(&states[..if self.status.stalled { 1 } else { 2 }]);
-        self.show.iter_mut().for_each(|show| show(&self.status));
+        if let Some(show) = self.show.clone() {
+            let status = self.status.clone();
+            notices::later(move || show.lock().unwrap_or_else(PoisonError::into_inner)(&status));
+        }
     }
 }
 
@@ -147,12 +150,15 @@ mod tests {
             gate: Arc::default(),
             counters: Arc::default(),
             give_up_ns: 100 * NS_PER_MS,
-            show: Some(Box::new(move |status| _ = sender.send(status.stalled))),
+            show: Some(Arc::new(Mutex::new(Box::new(move |status| _ = sender.send(status.stalled))))),
         };
         monitor.start().unwrap();
-        assert!(stalled.iter().take(10).any(|stalled| stalled));
-        progress.went_round(&Tally::default());
-        assert!(stalled.iter().take(10).any(|stalled| !stalled));
+        let shown = || (0..200).map(|_| stalled.recv_timeout(std::time::Duration::from_secs(60)).unwrap());
+        assert!(shown().any(|stalled| stalled));
+        assert!(shown().any(|stalled| {
+            progress.went_round(&Tally::default());
+            !stalled
+        }));
         progress.ended.store(true, Relaxed);
     }
 }

@@ -1,7 +1,9 @@
 //! Decides what each frame's episode and tick mean, whatever order the frames come in.
 
-use crate::limits::MAX_PENDING_TICKS;
+use std::ops::Range;
 
+/// A gap of up to so many frames is believed at once: if it was a wrong tick, it costs no more samples than that.
+const BELIEVED_GAP_FRAMES: u32 = 2;
 /// After this many frames in a row that fit nowhere, it is we who are out of step.
 const MISFITS_TO_RESYNCHRONISE: u32 = 8;
 /// Far enough from the end of `u32` for any frame's rows.
@@ -12,6 +14,7 @@ pub enum Fit {
     /// The frame goes on with the episode, after so many rows that were seen before.
     Continues {
         old_rows: u32,
+        follows_gap: bool,
     },
     /// Its episode's `Begin` was lost.
     Starts,
@@ -39,16 +42,22 @@ pub struct Order {
     /// `None` in lockstep, where time says nothing of ticks.
     period_ns: Option<u64>,
     episode: Option<Episode>,
+    believed_gap_ticks: u32,
+    /// The ticks that the episode's last long jump passed over. If their samples come after all, it was a wrong tick.
+    skipped: Range<u32>,
     misfits: u32,
+    /// The episode and the tick that would carry on from the last frame, if that was dropped as implausible.
+    doubted: Option<(u16, u32)>,
 }
 
 impl Order {
-    pub fn new(period_ns: Option<u64>) -> Self {
-        Self { period_ns, episode: None, misfits: 0 }
+    pub fn new(period_ns: Option<u64>, observation_batch: u16) -> Self {
+        let believed_gap_ticks = BELIEVED_GAP_FRAMES * u32::from(observation_batch);
+        Self { period_ns, episode: None, believed_gap_ticks, skipped: 0..0, misfits: 0, doubted: None }
     }
 
     pub fn forget(&mut self) {
-        *self = Self::new(self.period_ns);
+        (self.episode, self.misfits, self.doubted) = (None, 0, None);
     }
 
     /// Returns whether this `Begin` is news.
@@ -57,6 +66,7 @@ impl Order {
         let news = self.episode.is_none_or(|known| ahead(known) > 0 || (ahead(known) == 0 && known.over));
         if news {
             self.episode = Some(Episode { number, next_tick: 0, heard_ns: now_ns, over: false });
+            self.skipped = 0..0;
         }
         news
     }
@@ -78,33 +88,49 @@ impl Order {
         if first_tick > LAST_FIRST_TICK {
             return Fit::Dropped;
         }
-        let fit = match self.episode {
-            None => Fit::Starts,
-            Some(known) if known.number.wrapping_add(1) == number => Fit::Starts,
-            Some(known)
-                if known.number == number && !known.over && self.follows(known, first_tick, rows, now_ns) =>
+        // Two frames in a row that agree with each other outweigh what came before.
+        let is_confirmed = self.doubted.take() == Some((number, first_tick));
+        let running = self.episode.filter(|known| known.number == number && !known.over);
+        let was_skipped = running.is_some()
+            && self.skipped.contains(&first_tick)
+            && self.skipped.end - first_tick > self.believed_gap_ticks;
+        let fit = match (self.episode, running) {
+            (None, _) => Fit::Starts,
+            (Some(known), _) if known.number.wrapping_add(1) == number => Fit::Starts,
+            (_, Some(known))
+                if first_tick + rows > known.next_tick
+                    && (is_confirmed || self.explains(known, first_tick, now_ns)) =>
             {
-                Fit::Continues { old_rows: known.next_tick.saturating_sub(first_tick) }
+                let old_rows = known.next_tick.saturating_sub(first_tick);
+                Fit::Continues { old_rows, follows_gap: first_tick > known.next_tick }
             }
+            _ if was_skipped && is_confirmed => Fit::Resynchronises,
             // However many of these come, they are repeats, and must not be answered twice.
-            Some(known) if known.has_seen(number, first_tick + rows) => return Fit::Dropped,
-            Some(_) if self.misfits + 1 >= MISFITS_TO_RESYNCHRONISE => Fit::Resynchronises,
-            Some(_) => {
-                self.misfits += 1;
+            (Some(known), _) if known.has_seen(number, first_tick + rows) && !was_skipped => {
+                return Fit::Dropped;
+            }
+            (_, None) if self.misfits + 1 >= MISFITS_TO_RESYNCHRONISE => Fit::Resynchronises,
+            _ => {
+                (self.misfits, self.doubted) =
+                    (self.misfits.saturating_add(1), Some((number, first_tick + rows)));
                 return Fit::Dropped;
             }
         };
+        match running.filter(|_| matches!(fit, Fit::Continues { .. })) {
+            Some(known) if first_tick.saturating_sub(known.next_tick) <= self.believed_gap_ticks => {}
+            Some(known) => self.skipped = known.next_tick..first_tick,
+            None => self.skipped = 0..first_tick,
+        }
         self.misfits = 0;
         self.episode = Some(Episode { number, next_tick: first_tick + rows, heard_ns: now_ns, over: false });
         fit
     }
 
-    /// It has something new, and is no further ahead than the time that has passed can explain.
-    fn follows(&self, known: Episode, first_tick: u32, rows: u32, now_ns: u64) -> bool {
-        let elapsed_ticks =
-            self.period_ns.map_or(u32::MAX.into(), |period_ns| (now_ns - known.heard_ns) / period_ns);
-        let gap = first_tick.saturating_sub(known.next_tick);
-        first_tick + rows > known.next_tick && u64::from(gap) <= MAX_PENDING_TICKS as u64 + 2 * elapsed_ticks
+    /// Whether `first_tick` is no further ahead than a short loss, or the time that has passed, can explain.
+    fn explains(&self, known: Episode, first_tick: u32, now_ns: u64) -> bool {
+        let elapsed_ticks = self.period_ns.map_or(0, |period_ns| (now_ns - known.heard_ns) / period_ns);
+        u64::from(first_tick.saturating_sub(known.next_tick))
+            <= elapsed_ticks.max(self.believed_gap_ticks.into())
     }
 }
 
@@ -112,35 +138,53 @@ impl Order {
 mod tests {
     use super::*;
 
-    const NEXT: Fit = Fit::Continues { old_rows: 0 };
+    const NEXT: Fit = Fit::Continues { old_rows: 0, follows_gap: false };
+    const AFTER_GAP: Fit = Fit::Continues { old_rows: 0, follows_gap: true };
 
     #[test]
     fn each_disorder_has_its_outcome() {
-        let mut order = Order::new(Some(100));
+        let mut order = Order::new(Some(100), 1);
         assert!(
             order.begin(u16::MAX, 0) && !order.begin(u16::MAX, 0) && !order.begin(9000u16.wrapping_neg(), 0)
         );
         let frames = [
             (u16::MAX, 0, 1, NEXT),
             (u16::MAX, 0, 1, Fit::Dropped),
-            (u16::MAX, 2, 1, NEXT),
+            (u16::MAX, 2, 1, AFTER_GAP),
             (u16::MAX, 1, 1, Fit::Dropped),
             (u16::MAX, 1_000_000, 1, Fit::Dropped),
             (77, 3, 1, Fit::Dropped),
-            (u16::MAX, 2, 4, Fit::Continues { old_rows: 1 }),
+            (u16::MAX, 2, 4, Fit::Continues { old_rows: 1, follows_gap: false }),
             (0, 0, 1, Fit::Starts),
             (0, u32::MAX, 1, Fit::Dropped),
         ];
         for (index, (episode, tick, rows, expected)) in frames.into_iter().enumerate() {
             assert_eq!(order.place(episode, tick, rows, 0), expected, "frame {index}");
         }
-        assert_eq!(order.place(0, 5000, 1, 500_000), NEXT, "a long gap that time explains");
+        assert_eq!(order.place(0, 5000, 1, 500_000), AFTER_GAP, "a long gap that time explains");
+    }
+
+    #[test]
+    fn a_wrong_tick_costs_a_few_samples_and_a_true_jump_one() {
+        for period_ns in [Some(100), None] {
+            let fits = |ticks: &[u32]| {
+                let mut order = Order::new(period_ns, 1);
+                (0..)
+                    .zip(ticks)
+                    .map(|(index, &tick)| order.place(0, tick, 1, 100 * index))
+                    .collect::<Vec<_>>()
+            };
+            assert_eq!(fits(&[0, 65, 2, 3]), [Fit::Starts, Fit::Dropped, AFTER_GAP, NEXT]);
+            assert_eq!(fits(&[0, 65, 66, 67]), [Fit::Starts, Fit::Dropped, AFTER_GAP, NEXT]);
+            assert_eq!(fits(&[900, 1, 2, 3]), [Fit::Starts, Fit::Dropped, Fit::Resynchronises, NEXT]);
+            assert_eq!(fits(&[0, 65, 66, 3, 4, 5])[3..], [Fit::Dropped, Fit::Resynchronises, NEXT]);
+        }
     }
 
     #[test]
     fn repeats_never_rewind_but_a_bench_that_keeps_disagreeing_is_followed() {
-        let mut order = Order::new(Some(100));
-        order.place(0, 900, 1, 0);
+        let mut order = Order::new(Some(100), 1);
+        (0..=900).for_each(|tick| _ = order.place(0, tick, 1, 0));
         assert!((0..20).all(|tick| order.place(0, tick, 1, 0) == Fit::Dropped));
         assert!(order.end(0) && (890..910).all(|tick| order.place(0, tick, 1, 0) == Fit::Dropped));
         let fits: Vec<_> = (0..9).map(|tick| order.place(500, tick, 1, 0)).collect();

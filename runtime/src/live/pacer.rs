@@ -29,7 +29,7 @@ impl Pacer {
     pub fn new(config: &Config, terms: &Terms) -> Self {
         let period_ns = terms.period_ns();
         let budget_ns = match config.pacing {
-            Pacing::Lockstep => config.safety.give_up_ns(),
+            Pacing::Lockstep => config.timeouts().give_up_ns,
             Pacing::Bench | Pacing::Timer => terms.latency_ns().saturating_sub(terms.wire_ns),
         };
         let batching_ns = u64::from(terms.observation_batch - 1) * period_ns;
@@ -47,10 +47,11 @@ impl Pacer {
     }
 
     /// The newest sample was read. The timer keeps its phase, unless a sample comes before its time, which
-    /// shows that the phase was taken from a late one.
-    pub fn heard(&mut self, tick: u32, came: Arrival) {
+    /// shows that the phase was taken from a late one. One that `follows_gap` may only have a wrong tick.
+    pub fn heard(&mut self, tick: u32, came: Arrival, follows_gap: bool) {
         let arrival_ns = match self.arrival_ns(tick) {
             None => came.earliest_ns,
+            Some(on_grid_ns) if self.pacing == Pacing::Timer && follows_gap => on_grid_ns,
             Some(on_grid_ns) if self.pacing == Pacing::Timer => on_grid_ns.min(came.read_ns),
             Some(on_grid_ns) => on_grid_ns.clamp(came.earliest_ns, came.read_ns),
         };

@@ -35,7 +35,7 @@ impl Retry {
             late_from_ns: None,
             lockstep: config.pacing == Pacing::Lockstep,
             longest_ns: REST_NS + 2 * terms.observation_frame_ns() + worker_ns,
-            give_up_ns: config.safety.give_up_ns(),
+            give_up_ns: config.timeouts().give_up_ns,
         }
     }
 
@@ -44,7 +44,7 @@ impl Retry {
     }
 
     pub fn worked(&mut self) {
-        self.failure = None;
+        (self.failure, self.late_from_ns) = (None, None);
     }
 
     /// Passes an engine's error on only once it has failed for too long.
@@ -58,9 +58,10 @@ impl Retry {
         Err(anyhow!("{error:#}; it has not worked for {} ms", trying_ns / NS_PER_MS))
     }
 
-    /// The tick never waits for a worker, so the watchdog cannot see one hang.
-    pub fn watch_worker(&mut self, is_late: bool, now_ns: u64) -> Result<()> {
-        self.late_from_ns = is_late.then(|| self.late_from_ns.unwrap_or(now_ns));
+    /// The tick never waits for a worker, so the watchdog cannot see one hang. A late worker stays late for as long as
+    /// it is busy, even if its plan is given up with the episode.
+    pub fn watch_worker(&mut self, is_late: bool, is_busy: bool, now_ns: u64) -> Result<()> {
+        self.late_from_ns = self.late_from_ns.filter(|_| is_busy).or(is_late.then_some(now_ns));
         ensure!(
             now_ns - self.late_from_ns.unwrap_or(now_ns) < self.give_up_ns,
             "the engine has hung for {} ms; if the model is just that slow, raise `worker_ticks` under [planning]",

@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     config::{NS_PER_MS, Pacing},
-    counters::Count,
+    counters::{Count, Counters},
     journal::State,
     link::{Link, READ_BYTES, Received, Unframer},
-    pipeline::{Pipeline, Shared},
+    pipeline::{NEVER_NS, Pipeline, Shared},
     setup::Setup,
     terms::Terms,
 };
@@ -31,6 +31,8 @@ const NOT_ARMED_REPEAT_NS: u64 = 10 * NS_PER_MS;
 pub struct Server {
     buffer: Vec<u8>,
     unframer: Unframer,
+    /// For the bytes of another port than the bench's.
+    strangers_unframer: Unframer,
     /// When nothing was last waiting on the link.
     empty_ns: u64,
     session: Session,
@@ -46,7 +48,10 @@ struct Session {
     armed: Option<u32>,
     gate: Arc<Gate>,
     unplugged: bool,
+    /// When the bench last sent a new sample, and when it last sent any frame.
     heard_ns: u64,
+    spoke_ns: u64,
+    takeover_ns: u64,
     /// `None` in lockstep.
     silence_ns: Option<u64>,
     next_not_armed_ns: u64,
@@ -58,22 +63,25 @@ impl Server {
         let (shared, terms) = (pipeline.shared().clone(), setup.terms.clone());
         shared.outlet().connect(link.clone());
         let period_ns = (setup.config.pacing != Pacing::Lockstep).then(|| terms.period_ns());
-        let overdue_ns = setup.config.safety.silence_ns();
+        let timeouts = setup.config.timeouts();
         let empty_ns = shared.clock.now_ns();
         let session = Session {
             link,
             shared,
             ticker: Ticker::new(setup, pipeline, cost_ns),
-            order: Order::new(period_ns),
+            order: Order::new(period_ns, terms.observation_batch),
             armed: None,
             gate: Arc::default(),
             unplugged: false,
             heard_ns: 0,
-            silence_ns: period_ns.map(|_| terms.observation_frame_ns() + overdue_ns),
+            spoke_ns: 0,
+            takeover_ns: timeouts.takeover_ns,
+            silence_ns: period_ns.map(|_| terms.observation_frame_ns() + timeouts.silence_ns),
             next_not_armed_ns: 0,
             terms,
         };
-        Self { buffer: vec![0; READ_BYTES], unframer: Unframer::default(), empty_ns, session }
+        let (unframer, strangers_unframer) = Default::default();
+        Self { buffer: vec![0; READ_BYTES], unframer, strangers_unframer, empty_ns, session }
     }
 
     pub fn poison_every(&mut self, ticks: Option<u64>) {
@@ -90,6 +98,13 @@ impl Server {
 
     pub fn tally(&self) -> &Tally {
         &self.session.ticker.tally
+    }
+
+    /// Drops what came while the engine loaded. A bench repeats its Hello; old ones may be of a bench that has gone,
+    /// and many would leave no room for the first samples.
+    pub fn discard_input(&mut self) {
+        let mut reads = (0..16 * MAX_READS_PER_STEP).map(|_| self.session.link.receive(&mut self.buffer, 0));
+        reads.find(|received| !matches!(received, Received::Bytes(_)));
     }
 
     /// Waits for bytes or for the timer, and does all that is then due. It fails only when the engine
@@ -132,23 +147,38 @@ impl Server {
 
     /// Returns whether there were bytes.
     fn read(&mut self, wait_until_ns: Option<u64>) -> Result<bool> {
-        let Self { buffer, unframer, empty_ns, session } = self;
-        let (received, shared) =
-            (session.link.receive(buffer, wait_until_ns.unwrap_or(0)), session.shared.clone());
+        let Self { buffer, unframer, strangers_unframer, empty_ns, session } = self;
+        let shared = session.shared.clone();
+        session.expect_after(wait_until_ns.unwrap_or_else(|| shared.clock.now_ns()));
+        let received = session.link.receive(buffer, wait_until_ns.unwrap_or(0));
         let read_ns = shared.clock.now_ns();
         session.set_unplugged(received == Received::Unplugged);
-        if wait_until_ns.is_some() || !matches!(received, Received::Bytes(_)) {
+        let has_bytes = matches!(received, Received::Bytes(_) | Received::Stranger(_));
+        if wait_until_ns.is_some() || !has_bytes {
             *empty_ns = read_ns;
         }
-        let Received::Bytes(len) = received else { return Ok(false) };
-        let came = Arrival { earliest_ns: *empty_ns, read_ns };
-        unframer.feed(&buffer[..len], &shared.counters, |frame| session.take(frame, came)).map(|()| true)
+        match received {
+            Received::Bytes(len) => {
+                let came = Arrival { earliest_ns: *empty_ns, read_ns };
+                unframer.feed(&buffer[..len], &shared.counters, |frame| session.take(frame, came))?;
+            }
+            Received::Stranger(len) if read_ns - session.spoke_ns >= session.takeover_ns => {
+                let take = |frame: Frame| anyhow::Ok(session.take_from_stranger(frame, read_ns));
+                strangers_unframer.feed(&buffer[..len], &Counters::default(), take)?;
+                if session.spoke_ns == read_ns {
+                    std::mem::swap(unframer, strangers_unframer);
+                }
+            }
+            _ => {}
+        }
+        Ok(has_bytes)
     }
 }
 
 impl Session {
     fn take(&mut self, frame: Frame, came: Arrival) -> Result<()> {
         let (episode, now_ns) = (frame.header.episode, came.read_ns);
+        self.spoke_ns = now_ns;
         match frame.message {
             Message::Hello(offer) => self.greet(&offer),
             Message::Begin | Message::Observations(_) | Message::End if self.armed.is_none() => {
@@ -165,10 +195,31 @@ impl Session {
         Ok(())
     }
 
+    /// Only a Hello that can be accepted takes the loop from its silent bench, which is told.
+    fn take_from_stranger(&mut self, frame: Frame, now_ns: u64) {
+        let Message::Hello(offer) = frame.message else { return };
+        if let Some(objection) = self.terms.objection(&offer) {
+            self.shared.counters.bump(Count::RefusedHandshakes);
+            // The lock keeps the watchdog's frames from going to the stranger.
+            let mut outlet = self.shared.outlet();
+            self.link.swap_peer_and_stranger();
+            outlet.say(Message::Refuse(Refusal::Mismatch, &objection));
+            return self.link.swap_peer_and_stranger();
+        }
+        self.shared.counters.bump(Count::Takeovers);
+        self.lose_bench();
+        self.shared.outlet().say(Message::Refuse(Refusal::NotArmed, "another bench has taken over"));
+        self.link.swap_peer_and_stranger();
+        self.spoke_ns = now_ns;
+        self.greet(&offer);
+    }
+
     fn greet(&mut self, offer: &Hello) {
         let objection = self.terms.objection(offer);
         if self.armed != Some(offer.nonce) || objection.is_some() {
-            self.disarm(SafeReason::BenchLeft);
+            self.lose_bench();
+        } else if self.ticker.pacer.is_running() {
+            self.shared.outlet().rejoin();
         }
         if let Some(objection) = objection {
             self.shared.counters.bump(Count::RefusedHandshakes);
@@ -196,15 +247,18 @@ impl Session {
 
     fn observe(&mut self, header: Header, bytes: &[u8], came: Arrival) -> Result<()> {
         let (counters, row_bytes) = (&self.shared.counters, self.terms.observation_row_bytes());
-        if bytes.is_empty() || !bytes.len().is_multiple_of(row_bytes) {
-            counters.bump(Count::BadFrames);
+        let rows = (bytes.len() / row_bytes) as u32;
+        if !bytes.len().is_multiple_of(row_bytes)
+            || !(1..=self.terms.observation_batch.into()).contains(&rows)
+        {
+            counters.bump(Count::WrongLengthFrames);
             return Ok(());
         }
-        let rows = (bytes.len() / row_bytes) as u32;
-        let old_rows = match self.order.place(header.episode, header.tick, rows, came.read_ns) {
-            Fit::Continues { old_rows } => old_rows,
+        let fit = self.order.place(header.episode, header.tick, rows, came.read_ns);
+        let old_rows = match fit {
+            Fit::Continues { old_rows, .. } => old_rows,
             Fit::Dropped => rows,
-            fit @ (Fit::Starts | Fit::Resynchronises) => {
+            Fit::Starts | Fit::Resynchronises => {
                 counters.add(Count::Resynchronisations, (fit == Fit::Resynchronises).into());
                 self.ticker.begin(header.episode, false)?;
                 0
@@ -213,13 +267,20 @@ impl Session {
         counters.add(Count::DroppedSamples, old_rows.into());
         if old_rows < rows {
             // A frame leaves with its last sample, so only that one's time is known.
-            self.ticker.pacer.heard(header.tick + rows - 1, came);
+            let follows_gap = matches!(fit, Fit::Continues { follows_gap: true, .. });
+            self.ticker.pacer.heard(header.tick + rows - 1, came, follows_gap);
             self.heard_ns = came.read_ns;
         }
         for (index, row) in bytes.chunks_exact(row_bytes).enumerate().skip(old_rows as usize) {
             self.ticker.push(header.tick + index as u32, came.read_ns, self.terms.read_sample(row))?;
         }
         Ok(())
+    }
+
+    /// Has the watchdog expect this thread back soon after `until_ns`, if an episode depends on it.
+    fn expect_after(&self, until_ns: u64) {
+        let pacer = &self.ticker.pacer;
+        self.shared.expect_by(if pacer.is_running() { pacer.due_after(until_ns) } else { NEVER_NS });
     }
 
     fn wake_ns(&self) -> u64 {
@@ -240,6 +301,12 @@ impl Session {
             self.disarm(SafeReason::Unplugged);
         }
         self.unplugged = unplugged;
+    }
+
+    /// The bench has gone without a word, so nothing is known of the plant that its successor has.
+    fn lose_bench(&mut self) {
+        self.shared.outlet().guard.forget_plant();
+        self.disarm(SafeReason::BenchLeft);
     }
 
     fn disarm(&mut self, reason: SafeReason) {

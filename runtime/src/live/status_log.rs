@@ -11,6 +11,7 @@ use super::monitor::Progress;
 use crate::{
     counters::Counters,
     journal::{Event, Record, State},
+    notices,
     recording::Listener,
     timing::Durations,
 };
@@ -69,8 +70,8 @@ impl Listener for StatusLog {
             None => format!("state: {state:?}"),
         };
         if !self.last_line.starts_with(&line) {
-            log::info!("{line}");
-            self.last_line = line;
+            self.last_line.clone_from(&line);
+            notices::later(move || log::info!("{line}"));
         }
         let totals = self.counters.totals();
         let news = totals.iter().filter(|&(name, total)| *total > self.told[name]);
@@ -78,7 +79,7 @@ impl Listener for StatusLog {
             .map(|(name, total)| format!("{} {}", total - self.told[name], name.replace('_', " ")))
             .collect();
         if !news.is_empty() {
-            log::warn!("{}", news.join(", "));
+            notices::later(move || log::warn!("{}", news.join(", ")));
         }
         self.told = totals;
     }

@@ -70,7 +70,7 @@ impl Ticker {
             sample: vec![0.0; terms.sample_values],
             counts_gap: false,
             unanswered_from_ns: None,
-            silence_ns: setup.config.safety.silence_ns(),
+            silence_ns: setup.config.timeouts().silence_ns,
             terms,
         }
     }
@@ -81,9 +81,12 @@ impl Ticker {
 
     pub fn begin(&mut self, episode: u16, announced: bool) -> Result<()> {
         if self.pacer.is_running() {
-            // Its `End` was lost.
+            // Its `End` was lost, and the bench may have moved the plant since.
+            self.run_pending()?;
+            self.pipeline.shared().outlet().guard.forget_plant();
             self.end()?;
         }
+        self.watch_worker()?;
         (self.counts_gap, self.unanswered_from_ns) = (announced, None);
         // The prior may take its time, since the safe output stands.
         let due_ns = self.pacer.due_after(self.now_ns() + self.prior_ns);
@@ -196,6 +199,7 @@ impl Ticker {
         let deadline = (self.is_worth_computing(tick, newest) && !self.retry.is_resting(self.now_ns()))
             .then(|| Deadline { read_ns, due_ns: self.pacer.due_ns(tick), plan_late: None });
         let start_ns = self.now_ns();
+        self.pipeline.shared().expect_by(self.pacer.due_after(start_ns));
         let result = self.pipeline.tick(tick, &self.sample, deadline);
         let outcome = self.survive(result)?;
         self.tally.ticks += 1;
@@ -206,6 +210,11 @@ impl Ticker {
                 if outcome.verdict.is_some() {
                     self.tally.plan_latency.record(outcome.react_ns);
                 }
+                self.unanswered_from_ns = None;
+            }
+            // No command is in force then, so there is none to withdraw.
+            Some(outcome) if outcome.withheld => {
+                self.tally.misses.miss(1);
                 self.unanswered_from_ns = None;
             }
             _ if self.terms.answers(tick) => self.miss(),
@@ -219,7 +228,12 @@ impl Ticker {
         if self.poison_every.is_some_and(|every| self.tally.ticks.is_multiple_of(every)) {
             self.pipeline.poison();
         }
-        self.retry.watch_worker(self.pipeline.controller().is_worker_late(), self.now_ns())
+        self.watch_worker()
+    }
+
+    fn watch_worker(&mut self) -> Result<()> {
+        let controller = self.pipeline.controller();
+        self.retry.watch_worker(controller.is_worker_late(), controller.is_worker_busy(), self.now_ns())
     }
 
     /// An engine that is always a little late never trips the watchdog, but must not leave an old action in force.

@@ -10,22 +10,22 @@ use crate::{
     limits::MAX_PENDING_TICKS,
 };
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Extent {
     pub episodes: usize,
     /// In the longest episode.
     pub ticks: usize,
-    /// The episode in hand, its first tick in this file, and its last so far.
+    /// The episode in hand, its first tick that was recorded, and its last so far.
     current: Option<(u32, u32, u32)>,
 }
 
 impl Extent {
-    pub fn of(reader: &mut Reader<impl Read>) -> Result<Self> {
-        let mut extent = Self::default();
+    /// This, and the ticks of the run's next file.
+    pub fn with(mut self, reader: &mut Reader<impl Read>) -> Result<Self> {
         while let Some(record) = reader.next_record()? {
-            extent.place(&record.event);
+            self.place(&record.event);
         }
-        Ok(extent)
+        Ok(self)
     }
 
     /// For a tick: its episode's place in the file, and its own in the episode.

@@ -6,7 +6,9 @@ mod format;
 mod reader;
 mod recorder;
 pub mod replay;
+mod retention;
 mod rotation;
+mod series;
 mod writer;
 
 pub use self::{
@@ -14,5 +16,6 @@ pub use self::{
     format::Origin,
     reader::{CutBeforeEvents, Reader},
     recorder::{Listener, Recorder},
-    rotation::{Destination, Recorded, later_files},
+    rotation::{Destination, Recorded},
+    series::{place_in_run, runs},
 };

@@ -15,7 +15,7 @@ use mcap::{
 };
 
 use super::format::{self, Origin, Topic};
-use crate::{bundle::Bundle, config::Config, journal::Record, limits};
+use crate::{bundle::Bundle, config::Config, files, journal::Record, limits};
 
 const READ_BYTES: usize = 1 << 16;
 
@@ -59,7 +59,7 @@ pub struct Reader<R = File> {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+        let file = files::open(path)?;
         Self::new(file).with_context(|| format!("{} is not a recording that can be replayed", path.display()))
     }
 }
@@ -99,9 +99,9 @@ impl<R: Read> Reader<R> {
         Ok(Self { origin, config, bundle: Bundle::from_files(&files).context("its bundle")?, items })
     }
 
-    /// `None` for a run on a file, whose [`Config::offline`] has the longest period that there is.
-    pub fn period_us(&self) -> Option<u32> {
-        Some(self.config.period_us).filter(|&period_us| period_us != u32::MAX)
+    /// What is the same in all the files of one run: the bundle's hash, and the config.
+    pub fn identity(&self) -> Result<([u8; 32], serde_json::Value)> {
+        Ok((self.bundle.hash(), serde_json::to_value(&self.config)?))
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>> {

@@ -45,7 +45,7 @@ impl Recorder {
         let shared = pipeline.shared();
         let create = |destination: Destination| {
             let head = Head::new(setup, &Origin::here(engine), shared.clock.now_ns())?;
-            Rotation::create(&destination, head, &setup.config.recording)
+            Rotation::create(&destination, head, &setup.config.recording, when_full == WhenFull::Drop)
         };
         let (rotation, counters) = (destination.map(create).transpose()?, shared.counters.clone());
         let journal = pipeline.open_journal(rotation.is_some(), when_full);

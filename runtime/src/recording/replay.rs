@@ -8,17 +8,18 @@ use std::{
     },
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use sbfm_wire::SafeReason;
 use serde::Serialize;
 
 pub use super::comparison::{Change, Difference};
-use super::{Destination, Extent, Origin, Reader, Recorder, comparison::Comparison};
+use super::{CutBeforeEvents, Destination, Extent, Origin, Reader, Recorder, comparison::Comparison};
 use crate::{
     bundle::Bundle,
     clock::Clock,
     controller::{Position, ResetCause},
     engine::EngineKind,
+    guard::Stops,
     journal::{Event, Record, Tick, Timing},
     pipeline::{Deadline, NEVER_NS, Pipeline, digest},
     setup::{Choice, Setup},
@@ -42,6 +43,7 @@ pub struct Options {
 
 #[derive(Debug, Serialize)]
 pub struct Report {
+    /// Neither this nor `bit_exact` holds if there was no tick to compare.
     pub passed: bool,
     pub ticks: u64,
     pub bit_exact: bool,
@@ -84,6 +86,7 @@ pub struct Replay {
     time: Arc<RecordedTime>,
     recorder: Option<Recorder>,
     comparison: Comparison,
+    extent: Extent,
     /// Whether keyframes describe the run being computed, which they do not for another model.
     resynchronises: bool,
     /// False from a gap to the next keyframe.
@@ -132,6 +135,7 @@ impl Replay {
             comparison: Comparison::new(setup.terms.answer_names(), tolerance),
             resynchronises: same_model && recorder.is_none(),
             recorder,
+            extent: Extent::default(),
             in_step: true,
             started: false,
             is_landing: false,
@@ -190,13 +194,18 @@ impl Replay {
         Ok(())
     }
 
+    /// Numbers the ticks on from those of the run's earlier files.
+    pub fn after(self, extent: Extent) -> Self {
+        Self { extent, ..self }
+    }
+
     /// `each` gets every tick's place in the [`Extent`], and its particles if it has any, with NaN for those dropped.
     pub fn run(
         mut self,
         reader: &mut Reader<impl Read>,
         mut each: impl FnMut(usize, usize, Option<&[f32]>) -> Result<()>,
     ) -> Result<Report> {
-        let (mut extent, mut first_ns) = (Extent::default(), None);
+        let (mut extent, mut first_ns) = (self.extent, None);
         let mut padded = vec![0.0; self.particle_shape().iter().product()];
         while let Some(record) = reader.next_record()? {
             let since_ns = record.time_ns.saturating_sub(*first_ns.get_or_insert(record.time_ns));
@@ -211,13 +220,15 @@ impl Replay {
             })?;
         }
         self.pipeline.shared().shut_down();
-        ensure!(self.ticks > 0 || !reader.cut_short(), "it is cut short before its first tick");
+        if self.ticks == 0 && reader.cut_short() {
+            return Err(anyhow!(CutBeforeEvents).context("it is cut short before its first tick"));
+        }
         self.recorder.map(Recorder::finish_whole).transpose()?;
         let comparison = self.comparison;
         Ok(Report {
-            passed: comparison.first_difference.is_none(),
+            passed: self.ticks > 0 && comparison.first_difference.is_none(),
             ticks: self.ticks,
-            bit_exact: comparison.bit_exact,
+            bit_exact: self.ticks > 0 && comparison.bit_exact,
             max_error: comparison.max_error,
             tolerance: comparison.tolerance,
             changes: comparison.changes(),
@@ -230,11 +241,13 @@ impl Replay {
         })
     }
 
-    /// Returns whether the record was a tick that gave particles.
+    /// Returns whether the record was a tick that gave particles that could be trusted.
     fn apply(&mut self, record: &Record) -> Result<bool> {
         match record.event {
             Event::Gap { .. } => (self.gaps, self.in_step) = (self.gaps + 1, false),
-            Event::Keyframe { position, plan_tick } => self.keyframe(position, plan_tick, &record.values)?,
+            Event::Keyframe { position, plan_tick, stops } => {
+                self.keyframe(position, plan_tick, stops, &record.values)?
+            }
             Event::Tick(_) if !self.in_step => self.unchecked_ticks += 1,
             _ if !self.in_step => {}
             Event::Begin { episode, announced, particles } => {
@@ -244,6 +257,7 @@ impl Replay {
             }
             Event::Tick(tick) => return self.tick(&tick, &record.values),
             Event::Resize { particles } => self.pipeline.set_particles(particles)?,
+            Event::Rejoin => self.pipeline.shared().outlet().rejoin(),
             Event::Poison => self.pipeline.poison(),
             Event::Safe { reason } => self.pipeline.shared().outlet().go_safe(reason),
             Event::Reset { cause: cause @ ResetCause::EngineFailed } => self.pipeline.reset(cause),
@@ -271,22 +285,28 @@ impl Replay {
                 plan_late: Some(recorded.plan_late),
             }),
         )?;
-        let particles = outcome.has_particles().then(|| self.pipeline.controller().particles());
+        let digest = outcome.has_particles().then(|| digest(self.pipeline.controller().particles()));
         let outlet = self.pipeline.shared().outlet();
         let replayed = outcome.status.map(|_| outlet.guard.last_answer());
-        self.comparison.tick(recorded, answer, replayed, particles.map(digest))?;
+        self.comparison.tick(recorded, answer, replayed, digest)?;
         self.ticks += 1;
-        Ok(particles.is_some())
+        Ok(outcome.has_trusted_particles())
     }
 
-    fn keyframe(&mut self, position: Position, plan_tick: Option<u32>, values: &[f32]) -> Result<()> {
+    fn keyframe(
+        &mut self,
+        position: Position,
+        plan_tick: Option<u32>,
+        stops: Stops,
+        values: &[f32],
+    ) -> Result<()> {
         let follows = std::mem::replace(&mut self.started, true) & std::mem::replace(&mut self.in_step, true);
         if !self.resynchronises && follows {
             return Ok(());
         }
         // Another model takes over the recorded state, if that has its shapes, and otherwise draws its own.
         if !self.resynchronises {
-            let restored = self.pipeline.restore(position, plan_tick, values);
+            let restored = self.pipeline.restore(position, plan_tick, stops, values);
             self.pipeline.set_particles(position.wanted_particles.unwrap_or(self.setup.particles))?;
             return restored.or_else(|_| self.pipeline.begin(position.episode, false, NEVER_NS));
         }
@@ -296,6 +316,6 @@ impl Replay {
             let particles = self.setup.particles * self.setup.bundle.manifest.latent_values();
             self.comparison.keyframe(position, values.get(..particles).unwrap_or_default(), &ours);
         }
-        self.pipeline.restore(position, plan_tick, values)
+        self.pipeline.restore(position, plan_tick, stops, values)
     }
 }

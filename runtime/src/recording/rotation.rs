@@ -1,20 +1,25 @@
 //! A run's series of files: each starts with a keyframe, so that it replays alone.
 
 use std::{
-    collections::VecDeque,
     fs::{self, File},
-    io::ErrorKind,
-    path::{Path, PathBuf},
+    io::{self, ErrorKind},
+    os::unix::fs::FileTypeExt,
+    path::PathBuf,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Serialize, Serializer};
 
-use super::writer::{Head, Writer};
+use super::{
+    retention::Retention,
+    series::{later_files, numbered},
+    writer::{Head, Writer},
+};
 use crate::{
     config,
     counters::Counters,
     journal::{Event, Record},
+    notices,
 };
 
 /// After a write has failed, a new file is tried no more often than this.
@@ -24,9 +29,16 @@ const RETRY_NS: u64 = 5_000_000_000;
 pub struct Destination {
     pub path: PathBuf,
     pub overwrite: bool,
+    /// For a board's service: the files of its earlier starts, oldest first. They count towards `[recording] files`,
+    /// and nothing that is wrong with the folder keeps its loop from running.
+    pub earlier_starts: Option<Vec<PathBuf>>,
 }
 
 impl Destination {
+    pub fn new(path: PathBuf, overwrite: bool) -> Self {
+        Self { path, overwrite, earlier_starts: None }
+    }
+
     fn create(&self) -> Result<File> {
         let shown = self.path.display();
         if let Some(later) = later_files(&self.path).first() {
@@ -35,30 +47,22 @@ impl Destination {
                 later.display()
             );
         }
+        // Opening one would wait for a reader.
+        let is_pipe = self.path.metadata().is_ok_and(|found| found.file_type().is_fifo());
+        ensure!(!is_pipe, "{shown} is a pipe; record to a regular file");
         let created = if self.overwrite { File::create(&self.path) } else { File::create_new(&self.path) };
         created.map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => anyhow!("{shown} exists; choose another name, or pass --overwrite"),
-            _ => anyhow!("cannot create {shown}: {error}"),
+            _ => anyhow!(error).context(format!("cannot create {shown}")),
         })
     }
 }
 
-/// The files that rotation has made from this name, oldest first.
-pub fn later_files(first: &Path) -> Vec<PathBuf> {
-    let number = |file: &Path| Path::new(file.file_stem()?).extension()?.to_str()?.parse().ok();
-    let neighbours = Path::new(".").join(first).parent().and_then(|folder| fs::read_dir(folder).ok());
-    let files =
-        neighbours.into_iter().flatten().flatten().map(|entry| first.with_file_name(entry.file_name()));
-    let mut files: Vec<_> =
-        files.filter(|file| number(file).is_some_and(|number| numbered(first, number) == *file)).collect();
-    files.sort_by_key(|file| number(file));
-    files
-}
-
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Recorded {
     /// Oldest first.
-    pub files: VecDeque<PathBuf>,
+    #[serde(serialize_with = "serialize_paths")]
+    pub files: Vec<PathBuf>,
     /// Those that rotation removed.
     pub deleted_files: u64,
     pub lost_events: u64,
@@ -66,12 +70,17 @@ pub struct Recorded {
     pub error: Option<String>,
 }
 
+fn serialize_paths<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
+}
+
 pub struct Rotation {
     head: Head,
-    settings: config::Recording,
+    file_bytes: u64,
     first_path: PathBuf,
     number: u32,
     writer: Option<Writer>,
+    retention: Retention,
     /// Events not written since the last failure, and when to try again.
     unwritten: u64,
     retry_ns: u64,
@@ -80,23 +89,40 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    pub fn create(destination: &Destination, head: Head, settings: &config::Recording) -> Result<Self> {
-        let first_path = destination.path.clone();
-        let writer = Writer::new(destination.create()?, &head)
-            .with_context(|| format!("cannot write {}", first_path.display()))?;
-        let recorded = Recorded { files: [first_path.clone()].into(), ..Recorded::default() };
-        let (writer, settings) = (Some(writer), settings.clone());
-        Ok(Self {
+    /// If the disk is full, a loop that `is_live` starts unrecorded, as it would go on if the disk filled later.
+    pub fn create(
+        destination: &Destination,
+        head: Head,
+        settings: &config::Recording,
+        is_live: bool,
+    ) -> Result<Self> {
+        let mut rotation = Self {
             head,
-            settings,
-            first_path,
+            file_bytes: u64::from(settings.file_mb) * 1_000_000,
+            first_path: destination.path.clone(),
             number: 0,
-            writer,
+            writer: None,
+            retention: Retention::new(
+                destination.earlier_starts.as_deref().unwrap_or_default(),
+                settings.files,
+            ),
             unwritten: 0,
             retry_ns: 0,
             time_ns: 0,
-            recorded,
-        })
+            recorded: Recorded::default(),
+        };
+        rotation.prune();
+        let path = &destination.path;
+        let opened = destination.create().and_then(|file| {
+            rotation.open(file, path.clone()).with_context(|| format!("cannot write {}", path.display()))
+        });
+        match opened {
+            Err(error) if destination.earlier_starts.is_some() || (is_live && is_out_of_room(&error)) => {
+                rotation.check(Err(error))
+            }
+            opened => opened?,
+        }
+        Ok(rotation)
     }
 
     pub fn write(&mut self, record: &Record) {
@@ -110,7 +136,9 @@ impl Rotation {
             _ => {}
         }
         self.with_writer(|writer, head| writer.write(record, head));
-        if self.writer.is_none() {
+        if self.writer.is_some() {
+            self.retention.hear(&record.event);
+        } else {
             self.unwritten += 1;
             self.recorded.lost_events += 1;
         }
@@ -128,7 +156,7 @@ impl Rotation {
     }
 
     pub fn finish(mut self) -> Recorded {
-        let finished = self.writer.take().map_or(Ok(()), Writer::finish);
+        let finished = self.close();
         self.check(finished);
         self.recorded
     }
@@ -136,32 +164,41 @@ impl Rotation {
     /// Starts the next file, if this one is full or has failed.
     fn rotate(&mut self) -> Result<()> {
         let due = match &self.writer {
-            Some(writer) => writer.bytes()? >= u64::from(self.settings.file_mb) * 1_000_000,
+            Some(writer) => writer.bytes()? >= self.file_bytes,
             None => self.time_ns >= self.retry_ns,
         };
         if !due {
             return Ok(());
         }
-        self.writer.take().map_or(Ok(()), Writer::finish)?;
+        self.close()?;
         self.number += 1;
         let path = numbered(&self.first_path, self.number);
-        let file = File::create_new(&path)?;
+        self.open(File::create_new(&path)?, path)
+    }
+
+    fn open(&mut self, file: File, path: PathBuf) -> Result<()> {
         // A file that cannot even take its head must not push a good one out.
-        let mut writer = Writer::new(file, &self.head).inspect_err(|_| drop(fs::remove_file(&path)))?;
-        self.recorded.files.push_back(path);
+        let discard = |_: &anyhow::Error| drop(path.is_file().then(|| fs::remove_file(&path)));
+        let mut writer = Writer::new(file, &self.head).inspect_err(discard)?;
+        self.recorded.files.push(path.clone());
+        self.retention.add(path);
         if self.unwritten > 0 {
             let event = Event::Gap { lost: std::mem::take(&mut self.unwritten) };
             writer.write(&Record { time_ns: self.time_ns, event, values: Vec::new() }, &self.head)?;
         }
         self.writer = Some(writer);
-        if (1..self.recorded.files.len()).contains(&(self.settings.files as usize))
-            && let Some(oldest) = self.recorded.files.pop_front()
-        {
-            log::info!("deleting {}, to keep {} files", oldest.display(), self.settings.files);
-            // The user may have moved it away already.
-            self.recorded.deleted_files += u64::from(fs::remove_file(oldest).is_ok());
-        }
+        self.prune();
         Ok(())
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.writer.take().map_or(Ok(()), |writer| writer.finish(self.retention.newest_worth()))
+    }
+
+    fn prune(&mut self) {
+        let deleted = self.retention.prune();
+        self.recorded.deleted_files += deleted.len() as u64;
+        self.recorded.files.retain(|file| !deleted.contains(file));
     }
 
     fn with_writer(&mut self, work: impl FnOnce(&mut Writer, &Head) -> Result<()>) {
@@ -173,14 +210,14 @@ impl Rotation {
         if let Err(error) = result {
             let error =
                 format!("cannot write the recording {}: {}", self.first_path.display(), error.root_cause());
-            log::warn!("{error}");
+            let warning = error.clone();
+            notices::later(move || log::warn!("{warning}"));
             (self.writer, self.recorded.error, self.retry_ns) = (None, Some(error), self.time_ns + RETRY_NS);
         }
     }
 }
 
-/// `run.mcap` is followed by `run.0001.mcap`.
-fn numbered(first: &Path, number: u32) -> PathBuf {
-    let extension = first.extension().map_or("mcap".into(), |extension| extension.to_string_lossy());
-    first.with_extension(format!("{number:04}.{extension}"))
+fn is_out_of_room(error: &anyhow::Error) -> bool {
+    let kind = error.root_cause().downcast_ref::<io::Error>().map(io::Error::kind);
+    matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge))
 }

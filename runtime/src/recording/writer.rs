@@ -10,7 +10,10 @@ use std::{
 use anyhow::Result;
 use mcap::{Attachment, Compression, WriteOptions, records};
 
-use super::format::{self, Origin, Topic};
+use super::{
+    format::{self, Origin, Topic},
+    retention::Worth,
+};
 use crate::{counters::Counters, journal::Record, setup::Setup, terms::Terms};
 
 /// What every file of a run starts with.
@@ -112,7 +115,10 @@ impl Writer {
         Ok(self.file.metadata()?.len())
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(mut self, worth: Worth) -> Result<()> {
+        if let Some(mark) = worth.mark() {
+            self.mcap.write_metadata(&records::Metadata { name: mark.into(), metadata: BTreeMap::new() })?;
+        }
         self.mcap.finish()?;
         self.mcap.into_inner().into_inner()?;
         Ok(self.file.sync_data()?)

@@ -1,6 +1,7 @@
 //! What a config and its bundle put on the wire: the layout of rows.
 
 mod budget;
+mod encoding;
 mod handshake;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,6 +9,7 @@ use sbfm_wire::{Encoding, Leads, MAX_LEADS, Statistic, Statistics};
 
 pub use self::{
     budget::{LinkLoad, serial_ns},
+    encoding::F16_MIN_NORMAL,
     handshake::channel_list,
 };
 use crate::{

@@ -80,7 +80,7 @@ static void hear_until(int64_t until_us) {
 /* A runtime that is killed sends nothing, and one that has restarted needs a new handshake. Returns
  * whether it is there. */
 static bool mind_the_runtime(int64_t silence_us) {
-    if (now_us() - heard_us > PATIENCE_US) fail("no runtime answers");
+    if (now_us() - heard_us > PATIENCE_US + silence_us) fail("no runtime answers");
     if (!bench.armed && now_us() >= next_hello_us) {
         check(sbfm_hello(&bench));
         next_hello_us = now_us() + HELLO_US;
@@ -96,7 +96,7 @@ static void run_episode(int64_t period_us, bool lockstep) {
     for (uint32_t tick = 0; tick < TICKS; tick++) {
         /* Deadlines are absolute, so that a slow tick does not shift the later ones. */
         if (!lockstep) hear_until(start_us + tick * period_us);
-        if (!mind_the_runtime(lockstep ? PATIENCE_US : latency_us + SILENCE_US)) {
+        if (!mind_the_runtime(lockstep ? PATIENCE_US : latency_us + SILENCE_US + 3 * period_us)) {
             apply_now(FALLBACK);
             fallback_ticks++;
         }

@@ -28,6 +28,8 @@
 
 #define SBFM_BYE 9
 
+#define SBFM_PASS 10
+
 // An encoding.
 #define SBFM_F32 0
 
@@ -183,7 +185,7 @@ typedef struct SbfmDeframer {
 typedef struct SbfmEvent {
     // An answer's status, a Safe's reason, or a Refuse's code.
     uint8_t code;
-    // The tick that an answer answers.
+    // The tick that an answer or a Pass is for.
     uint32_t tick;
     // Why a Refuse refuses, or an Accept's list of forecast channels. It is good until the next call.
     struct SbfmBytes text;
@@ -244,9 +246,10 @@ const char *sbfm_explain(int32_t result);
 // - SBFM_REFUSE: it is not, and `event` says why;
 // - SBFM_ANSWERS: one answer is in `actions` and `forecast`, for `event.tick + layout.latency_ticks`;
 // - SBFM_SAFE: apply `actions` now, and drop earlier answers;
+// - SBFM_PASS: in lockstep, `event.tick` gets no command, so `actions` are as they were;
 // - an error, if the setup's memory or arrays are too small.
 //
-// It drops damaged frames, and answers that are too late or of another episode.
+// It drops damaged frames, answers that are too late, and whatever is of another episode.
 int32_t sbfm_receive(struct SbfmBench *bench, struct SbfmBytes *input, struct SbfmEvent *event);
 
 #ifdef __cplusplus

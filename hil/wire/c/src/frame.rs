@@ -90,7 +90,7 @@ impl From<Frame<'_>> for SbfmFrame {
             Message::Observations(rows) | Message::Answers(rows) => {
                 Self { body: SbfmBytes::of(rows), ..bare }
             }
-            Message::Begin | Message::End | Message::Bye => bare,
+            Message::Begin | Message::End | Message::Bye | Message::Pass => bare,
         }
     }
 }
@@ -131,6 +131,7 @@ impl SbfmFrame {
             SBFM_END => Message::End,
             SBFM_SAFE => Message::Safe(choice(&SafeReason::ALL, self.code)?, bytes(self.body)?),
             SBFM_BYE => Message::Bye,
+            SBFM_PASS => Message::Pass,
             _ => return Err(SBFM_ERROR_KIND),
         };
         Ok(Frame {

@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use sbfm_wire::{Accept, Encoding, Frame, Message, Refusal, SafeReason, Width, deframe, wire_bytes};
+use sbfm_wire::{Accept, Encoding, Frame, Message, Refusal, Width, deframe, wire_bytes};
 
 use crate::{
     bench::{INBOX, SbfmBench},
@@ -16,7 +16,7 @@ use crate::{
 pub struct SbfmEvent {
     /// An answer's status, a Safe's reason, or a Refuse's code.
     pub code: u8,
-    /// The tick that an answer answers.
+    /// The tick that an answer or a Pass is for.
     pub tick: u32,
     /// Why a Refuse refuses, or an Accept's list of forecast channels. It is good until the next call.
     pub text: SbfmBytes,
@@ -30,9 +30,10 @@ type Heard = Option<(u8, SbfmEvent)>;
 /// - SBFM_REFUSE: it is not, and `event` says why;
 /// - SBFM_ANSWERS: one answer is in `actions` and `forecast`, for `event.tick + layout.latency_ticks`;
 /// - SBFM_SAFE: apply `actions` now, and drop earlier answers;
+/// - SBFM_PASS: in lockstep, `event.tick` gets no command, so `actions` are as they were;
 /// - an error, if the setup's memory or arrays are too small.
 ///
-/// It drops damaged frames, and answers that are too late or of another episode.
+/// It drops damaged frames, answers that are too late, and whatever is of another episode.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sbfm_receive(
     bench: Option<&mut SbfmBench>,
@@ -88,11 +89,13 @@ impl SbfmBench {
                 self.armed = false;
                 SbfmEvent { code: refusal as u8, tick: 0, text: SbfmBytes::of(why) }
             }
-            Message::Safe(SafeReason::EpisodeOver, _) if !is_ours => return Ok(None),
+            // It may carry a position that the plant had before it was set up for this episode.
+            Message::Safe(..) if !is_ours => return Ok(None),
             &Message::Safe(reason, actions) if actions.len() == self.action_bytes() => {
                 self.read_actions(actions)?;
                 SbfmEvent { code: reason as u8, ..SbfmEvent::default() }
             }
+            Message::Pass if is_ours && self.armed => SbfmEvent { tick: header.tick, ..SbfmEvent::default() },
             Message::Answers(_) if !(is_ours && self.armed) => return Ok(None),
             Message::Answers(rows) if rows.len().is_multiple_of(self.answer_row_bytes()?) => {
                 (self.unread_answers, self.unread_tick) = (SbfmBytes::of(rows), header.tick);

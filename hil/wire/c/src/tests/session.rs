@@ -162,12 +162,17 @@ fn only_answers_that_can_still_take_effect_come_through() {
 }
 
 #[test]
-fn a_fault_is_always_heard_but_the_end_of_the_last_episode_is_not() {
+fn a_safe_or_a_pass_is_heard_only_in_its_own_episode() {
     let (mut bench, action) = (Bench::running(), (-1f32).to_le_bytes());
     bench.call(sbfm_begin);
     assert_eq!(bench.hear(0, 0, Message::Safe(SafeReason::EpisodeOver, &action)), []);
+    assert_eq!(bench.hear(0, 0, Message::Safe(SafeReason::EngineHung, &action)), []);
     assert_eq!(
-        bench.hear(0, 0, Message::Safe(SafeReason::EngineHung, &action)),
+        (bench.hear(0, 7, Message::Pass).len(), bench.hear(1, 7, Message::Pass)[0].0),
+        (0, SBFM_PASS.into())
+    );
+    assert_eq!(
+        bench.hear(1, 0, Message::Safe(SafeReason::EngineHung, &action)),
         [(SBFM_SAFE.into(), 2, 0, -1.0)]
     );
     assert_eq!(
