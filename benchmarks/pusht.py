@@ -19,7 +19,11 @@ def from_noise(flow_matching: list[str], posterior: list[str]) -> list[Row]:
         (label, "pusht-pfm", [f"--set=method={name}", *posterior]) for label, name in PFM_METHODS.items()
     ]
     return [
-        (f"{label}, {steps} steps", config, [*options, f"--set=steps={steps}", "--set=allow.other_steps=true"])
+        (
+            f"{label}, {steps} steps",
+            config,
+            [*options, f"--set=steps={steps}", "--set=allow.other_steps=true"],
+        )
         for steps in (20, 50)
         for label, config, options in methods
     ]

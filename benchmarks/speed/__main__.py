@@ -120,7 +120,8 @@ def main() -> None:
         races = []
         # A workload that could not be made has no manifest, and is reported below.
         trained_steps = {
-            name: [*grid.STEPS] if demands[name].exception() else it.trained_steps for name, it in workloads.items()
+            name: [*grid.STEPS] if demands[name].exception() else it.trained_steps
+            for name, it in workloads.items()
         }
         for name, particles, steps in grid.sizes(
             trained_steps, options.particles, options.steps, machine.is_cuda

@@ -29,7 +29,10 @@ GPU_SIZES: list[Size] = [
 
 
 def sizes(
-    trained_steps: Mapping[str, list[int]], particles: list[int] | None, steps: list[int] | None, is_cuda: bool
+    trained_steps: Mapping[str, list[int]],
+    particles: list[int] | None,
+    steps: list[int] | None,
+    is_cuda: bool,
 ) -> list[Size]:
     """Given particles or steps, every pairing; and otherwise a selection that ends in reasonable time.
 
@@ -43,7 +46,9 @@ def sizes(
         chosen += [(name, 20, 1) for name in names if all(name != size[0] for size in chosen)]
     else:
         chosen = [(name, *size) for name in names for size in CPU_SIZES]
-    own = ((name, count, trained_steps[name][0] if it == 1 and not steps else it) for name, count, it in chosen)
+    own = (
+        (name, count, trained_steps[name][0] if it == 1 and not steps else it) for name, count, it in chosen
+    )
     return [size for size in dict.fromkeys(own) if size[2] in trained_steps[size[0]]]
 
 

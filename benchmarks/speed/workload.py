@@ -41,7 +41,10 @@ class Workload:
     @property
     def trained_steps(self) -> list[int]:
         """The manifest's own first. With any others the runtime would refuse to run."""
-        return [self.manifest[self.flow]["steps"], *self.manifest.get("trained", {}).get(f"{self.flow}_steps", ())]
+        return [
+            self.manifest[self.flow]["steps"],
+            *self.manifest.get("trained", {}).get(f"{self.flow}_steps", ()),
+        ]
 
     @property
     def parts(self) -> list[str]:

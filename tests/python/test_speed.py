@@ -182,9 +182,7 @@ def test_a_contestant_that_fails_is_an_error_and_no_more(maker, arguments, messa
 
 
 def test_a_run_prints_and_writes_every_contestant(tmp_path):
-    options = (
-        "--workloads mlp pusht-pfm --particles 3 16384 --steps 20 --rounds 1 --seconds 0.02 --most-seconds 0.1"
-    )
+    options = "--workloads mlp pusht-pfm --particles 3 16384 --steps 20 --rounds 1 --seconds 0.02 --most-seconds 0.1"
     command = [sys.executable, "-m", "benchmarks.speed", *options.split(), "--cache", tmp_path]
     table = subprocess.check_output([*command, "--out", tmp_path / "out.json"], cwd=ROOT, text=True)
     report = json.loads((tmp_path / "out.json").read_text())
