@@ -140,8 +140,10 @@ impl Outlet {
         self.newest.due_ns = due_ns.unwrap_or(self.newest.due_ns);
     }
 
+    /// For a bench that may have fallen back: only its samples then say where the plant is, and no longer our commands.
     pub fn rejoin(&mut self) {
         self.guard.release_plant();
+        self.newest.answered_tick = None;
         self.note(Event::Rejoin);
     }
 

@@ -48,7 +48,8 @@ struct Seen {
     stops: (u16, bool, u32),
     max_stops: Option<u32>,
     episode_ticks: u32,
-    answered_episode: u16,
+    /// The episode and the tick of the last answer.
+    answered: (u16, u32),
     accepted: bool,
     /// Whether the last word on the link was an answer, and not the safe output.
     moving: bool,
@@ -78,7 +79,7 @@ impl Invariants {
             oldest_ns: terms.latency_ns() + unknown_ticks * terms.period_ns(),
             hang_ns: terms.latency_ns() + config.timeouts().watchdog_ns,
             delivered_ns: HashMap::new(),
-            answered_episode: 0,
+            answered: (0, 0),
             accepted: false,
             moving: false,
             actions: safe.clone().unwrap_or(vec![f32::NAN]),
@@ -117,6 +118,7 @@ impl Invariants {
             }
             Message::Begin => {
                 (seen.number, seen.episode) = (header.episode, Vec::new());
+                seen.moving &= seen.safe.is_some();
                 // A restarted bench may use the number again.
                 seen.stops.2 *= u32::from(seen.stops.0 != header.episode);
                 seen.offered.retain(|&(episode, _), _| {
@@ -140,11 +142,13 @@ impl Invariants {
                 let is_right = seen.safe.as_ref().is_none_or(|safe| seen.actions == *safe);
                 seen.require(seen.accepted && is_right, "the safe output is the config's", header.tick);
                 seen.release_arm();
+                // The answer that found no room may have ended the plan already.
+                let is_counted = reason.is_fault() && reason != SafeReason::Congested;
                 let was_playing = std::mem::take(&mut seen.stops.1);
                 seen.stops.2 = if reason == SafeReason::BenchLeft {
                     0
                 } else {
-                    seen.stops.2 + u32::from(was_playing && reason.is_fault())
+                    seen.stops.2 + u32::from(was_playing && is_counted)
                 };
             }
             Message::Answers(rows) => {
@@ -264,7 +268,9 @@ impl Seen {
             self.check_trusted(episode, tick, status);
         }
         self.stops.1 &= status != Status::Safe;
-        if self.safe.is_none() && std::mem::replace(&mut self.answered_episode, episode) != episode {
+        // Ticks that go back are those of a new episode, even under the old number.
+        let (last_episode, last_tick) = std::mem::replace(&mut self.answered, (episode, tick));
+        if last_episode != episode || last_tick > tick {
             self.release_arm();
         }
         let run = self.untrusted.take().filter(|(number, ticks)| (*number, ticks.end) == (episode, tick));
@@ -306,7 +312,8 @@ impl Seen {
         if let Some(valid) = self.valid.as_mut().filter(|_| status == Status::Valid) {
             valid.insert((tick, actions[0].to_bits()));
         }
-        (self.actions, self.moving) = (actions.into(), true);
+        // An arm's bench drops an episode's answers when it begins the next, and is sent no Safe for them.
+        (self.actions, self.moving) = (actions.into(), self.safe.is_some() || episode == self.number);
         self.episode.extend((episode == self.number).then_some((tick, status, forecast[0])));
     }
 }
