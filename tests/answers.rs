@@ -9,7 +9,7 @@ use sbfm_wire::{
 
 use crate::support::{
     binary::{Folder, free_udp, number},
-    bundles::{Files, linear, sample},
+    bundles::{Files, linear, net, sample},
     client::{Heard, bytes},
 };
 
@@ -133,14 +133,61 @@ fn a_frame_with_more_rows_than_a_batch_gets_no_answer_and_costs_nothing() {
 }
 
 #[test]
-fn one_wrong_tick_number_costs_one_sample_and_a_lost_row_none_but_itself() {
-    for (settings, wrong_tick) in [("period_us = 60000000", 64), (LOCKSTEP, 1_000_000)] {
-        let (_runtime, mut bench) = Folder::new().serve(&Files::tracking(), settings, "");
-        assert!(matches!(bench.observe(0).hear(), Heard::Answer(0, _)));
-        assert!(matches!(bench.observe(wrong_tick).observe(2).hear(), Heard::Answer(2, _)));
-        // A bench that has truly moved on says so twice.
-        assert!(matches!(bench.observe(500).observe(501).hear(), Heard::Answer(501, _)));
+fn one_wrong_tick_number_costs_one_sample() {
+    let (_runtime, mut bench) = Folder::new().serve(&Files::tracking(), "period_us = 60000000", "");
+    assert!(matches!(bench.observe(0).hear(), Heard::Answer(0, _)));
+    assert!(matches!(bench.observe(64).observe(2).hear(), Heard::Answer(2, _)));
+    // A bench that has truly moved on says so twice.
+    assert!(matches!(bench.observe(500).observe(501).hear(), Heard::Answer(501, _)));
+}
+
+#[test]
+fn in_lockstep_every_row_is_answered_and_a_wrong_jump_is_undone() {
+    let limits = "[actions]\nmin = [-9.0]\nmax = [9.0]\nmax_step = [0.25]\nsafe = [0.0]";
+    let (runtime, mut bench) = Folder::new().serve(&Files::arm(1, 5.0), &format!("{LOCKSTEP}{limits}"), "");
+    let actions = [0, 3, 1_000_000, 5, 6].map(|tick| bench.observe(tick).hear().answer().1[0]);
+    assert_eq!(actions, [0.25, 0.5, 0.25, 0.5, 0.75]);
+    assert_eq!(runtime.signal(Signal::TERM).wait().expect(0)["episodes"], 0);
+}
+
+#[test]
+fn a_long_plan_is_not_valid_once_the_sensors_have_died() {
+    let (_runtime, mut bench) =
+        Folder::new().serve(&Files::tracking(), &format!("{LOCKSTEP}planning.every = 10"), "");
+    let statuses = [1.0, f32::NAN, f32::NAN, f32::NAN, f32::NAN, f32::NAN, 1.0]
+        .map(|value| bench.step(&[value]).answer().0);
+    assert_eq!(statuses, [Valid, Imputed, Imputed, Imputed, Imputed, Invalid, Valid]);
+}
+
+#[test]
+fn f16_is_no_use_for_a_forecast_that_is_finer_than_its_steps() {
+    let folder = Folder::new();
+    // The particles lie within about 1e-4 of 1, where f16 has steps of 1e-3.
+    let mut net = net(1);
+    let fine = net.scaled("x", 3e-5);
+    let fine = net.plus(&fine, 1.0);
+    let files = Files::of(net.finish(&fine)).without_update().replacing("steps = 4", "steps = 1");
+    let files = files.replacing("#update", "[flow]\npredicts = 'sample'");
+    let stated = files.clone().replacing("#prior", "[trained]\nspread.level = 3e-5");
+    for table in ["answers", "observations"] {
+        let check = |files: &Files, encoding: &str| {
+            folder.write_loop(files, &format!("period_us = 60000000\n{table}.encoding = '{encoding}'"));
+            folder.run("check loop.toml --back-to-back --duration-ms 1").json["holds"].take()
+        };
+        assert_eq!([check(&files, "f32"), check(&files, "f16"), check(&stated, "f16")], [true, false, false]);
+        folder.refuses(&format!("run loop.toml --link {}", free_udp()), &["is forecast to within 3e-5"]);
     }
+}
+
+#[test]
+fn a_config_may_let_a_channel_stand_still() {
+    let folder = Folder::new();
+    folder.write("flat.csv", table("intensity", 1e-4, [1.0; 60]));
+    folder.run("forecast spill flat.csv").says(0, &["taken as frozen", "intensity"]);
+    assert_eq!(
+        folder.json("forecast spill flat.csv --set allow.unchanged=['intensity']")["counters"]["frozen_samples"],
+        0
+    );
 }
 
 #[test]

@@ -109,6 +109,50 @@ fn after_a_silence_or_the_benchs_own_fallback_commands_start_from_the_arm() {
 }
 
 #[test]
+fn with_a_latency_a_stop_is_at_the_command_in_force_and_a_safe_arm_stands_still() {
+    let settings = format!("{LOCKSTEP}latency_ticks = 4\n{LIMITS}{FOLLOWS}");
+    let (_runtime, mut bench) = Folder::new().serve(&Files::arm(1, 1.0), &settings, "");
+    let mut positions = vec![0.0; 4];
+    (0..10).for_each(|tick| positions.push(bench.step(&[positions[tick]]).answer().1[0]));
+    bench.step(&[f32::NAN]);
+    assert_eq!(bench.end(), Heard::safe(EpisodeOver, &[positions[11]]));
+
+    // A second sensor dies while the arm moves, and the arm's own stays alive.
+    let limits = "[actions]\nmin = [-500.0, -9.0]\nmax = [500.0, 9.0]\nmax_step = [20.0, 9.0]\nsafe = [{ follow = 'at0' }, 0.0]";
+    let (_runtime, mut bench) =
+        Folder::new().serve(&Files::arm(2, 1.0), &format!("{LOCKSTEP}latency_ticks = 4\n{limits}"), "");
+    let mut positions = vec![0.0; 4];
+    (0..40).for_each(|tick| {
+        positions.push(bench.step(&[positions[tick], if tick < 10 { 0.0 } else { f32::NAN }]).answer().1[0])
+    });
+    assert!(
+        positions[20] > 10.0 && positions[20..].iter().all(|&position| position == positions[20]),
+        "{positions:?}"
+    );
+}
+
+#[test]
+fn no_plan_from_before_the_bench_moved_the_arm_is_played() {
+    let folder = Folder::new();
+    let settings = format!("{LOCKSTEP}planning = {{ every = 4, worker_ticks = 4 }}\n{LIMITS}{FOLLOWS}");
+    let (runtime, mut bench) = folder.serve(&Files::arm(1, 1.0), &settings, "--record run.mcap");
+    (0..6).for_each(|_| _ = bench.step(&[100.0]));
+    assert_eq!(bench.greet().hear(), Heard::Accept);
+    (6..12).for_each(|_| assert_step(&mut bench, &[400.0], Safe, &[400.0]));
+    assert_step(&mut bench, &[400.0], Valid, &[401.0]);
+    runtime.signal(Signal::TERM).wait().expect(0);
+    assert_eq!(folder.json("replay run.mcap")["bit_exact"], true);
+}
+
+#[test]
+fn an_action_follows_only_a_channel_in_its_own_unit() {
+    let files = Files::arm(1, 0.0)
+        .replacing("#observation", "units = ['m']")
+        .replacing("#particle", "units = ['mm']");
+    files.refuses(&format!("{LIMITS}{FOLLOWS}"), "to0 is in mm, so it cannot follow `at0`, which is in m");
+}
+
+#[test]
 fn each_action_has_its_own_fallback() {
     let limits = "[actions]\nmin = [-500.0, 0.0, 0.0]\nmax = [500.0, 1.0, 9.0]\nmax_step = [20.0, 0.1, 9.0]\n\
                   safe = [{ follow = 'at0' }, 'hold', 0.5]";

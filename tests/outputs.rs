@@ -51,6 +51,7 @@ fn a_full_disk_leaves_the_earlier_output_whole() {
         ("report run.mcap", "run.html"),
         ("simulate spill --out sim.npz", "sim.npz"),
         ("replay run.mcap --regenerate", "run.mcap"),
+        ("eval spill --episodes 1 --record run.mcap --overwrite", "run.mcap"),
     ];
     for (command, file) in writes {
         folder.json(command);

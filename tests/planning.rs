@@ -7,14 +7,16 @@ use sbfm_runtime::{
     controller::{Job, Runner, Sampler},
     counters::Count,
     graph::BufferId,
-    guard::Whereabouts,
     journal::WhenFull,
     noise::{Noise, Purpose},
     pipeline::{NEVER_NS, Pipeline},
     recording::{Destination, Recorder},
     setup::Setup,
 };
-use sbfm_wire::Status::{self, Invalid, Safe, Valid};
+use sbfm_wire::{
+    SafeReason,
+    Status::{self, Invalid, Safe, Valid},
+};
 
 use crate::support::{
     binary::{Folder, number},
@@ -153,9 +155,11 @@ fn a_safe_action_can_follow_the_plant_and_the_first_answer_starts_from_there() {
     let found =
         [(0, 40.0), (1, f32::NAN), (2, 45.0)].map(|(tick, observed)| answer(&mut pipeline, tick, observed));
     assert_eq!(found, [(Safe, 40.0), (Safe, 40.0), (Safe, 41.0)]);
-    assert_eq!(pipeline.shared().outlet().guard.go_safe(Whereabouts::Seen).unwrap(), [45.0]);
+    let mut safe = [0.0];
+    assert!(pipeline.shared().outlet().guard.write_safe(Some(2), &mut safe) && safe == [45.0]);
+    pipeline.shared().outlet().go_safe(SafeReason::Silence);
     assert!(pipeline.step(3, &[f32::NAN]).unwrap().withheld);
-    assert_eq!(answer(&mut pipeline, 4, 30.0), (Valid, 31.0));
+    assert_eq!(answer(&mut pipeline, 4, 30.0), (Safe, 30.0));
 }
 
 #[test]

@@ -70,6 +70,34 @@ fn the_first_name_or_a_glob_reads_the_whole_run_in_order() {
         assert!((particles[[0, 59, 0, 0, 0]] / 59_000.0 - 1.0).abs() < 0.01);
     }
     assert!(number(&folder.json("replay run.0001.mcap"), "/ticks") < TICKS as f64 / 2.0);
+
+    // Through a link to the first file, and through a link for each, as version control for data makes them.
+    symlink("run.mcap", folder.path("latest.mcap")).unwrap();
+    fs::create_dir(folder.path("links")).unwrap();
+    for (index, name) in glob.iter().enumerate() {
+        fs::copy(folder.path(name), folder.path(&format!("object{index}"))).unwrap();
+        symlink(format!("../object{index}"), folder.path("links").join(name)).unwrap();
+    }
+    for name in ["latest.mcap", "links/run.mcap"] {
+        let converted = folder.json(&format!("convert {name}"));
+        assert!(converted["ticks"] == TICKS && converted["episodes"] == 1, "{name}: {converted}");
+    }
+    folder.write("run.0001.mcap", "").refuses("replay run.mcap", &["run.0001.mcap"]);
+    fs::remove_file(folder.path("run.0001.mcap")).unwrap();
+    folder.run("replay run.mcap").says(0, &["file 1 of the run is missing"]);
+}
+
+#[test]
+fn a_name_that_only_looks_like_rotations_is_a_run_of_its_own() {
+    let folder = Folder::new();
+    folder.json("eval spill --episodes 1 --record test.mcap");
+    folder.json("eval spill --episodes 2 --record test.2026.mcap");
+    let before = fs::read(folder.path("test.2026.mcap")).unwrap();
+    for command in ["replay --regenerate", "convert", "report"] {
+        assert_eq!(folder.json(&format!("{command} test.mcap"))["ticks"], 430);
+    }
+    assert!(fs::read(folder.path("test.2026.mcap")).unwrap() == before);
+    assert_eq!(folder.json("convert test.2026.mcap test.mcap")["episodes"], 3);
 }
 
 #[test]
@@ -86,7 +114,7 @@ fn board(settings: &str) -> Folder {
     let folder = Folder::new();
     Files::tracking().write(&folder.path("releases/0001/bundle"));
     let label = r#"{"format": 1, "order": {"force": false, "health_s": 1, "record": true}, "onnxruntime": null, "files": {}}"#;
-    folder.write("releases/0001/release.json", label).write("logs/kept by hand.mcap", "");
+    folder.write("releases/0001/release.json", label).write("logs/20270102-1450.mcap", "");
     folder.write("releases/0001/config.toml", format!("format = 1\nbundle = './bundle'\n{settings}"));
     symlink("releases/0001", folder.path("current")).unwrap();
     folder
@@ -120,7 +148,7 @@ fn the_services_starts_share_one_limit_and_a_full_disk_does_not_stop_it() {
         .map(|samples| run("", samples)["recording"]["files"][0].take());
     // The incident, the newest quiet run before this one, and this one. Idle starts went first.
     let name = |start: usize| starts[start].as_str().unwrap().rsplit('/').next().unwrap();
-    assert_eq!(recordings(&folder, "logs"), [name(0), name(2), name(5), "kept by hand.mcap"]);
+    assert_eq!(recordings(&folder, "logs"), [name(0), name(2), name(5), "20270102-1450.mcap"]);
 
     let before = recordings(&folder, "logs");
     let unrecorded = run("ulimit -f 0;", &[1.0, 1.0]);

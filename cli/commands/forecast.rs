@@ -117,6 +117,13 @@ pub fn run(arguments: Arguments) -> Result<Output> {
             100.0 * (1.0 - share)
         );
     }
+    if counters["frozen_samples"] > 0 {
+        let limits = &manifest.observation.max_unchanged_ticks;
+        log::warn!(
+            "a channel stood still for longer than the bundle allows ({limits:?}), and was taken as frozen; if it may, \
+             pass --set 'allow.unchanged=[\"NAME\"]'"
+        );
+    }
     if longest <= arguments.warm_up.saturating_add(1) {
         log::warn!("no episode is long enough to score");
     }

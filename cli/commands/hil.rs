@@ -31,6 +31,7 @@ use crate::{
 };
 
 const PLANT_EPISODES: u32 = 16;
+const PATIENCE_S: u32 = 10;
 const REDRAW: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -42,9 +43,9 @@ pub struct Arguments {
     /// Unless given: 16, or all that are played. Logs that have fewer begin again
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     episodes: Option<u32>,
-    /// Give up when no runtime has answered for this long
-    #[arg(long, default_value_t = 10)]
-    patience_s: u32,
+    /// Give up when no runtime has answered for this long. Unless given: 10, or longer for a slow loop
+    #[arg(long)]
+    patience_s: Option<u32>,
     /// Shorten longer gaps between episodes to this
     #[arg(long)]
     max_gap_ms: Option<u32>,
@@ -64,7 +65,10 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let mut bench =
         new_bench(&setup, plant, episodes, arguments.faults.of_one_end(false)?, arguments.max_gap_ms)?;
     let link = link::open(&setup.config.link, End::Bench, &Arc::default())?;
-    let lost = drive(&mut bench, &setup, &*link, arguments.patience_s, &stop, || ())?;
+    // A runtime keeps to its last bench until the time for a takeover has passed.
+    let takeover_s = (setup.config.timeouts().takeover_ns / (1000 * NS_PER_MS)) as u32;
+    let patience_s = arguments.patience_s.unwrap_or(PATIENCE_S.max(2 * takeover_s));
+    let lost = drive(&mut bench, &setup, &*link, patience_s, &stop, || ())?;
     Ok(Output::new(bench.report())?.failed_with(lost).live_summary())
 }
 

@@ -65,7 +65,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     };
     let (mut replayed, mut passed) = (Vec::new(), true);
     for run in &runs {
-        let reports = replay_run(run, &options, &arguments)?;
+        let reports = replay_run(&run.files, &options, &arguments)?;
         // A run that ends just after it rotates leaves a file with no tick, which fails nothing.
         let mut compared = reports.iter().filter(|(_, report)| report.ticks > 0).peekable();
         passed &= compared.peek().is_some() && compared.all(|(_, report)| report.passed);
@@ -100,7 +100,9 @@ fn replay_run<'a>(
 ) -> Result<Vec<(&'a Path, Report)>> {
     let cannot_replay = |file: &Path| format!("cannot replay {}", file.display());
     // A run that is killed just as it rotates leaves such a file.
-    let is_stub = |file: &PathBuf, error: &anyhow::Error| *file != run[0] && error.is::<CutBeforeEvents>();
+    let is_stub = |file: &PathBuf, error: &anyhow::Error| {
+        run.len() > 1 && Some(file) == run.last() && error.is::<CutBeforeEvents>()
+    };
     let mut extents = vec![Extent::default(); run.len() + 1];
     for (index, file) in run.iter().enumerate().filter(|_| arguments.out.is_some()) {
         extents[index + 1] = match Reader::open(file).and_then(|mut reader| extents[index].with(&mut reader))

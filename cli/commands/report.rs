@@ -33,7 +33,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Output> {
     let (from, to) = (arguments.from, arguments.to.unwrap_or(f64::INFINITY));
     ensure!(0.0 <= from && from < to, "--from must be at least 0, and below --to");
-    let files = recording::runs(&arguments.files)?.concat();
+    let files: Vec<_> = recording::runs(&arguments.files)?.into_iter().flat_map(|run| run.files).collect();
     let out = arguments.out.unwrap_or_else(|| arguments.files[0].with_extension("html"));
     let shown = out.display();
     ensure!(

@@ -38,7 +38,7 @@ counts! {
     LateTicks = "late_ticks",
     /// Ticks on which the worker had not finished a plan that was due.
     OverduePlans = "overdue_plans",
-    /// Too unsure, or too large or too small for the encoding.
+    /// Made before a stop, too unsure, or too large or too small for the encoding.
     RefusedPlans = "refused_plans",
     InvalidAnswers = "invalid_answers",
     /// Not sent, since an action needed a position that was not known.

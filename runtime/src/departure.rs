@@ -45,8 +45,13 @@ impl Departure {
     /// For logs whose rows are `period_s` apart.
     pub fn of_logs(config: &Config, trained_s: Option<f64>, period_s: Option<f64>) -> Option<Self> {
         let (trained_s, period_s) = other_period(config, trained_s, period_s)?;
+        let remedy = if period_s < trained_s {
+            "--resample can bring them to that"
+        } else {
+            "for a run in slow motion, --sample-period gives their true one"
+        };
         let what = format!(
-            "the rows are {period_s} s apart, and the bundle was trained for {trained_s} s, which --resample can give them"
+            "the rows are {period_s} s apart, and the bundle was trained for {trained_s} s; {remedy}"
         );
         Some(Self { what, key: "other_period", is_refused: true })
     }

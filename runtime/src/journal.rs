@@ -84,8 +84,11 @@ pub enum Event {
     Poison,
     /// The bench said Hello within an episode, so it may have fallen back and moved the plant itself.
     Rejoin,
+    /// Its values are the frame's actions, unless it was `withheld`.
     Safe {
         reason: SafeReason,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        withheld: bool,
     },
     State {
         state: State,

@@ -7,8 +7,9 @@ use sbfm_wire::{Encoding, Message, SafeReason, Status};
 use crate::{
     clock::Clock,
     config::Pacing,
+    controller::Sight,
     counters::{Count, Counters},
-    guard::{Guard, Whereabouts},
+    guard::Guard,
     journal::{Event, Journal, State},
     link::{Framer, Link, Urgency},
     setup::Setup,
@@ -35,6 +36,7 @@ pub struct Outlet {
     /// How long after its answer was due a sample still says anything of where the plant is.
     recent_ns: u64,
     newest: Newest,
+    safe_actions: Vec<f32>,
     link: Option<Arc<dyn Link>>,
     framer: Framer,
     state: State,
@@ -45,15 +47,14 @@ pub struct Outlet {
     first_due_ns: u64,
 }
 
-/// The newest tick that the loop has meant to answer.
-#[derive(Default)]
+/// The episode's newest tick.
+#[derive(Clone, Copy, Default)]
 struct Newest {
     tick: u32,
-    due_ns: u64,
     /// Nothing has been sent in reply to it.
     is_open: bool,
-    /// The last tick of the episode that got an answer.
-    answered_tick: Option<u32>,
+    /// The newest tick that was not skipped, and when its answer was due.
+    timed: (u32, u64),
 }
 
 impl Outlet {
@@ -68,6 +69,7 @@ impl Outlet {
             is_lockstep: setup.config.pacing == Pacing::Lockstep,
             recent_ns: setup.terms.observation_frame_ns() + 2 * timeouts.silence_ns.max(timeouts.watchdog_ns),
             newest: Newest::default(),
+            safe_actions: vec![f32::NAN; setup.terms.actions.len()],
             link: None,
             framer: Framer::default(),
             state: State::Starting,
@@ -118,16 +120,16 @@ impl Outlet {
         }
     }
 
-    /// An episode that a bench only takes up again `keeps_faults`.
+    /// An episode `is_resumed` if the bench only takes it up again.
     pub(crate) fn begin(
         &mut self,
         episode: u32,
         announced: bool,
         particles: Option<usize>,
-        keeps_faults: bool,
+        is_resumed: bool,
     ) {
         self.flush();
-        self.guard.begin(keeps_faults);
+        self.guard.begin(is_resumed);
         (self.episode, self.newest) = (episode as u16, Newest::default());
         self.note(Event::Begin { episode, announced, particles });
     }
@@ -135,15 +137,13 @@ impl Outlet {
     /// Takes a sample before the engine does, so that the plant's position is known if the engine hangs. A tick that
     /// is skipped has no `due_ns`.
     pub(crate) fn observe(&mut self, tick: u32, sample: &[f32], due_ns: Option<u64>) {
-        self.guard.observe(sample);
+        self.guard.observe(tick, sample);
         (self.newest.tick, self.newest.is_open) = (tick, true);
-        self.newest.due_ns = due_ns.unwrap_or(self.newest.due_ns);
+        self.newest.timed = due_ns.map_or(self.newest.timed, |due_ns| (tick, due_ns));
     }
 
-    /// For a bench that may have fallen back: only its samples then say where the plant is, and no longer our commands.
     pub fn rejoin(&mut self) {
-        self.guard.release_plant();
-        self.newest.answered_tick = None;
+        self.guard.rejoin();
         self.note(Event::Rejoin);
     }
 
@@ -152,18 +152,18 @@ impl Outlet {
     }
 
     /// Sends the guard's answer to `tick`, or adds it to the batch.
-    pub(crate) fn answer(&mut self, tick: u32, due_ns: u64, whole_sample: bool) -> Answered {
+    pub(crate) fn answer(&mut self, tick: u32, due_ns: u64, sight: Sight) -> Answered {
         let waiting = self.rows.len() / self.terms.answer_row_bytes();
         if u64::from(self.first_tick) + waiting as u64 * u64::from(self.terms.answer_every) != u64::from(tick)
         {
             self.flush();
         }
-        let Some(answer) = self.guard.answer(tick, whole_sample) else {
+        let Some(answer) = self.guard.answer(tick, sight) else {
             self.pass(tick);
             return Answered::Withheld;
         };
         let status = answer.status;
-        (self.newest.is_open, self.newest.answered_tick) = (false, Some(tick));
+        self.newest.is_open = false;
         if self.link.is_none() {
             return Answered::Sent(status);
         }
@@ -177,17 +177,31 @@ impl Outlet {
         if !full || self.flush() { Answered::Sent(status) } else { Answered::Unsent(status) }
     }
 
+    /// Stops the plan, and sends a Safe frame unless that needs a position which is not known.
     pub fn go_safe(&mut self, reason: SafeReason) {
+        let mut actions = std::mem::take(&mut self.safe_actions);
+        let is_known = self.guard.write_safe(self.bench_tick(), &mut actions);
+        self.stop(reason, is_known.then_some(&actions));
+        self.safe_actions = actions;
+    }
+
+    /// As `go_safe`, for a bench that has moved on without a word, so that nothing is known of its plant.
+    pub(crate) fn go_safe_unseen(&mut self, reason: SafeReason) {
+        self.guard.forget_plant();
+        self.go_safe(reason);
+    }
+
+    /// As `go_safe`, with the frame's actions given. They depend on the clock, so a replay takes the recorded ones.
+    pub(crate) fn stop(&mut self, reason: SafeReason, actions: Option<&[f32]>) {
         self.flush();
-        // An episode's last answers are good, and must not be pushed aside.
-        let urgency = if reason == SafeReason::EpisodeOver { Urgency::Patient } else { Urgency::Urgent };
         if reason.is_fault() {
             self.count_fault();
         }
+        self.guard.stop(actions);
+        // An episode's last answers are good, and must not be pushed aside.
+        let urgency = if reason == SafeReason::EpisodeOver { Urgency::Patient } else { Urgency::Urgent };
         // Before the first handshake, nothing moves.
-        let (is_heard, whereabouts) =
-            (self.link.is_some() && self.state != State::Starting, self.whereabouts());
-        match self.guard.go_safe(whereabouts).filter(|_| is_heard) {
+        match actions.filter(|_| self.link.is_some() && self.state != State::Starting) {
             Some(actions) => {
                 Encoding::F32.write(actions, &mut self.rows);
                 self.send_rows(0, urgency, |actions| Message::Safe(reason, actions));
@@ -200,7 +214,10 @@ impl Outlet {
         if matches!(reason, SafeReason::EpisodeOver | SafeReason::BenchLeft | SafeReason::Unplugged) {
             self.guard.forget_plant();
         }
-        self.note(Event::Safe { reason });
+        if let Some(journal) = &mut self.journal {
+            let event = Event::Safe { reason, withheld: actions.is_none() };
+            journal.note(self.clock.now_ns(), event, actions.as_slice());
+        }
         match (self.state, reason) {
             (State::Starting, _) => {}
             (_, SafeReason::EpisodeOver) => self.enter(State::Armed),
@@ -208,23 +225,18 @@ impl Outlet {
         }
     }
 
-    /// Judged by the age of the newest sample. It only decides what a Safe frame carries, and no later answer
-    /// depends on that, so a replay needs no clock.
-    fn whereabouts(&self) -> Whereabouts {
-        let (terms, now_ns, due_ns) = (&self.terms, self.clock.now_ns(), self.newest.due_ns);
-        let next_sample_ns =
-            due_ns.saturating_sub(terms.latency_ns()).saturating_add(terms.observation_frame_ns());
-        let last_effect_tick =
-            self.newest.answered_tick.map(|tick| tick.saturating_add(terms.latency_ticks.into()));
-        if self.is_lockstep || now_ns <= next_sample_ns.saturating_add(terms.period_ns()) {
-            Whereabouts::Seen
-        } else if now_ns > due_ns.saturating_add(self.recent_ns) {
-            Whereabouts::Unknown
-        } else if last_effect_tick.is_some_and(|tick| tick > self.newest.tick) {
-            Whereabouts::Commanded
-        } else {
-            Whereabouts::Seen
+    /// The tick that the bench has reached by now; `None` if it has been left alone for too long to tell what it did.
+    fn bench_tick(&self) -> Option<u32> {
+        let (Newest { tick, is_open, timed: (timed_tick, due_ns) }, now_ns) =
+            (self.newest, self.clock.now_ns());
+        if self.is_lockstep {
+            return Some(tick.saturating_add((!is_open).into()));
         }
+        let age_ns =
+            (now_ns + self.terms.latency_ns()).saturating_sub(due_ns.saturating_add(self.terms.wire_ns));
+        let passed_ticks = u32::try_from(age_ns / self.terms.period_ns()).unwrap_or(u32::MAX);
+        (now_ns <= due_ns.saturating_add(self.recent_ns))
+            .then(|| tick.max(timed_tick.saturating_add(passed_ticks)))
     }
 
     /// Tells a bench in lockstep that no command is coming. Any other does not wait for one.

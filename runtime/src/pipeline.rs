@@ -17,7 +17,7 @@ use sbfm_wire::{SafeReason, Status};
 use crate::{
     clock::Clock,
     config::Config,
-    controller::{Controller, Freeze, Position, ResetCause, Runner, Verdict},
+    controller::{Controller, Freeze, Position, ResetCause, Runner, Sight, Verdict},
     counters::{Count, Counters},
     engine::Engine,
     guard::{Guard, Stops},
@@ -159,8 +159,8 @@ impl Pipeline {
     pub fn begin(&mut self, episode: u32, announced: bool, due_ns: u64) -> Result<()> {
         let before = self.controller.position();
         // A bench that shakes hands again in mid-episode must not clear a latch by that.
-        let keeps_faults = !announced && before.episode == episode;
-        self.shared.outlet().begin(episode, announced, before.wanted_particles, keeps_faults);
+        let is_resumed = !announced && before.episode == episode;
+        self.shared.outlet().begin(episode, announced, before.wanted_particles, is_resumed);
         self.freeze.clear();
         self.compute(due_ns, |controller| controller.begin(episode, announced))
             .map_err(|error| self.fail(error))
@@ -187,7 +187,7 @@ impl Pipeline {
         if !self.terms.actions.is_empty() {
             self.shared.outlet().observe(tick, believed, deadline.map(|deadline| deadline.due_ns));
         }
-        let whole = self.controller.observe(tick, believed);
+        let sight = self.controller.observe(tick, believed);
         let plan_late = deadline
             .is_some_and(|deadline| deadline.plan_late.unwrap_or_else(|| self.controller.is_worker_late()));
         let updated = match deadline.filter(|_| !plan_late) {
@@ -207,6 +207,7 @@ impl Pipeline {
             Some(deadline) if self.shared.clock.now_ns() >= deadline.due_ns => Timing::Late,
             Some(_) => Timing::InTime,
         };
+        outlet.guard.pass(tick, timing == Timing::InTime);
         if matches!(reset, Some(ResetCause::Diverged | ResetCause::Collapsed)) {
             outlet.count_fault();
         }
@@ -214,7 +215,7 @@ impl Pipeline {
         let plan_refused = proposal.is_some_and(|proposal| !outlet.guard.adopt(&proposal, tick));
         let answered = deadline
             .filter(|_| timing == Timing::InTime && self.terms.answers(tick))
-            .map(|deadline| outlet.answer(tick, deadline.due_ns, whole));
+            .map(|deadline| outlet.answer(tick, deadline.due_ns, sight));
         let now_ns = self.shared.clock.now_ns();
         let react_ns = deadline.map_or(0, |deadline| now_ns.saturating_sub(deadline.read_ns));
         let (status, sent) = match answered {
@@ -235,7 +236,7 @@ impl Pipeline {
             react_us: react_ns as f32 / 1e3,
         });
         outlet.note_tick(now_ns, event, sample, status.is_some());
-        self.account(&mut outlet, &outcome, whole);
+        self.account(&mut outlet, &outcome, sight == Sight::Whole);
         reset.into_iter().for_each(|cause| note_reset(&mut outlet, cause));
         drop(outlet);
         updated.map_err(|error| self.fail(error))?;

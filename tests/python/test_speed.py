@@ -182,7 +182,8 @@ def test_a_contestant_that_fails_is_an_error_and_no_more(maker, arguments, messa
 
 
 def test_a_run_prints_and_writes_every_contestant(tmp_path):
-    options = "--workloads mlp pusht-pfm --particles 3 16384 --steps 20 --rounds 1 --seconds 0.02 --most-seconds 0.1"
+    options = "--workloads mlp pusht-pfm --particles 3 16384 --steps 20 --rounds 1"
+    options += " --seconds 0.02 --most-seconds 0.1"
     command = [sys.executable, "-m", "benchmarks.speed", *options.split(), "--cache", tmp_path]
     table = subprocess.check_output([*command, "--out", tmp_path / "out.json"], cwd=ROOT, text=True)
     report = json.loads((tmp_path / "out.json").read_text())
@@ -194,5 +195,5 @@ def test_a_run_prints_and_writes_every_contestant(tmp_path):
         ours, theirs = (result["timings"][name] for name in ("tract", "ort-numpy"))
         assert 0 < theirs["react_us"] < theirs["tick_us"]
         assert result["ratios"]["× NumPy"] == theirs["tick_us"] / ours["tick_us"]
-        assert f"| {result['workload']} | 3 | 2 |" in table
-    assert "of arithmetic a tick): mlp 16384×2, pusht-pfm 16384×2" in table
+        assert f"| {result['workload']} | 3 | 20 |" in table
+    assert "of arithmetic a tick): mlp 16384×20, pusht-pfm 16384×20" in table

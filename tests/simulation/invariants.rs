@@ -46,6 +46,9 @@ struct Seen {
     safe: Option<Vec<f32>>,
     /// The episode of the last trusted answer, whether the last word was one, and the fault stops that have followed one.
     stops: (u16, bool, u32),
+    stopped_tick: u32,
+    /// Of the last Hello.
+    nonce: u32,
     max_stops: Option<u32>,
     episode_ticks: u32,
     /// The episode and the tick of the last answer.
@@ -87,6 +90,8 @@ impl Invariants {
             offered: HashMap::new(),
             repeated: (f32::NAN, 0),
             stops: (0, false, 0),
+            stopped_tick: 0,
+            nonce: 0,
             max_stops: config.safety.max_stops().filter(|_| !terms.actions.is_empty()),
             episode_ticks: scenario.plant.episode_ticks,
             untrusted: None,
@@ -116,10 +121,13 @@ impl Invariants {
                     };
                 }
             }
+            // A restarted bench may use an episode's number again.
+            Message::Hello(hello) if std::mem::replace(&mut seen.nonce, hello.nonce) != hello.nonce => {
+                seen.stops.2 = 0;
+            }
             Message::Begin => {
                 (seen.number, seen.episode) = (header.episode, Vec::new());
                 seen.moving &= seen.safe.is_some();
-                // A restarted bench may use the number again.
                 seen.stops.2 *= u32::from(seen.stops.0 != header.episode);
                 seen.offered.retain(|&(episode, _), _| {
                     header.episode.wrapping_sub(episode) <= 1 || header.episode == 0
@@ -145,6 +153,8 @@ impl Invariants {
                 // The answer that found no room may have ended the plan already.
                 let is_counted = reason.is_fault() && reason != SafeReason::Congested;
                 let was_playing = std::mem::take(&mut seen.stops.1);
+                seen.stopped_tick =
+                    if was_playing && is_counted { seen.answered.1 } else { seen.stopped_tick };
                 seen.stops.2 = if reason == SafeReason::BenchLeft {
                     0
                 } else {
@@ -237,7 +247,9 @@ impl Seen {
     }
 
     fn check_trusted(&mut self, episode: u16, tick: u32, status: Status) {
-        let stops = if self.stops.0 == episode { self.stops.2 } else { 0 };
+        // Faults are forgiven after a minute and 1,000 ticks without one.
+        let is_forgiven = self.terms.period_us > 1000 && tick.saturating_sub(self.stopped_tick) > 980;
+        let stops = if self.stops.0 == episode && !is_forgiven { self.stops.2 } else { 0 };
         self.stops = (episode, true, stops);
         self.require(
             self.max_stops.is_none_or(|most| stops < most),
@@ -291,7 +303,9 @@ impl Seen {
             );
             // The tick before the run may have brought a plan, even if it had no answer.
             let fresh = status.is_trusted()
-                || (first_untrusted > 0 && tick - first_untrusted < limits.max_plan_age_ticks);
+                || (first_untrusted > 0
+                    && tick - first_untrusted
+                        < limits.max_plan_age_ticks.max(self.planning.life_ticks() - 1));
             let retreating = self
                 .safe
                 .as_ref()

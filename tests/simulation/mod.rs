@@ -81,7 +81,7 @@ fn simulate(scenario: &Scenario, counters: &Arc<Counters>, folder: &Folder) -> A
     world.assert_promises_kept();
 
     if let Body::Arm { sags, longest_jump } = &scenario.plant.body {
-        // Answers that are on their way or are lost add up, and where frames may be stale, so does a long wander.
+        // Answers that are lost add up, and where frames may be stale, so does a long wander.
         let (found, most) = (*longest_jump.lock().unwrap(), if *sags { 40.0 * ARM_MAX_STEP } else { 20.0 });
         assert!(found <= most, "seed {seed}: the arm jumped by {found}");
     }
@@ -130,7 +130,6 @@ fn the_guard_holds_the_loop_recovers_and_replay_matches() {
         "stranger_datagrams",
         "takeovers",
         "refused_handshakes",
-        "refused_plans",
         "unrecorded_events",
     ];
     for (name, total) in counters.totals() {

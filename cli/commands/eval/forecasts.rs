@@ -66,6 +66,12 @@ pub fn score(subject: Subject, mut source: Source, setup: &Setup, arguments: &Ar
     let (mut scores, particles, ticks) =
         (evaluation.scores(), evaluation.forecaster.particles(), evaluation.ticks);
     scores.extend(outcomes.scores());
+    if let Some(share) = scores.get("valid_share") {
+        log::warn!(
+            "{:.1} % of the ticks had no valid forecast, and are left out of the scores",
+            100.0 * (1.0 - share)
+        );
+    }
     let by_episode = evaluation.by_episode.unwrap_or_default();
     Ok(Scored {
         particles,

@@ -47,7 +47,17 @@ def test_a_forecast_comes_with_its_layout_and_a_missing_sample_is_flagged():
 def test_an_action_is_held_back_until_the_tick_that_it_is_for():
     now, delayed = (answers("pusht", f"--set=latency_ticks={ticks}") for ticks in (1, 3))
     assert delayed[0].action is None and delayed[1].action is None
-    assert [list(answer.action) for answer in delayed[2:4]] == [list(answer.action) for answer in now[2:4]]
+    # The pusher rests until then, so it starts at the plan's first step all the same.
+    assert [list(answer.action) for answer in delayed[2:4]] == [list(answer.action) for answer in now[:2]]
+
+
+def test_there_is_no_action_while_the_position_is_unknown():
+    with Runtime("pusht") as runtime, Bench(runtime.link, PERIOD_US, STATE, TARGET) as bench:
+        for _ in range(2):
+            bench.begin()
+            unknown, known = bench.step([np.nan, *SCENE[1:]]), bench.step(SCENE)
+            assert (unknown.status, unknown.action) == (Status.SAFE, None)
+            assert known.action == pytest.approx(SCENE[:2])
 
 
 def test_the_endpoint_readouts_arrive():

@@ -160,23 +160,16 @@ impl Logs {
 
 /// The files that are read as one: each alone, except for those of a recorded run.
 fn sources(paths: &[impl AsRef<Path>]) -> Result<Vec<Vec<PathBuf>>> {
-    let (mut sources, mut recordings, mut taken) = (Vec::new(), Vec::new(), 0);
-    let mut places = Vec::new();
-    for path in paths.iter().map(AsRef::as_ref) {
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mcap")) {
-            places.push(sources.len());
-            recordings.push(path);
-        } else {
-            sources.push(vec![path.to_owned()]);
-        }
-    }
-    for (run, place) in runs(&recordings)?.into_iter().zip(places) {
-        for files in recording::of_one_loop(run)? {
-            sources.insert(place + taken, files);
-            taken += 1;
-        }
-    }
-    Ok(sources)
+    let is_recording =
+        |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mcap"));
+    let (recordings, others): (Vec<_>, Vec<_>) =
+        paths.iter().map(AsRef::as_ref).enumerate().partition(|(_, path)| is_recording(path));
+    let (places, names): (Vec<_>, Vec<_>) = recordings.into_iter().unzip();
+    let runs = runs(&names)?.into_iter().map(|run| (places[run.named_at], run.files));
+    let mut sources: Vec<_> =
+        runs.chain(others.into_iter().map(|(place, path)| (place, vec![path.to_owned()]))).collect();
+    sources.sort();
+    Ok(sources.into_iter().map(|(_, files)| files).collect())
 }
 
 /// The extension gives the format, and an unknown one is a text table.

@@ -16,27 +16,6 @@ use super::{
     rows::{Rows, Scale},
 };
 
-/// Cuts files that are named as one run where their config or bundle changes, since names such as `test.2026.mcap`
-/// only look like rotation's.
-pub fn of_one_loop(files: Vec<PathBuf>) -> Result<Vec<Vec<PathBuf>>> {
-    if files.len() == 1 {
-        return Ok(vec![files]);
-    }
-    let mut known = Vec::new();
-    for file in files {
-        match Reader::open(&file) {
-            Err(error) if error.is::<CutBeforeEvents>() && !known.is_empty() => {
-                log::warn!("{} ends before its first event, and is left out", file.display())
-            }
-            reader => known.push((reader?.identity()?, file)),
-        }
-    }
-    Ok(known
-        .chunk_by(|a, b| a.0 == b.0)
-        .map(|run| run.iter().map(|(_, file)| file.clone()).collect())
-        .collect())
-}
-
 /// `files` are of one loop, oldest first. An episode runs on from one into the next.
 pub fn read(files: &[PathBuf], request: &Request) -> Result<Rows> {
     let mut reader = Reader::open(&files[0])?;
@@ -92,8 +71,14 @@ fn next_record(reader: &mut Reader, unread: &mut &[PathBuf]) -> Result<Option<Re
         if reader.cut_short() {
             log::warn!("{} was cut short, and is read as far as it goes", file.display());
         }
-        if let Some(next) = later.first() {
-            *reader = Reader::open(next)?;
+        match later.first().map(|next| Reader::open(next)).transpose() {
+            // A run that is killed just as it rotates leaves such a file.
+            Err(error) if later.len() == 1 && error.is::<CutBeforeEvents>() => break,
+            next => {
+                let Some(next) = next? else { break };
+                ensure!(next.identity()? == reader.identity()?, "{} is of another run", later[0].display());
+                *reader = next;
+            }
         }
         *unread = later;
     }

@@ -141,10 +141,10 @@ impl Survey {
             Event::Rejoin => self.mark("the bench said Hello again", Severity::Link, 1),
             Event::Poison => self.mark("injected divergence", Severity::Link, 1),
             // These are how an episode or a run ends, unless they cut one off.
-            Event::Safe { reason: SafeReason::EpisodeOver } => self.next_tick = None,
-            Event::Safe { reason: SafeReason::Shutdown } => {}
-            Event::Safe { reason: SafeReason::BenchLeft } if self.next_tick.is_none() => {}
-            Event::Safe { reason } => self.mark(&format!("safe: {}", words(reason)), Severity::Fault, 1),
+            Event::Safe { reason: SafeReason::EpisodeOver, .. } => self.next_tick = None,
+            Event::Safe { reason: SafeReason::Shutdown, .. } => {}
+            Event::Safe { reason: SafeReason::BenchLeft, .. } if self.next_tick.is_none() => {}
+            Event::Safe { reason, .. } => self.mark(&format!("safe: {}", words(reason)), Severity::Fault, 1),
         }
     }
 

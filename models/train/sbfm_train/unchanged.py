@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 MARGIN = 4
 """Times the longest repeat that was seen, since a run lasts longer than its training data."""
@@ -23,6 +23,12 @@ def unchanged_limits(sensors: Mapping[str, Iterable[ArrayLike]]) -> dict[str, ob
     return {"max_unchanged_ticks": {name: ticks for name, ticks in limits.items() if ticks is not None}}
 
 
+def is_stepped(values: NDArray[np.float32]) -> bool:
+    """Whether it stands still on most ticks, as a set point or a switch does."""
+    given = values[~np.isnan(values)]
+    return bool(2 * np.count_nonzero(np.diff(given)) < len(given))
+
+
 def _limit(episodes: Iterable[ArrayLike]) -> int | None:
     longest, total = 0, 0
     for episode in map(np.asarray, episodes):
@@ -30,7 +36,7 @@ def _limit(episodes: Iterable[ArrayLike]) -> int | None:
         # The runtime passes over missing samples too.
         rows = rows[~np.isnan(rows).all(axis=1)]
         changes = np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1))
-        if len(changes) == 0 and len(rows) > LEAST_TICKS // MARGIN:
+        if len(changes) == 0 and len(rows) > LEAST_TICKS:
             return None
         runs = np.diff(changes, prepend=-1, append=len(rows) - 1)
         longest, total = max(longest, int(runs.max()) - 1), total + len(rows)

@@ -58,6 +58,12 @@ def test_a_spreadsheet_becomes_a_loop_that_beats_the_linear_predictor(fit, tmp_p
     assert energy["model"] < 0.7 * energy["linear"] < 0.7 * energy["persistence"]
     assert report["channels"]["Level"]["model"]["coverage_error"] < 0.1
     manifest = tomllib.loads((tmp_path / "fitted/bundle/model.toml").read_text())
+    # A schedule may stand still, and the level's noise is 0.02 beside what a linear model misses.
+    assert manifest["observation"]["max_unchanged_ticks"] == {"Level": 32} and "trained for" not in errors
+    assert (
+        manifest["trained"]["period_s"] == pytest.approx(0.002)
+        and 0.02 < manifest["trained"]["spread"]["Level"] < 0.4
+    )
     assert (manifest["update"]["renoise"], manifest["particle"]["units"]) == (report["renoise"], ["m"])
 
     advised = next(line for line in summary(report).splitlines() if line.startswith("score again"))

@@ -30,6 +30,8 @@ use crate::{
 
 /// systemd's name for the folder of `LogsDirectory=`.
 const LOGS_VARIABLE: &str = "LOGS_DIRECTORY";
+/// Of the time in a recording's name, which tells it from a name that a user has given.
+const MILLIS_DIGITS: usize = 13;
 
 /// Only returns if there was no release, once there is one.
 pub fn launch(store: &Store) -> Result<()> {
@@ -88,7 +90,8 @@ fn must_make_way(store: &Store, release: &Release, gate: &Gate) -> bool {
 
 fn recording(release: &Release) -> Result<Destination> {
     let folder = std::env::var_os(LOGS_VARIABLE).with_context(|| format!("{LOGS_VARIABLE} is not set"))?;
-    let name = format!("{}-{}.mcap", release.name(), SystemTime::UNIX_EPOCH.elapsed()?.as_millis());
+    let name =
+        format!("{}-{:0MILLIS_DIGITS$}.mcap", release.name(), SystemTime::UNIX_EPOCH.elapsed()?.as_millis());
     let path = Path::new(&folder).join(name);
     Ok(Destination { path, overwrite: false, earlier_starts: Some(earlier_recordings(folder.as_ref())) })
 }
@@ -97,7 +100,7 @@ fn recording(release: &Release) -> Result<Destination> {
 fn earlier_recordings(folder: &Path) -> Vec<PathBuf> {
     let is_ours = |first: &Path| {
         let (release, millis) = first.file_name()?.to_str()?.strip_suffix(".mcap")?.split_once('-')?;
-        release.parse::<u32>().and(millis.parse::<u64>()).ok()
+        release.parse::<u32>().and(millis.parse::<u64>()).ok().filter(|_| millis.len() == MILLIS_DIGITS)
     };
     let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut files: Vec<_> = files.filter(|file| is_ours(&place_in_run(file).0).is_some()).collect();

@@ -110,6 +110,11 @@ impl Channels {
         self.names.iter().position(|known| known == name)
     }
 
+    /// Whether a channel or an image has this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.position(name).is_some() || self.images.iter().any(|image| image.name == name)
+    }
+
     pub fn unit(&self, channel: usize) -> &str {
         self.units.get(channel % self.names.len()).map_or("", String::as_str)
     }
@@ -208,9 +213,7 @@ impl Channels {
             "`horizon`, `first_step`, `min_spread`, `actions` and `kinds` belong in [particle]"
         );
         for (name, &ticks) in &self.max_unchanged_ticks {
-            let is_known =
-                self.position(name).is_some() || self.images.iter().any(|image| image.name == *name);
-            ensure!(is_known, "`max_unchanged_ticks` names `{name}`, which is no channel or image");
+            ensure!(self.has(name), "`max_unchanged_ticks` names `{name}`, which is no channel or image");
             let most = limits::MAX_UNCHANGED_TICKS;
             ensure!(ticks <= most, "`max_unchanged_ticks` for `{name}` must be at most {most}");
         }

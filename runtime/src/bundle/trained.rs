@@ -1,5 +1,7 @@
 //! `[trained]`: the loop that a bundle's networks were trained for.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
@@ -14,12 +16,15 @@ pub struct Trained {
     pub prior_steps: Vec<usize>,
     pub update_steps: Vec<usize>,
     pub renoise: Vec<f32>,
+    /// By a channel's name: the usual error of a forecast one tick ahead, which an encoding must resolve.
+    pub spread: BTreeMap<String, f32>,
 }
 
 impl Trained {
     pub(super) fn validate(&self) -> Result<()> {
         ensure!(self.period_s.is_none_or(|s| s.is_normal() && s > 0.0), "`period_s` must be above 0");
         ensure!(self.delay_ticks != Some(0), "`delay_ticks` must be at least 1");
+        ensure!(self.spread.values().all(|&spread| spread > 0.0), "each `spread` must be above 0");
         Ok(())
     }
 }

@@ -146,9 +146,17 @@ impl Actions {
         );
         let has_grid = !manifest.observation.shape.is_empty() || !manifest.particle.shape.is_empty();
         let observed = &manifest.observation.names;
-        for name in safe.iter().filter_map(Fallback::followed) {
+        for (action, name) in
+            names.iter().zip(&safe).filter_map(|(action, safe)| Some((action, safe.followed()?)))
+        {
             ensure!(!has_grid, "`{key}` can only follow channels with no `shape`");
             ensure!(observed.contains(name), "`{key}` names `{name}`, which is not among {observed:?}");
+            let [ours, theirs] = [(&manifest.particle, action), (&manifest.observation, name)]
+                .map(|(channels, name)| channels.position(name).map_or("", |channel| channels.unit(channel)));
+            ensure!(
+                ours.is_empty() || theirs.is_empty() || ours == theirs,
+                "{action} is in {ours}, so it cannot follow `{name}`, which is in {theirs}"
+            );
         }
         Ok(())
     }

@@ -81,6 +81,14 @@ impl Config {
                 "`lambda0` and `probes` are only for the pfm methods"
             ),
         }
+        for name in &self.allow.unchanged {
+            let observed = &mut manifest.observation;
+            ensure!(
+                observed.has(name),
+                "`unchanged` under [allow] names `{name}`, which is no observed channel or image"
+            );
+            observed.max_unchanged_ticks.remove(name);
+        }
         manifest.replan_ticks = self.planning.every.into();
         manifest.validate_method()?;
         Ok(bundle)

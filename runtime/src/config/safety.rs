@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Config, NS_PER_MS, NS_PER_US};
+use super::{Config, NS_PER_MS, NS_PER_US, Pacing};
 
 const DEFAULT_MAX_STOPS: u32 = 3;
 /// No default is longer than a time that can be given.
@@ -13,10 +13,15 @@ const LONGEST_NS: u64 = u32::MAX as u64 * NS_PER_MS;
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Safety {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub watchdog_ms: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub give_up_ms: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub silence_ms: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub takeover_ms: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_stops: Option<u32>,
 }
 
@@ -58,8 +63,10 @@ impl Config {
         let give_up_ns =
             given_ns(give_up_ms).unwrap_or((2000 * NS_PER_MS).max(plans_ns).max(2 * watchdog_ns));
         let silence_ns = given_ns(silence_ms).unwrap_or((50 * NS_PER_MS).max(frame_ns / 2 * 5));
-        let takeover_ns = given_ns(takeover_ms)
-            .unwrap_or((2000 * NS_PER_MS).max(frame_ns.saturating_mul(20)).max(frame_ns + silence_ns));
+        // In lockstep the period is only nominal, and a restarted bench must get in before its patience is over.
+        let most_ns = if self.pacing == Pacing::Lockstep { 8000 * NS_PER_MS } else { u64::MAX };
+        let takeover_ns =
+            given_ns(takeover_ms).unwrap_or((2 * (frame_ns + silence_ns)).clamp(2000 * NS_PER_MS, most_ns));
         Timeouts { watchdog_ns, give_up_ns, silence_ns, takeover_ns }
     }
 
@@ -85,17 +92,18 @@ mod tests {
 
     #[test]
     fn default_times_grow_with_the_period_and_given_ones_stand() {
+        assert_eq!(timeouts_ms("period_us = 3000000\npacing = 'lockstep'")[3], 8000);
         assert_eq!(timeouts_ms("period_us = 100"), [5, 2000, 50, 2000]);
         assert_eq!(timeouts_ms("period_us = 100000"), [250, 2000, 250, 2000]);
-        assert_eq!(timeouts_ms("period_us = 3000000"), [7500, 60_000, 7500, 60_000]);
-        assert_eq!(timeouts_ms("period_us = 10000\nobservations.batch = 20"), [25, 2000, 500, 4000]);
+        assert_eq!(timeouts_ms("period_us = 3000000"), [7500, 60_000, 7500, 21_000]);
+        assert_eq!(timeouts_ms("period_us = 10000\nobservations.batch = 20"), [25, 2000, 500, 2000]);
         assert_eq!(
             timeouts_ms("period_us = 100000\nplanning = { every = 10, worker_ticks = 10 }")[1],
             20_000
         );
         assert_eq!(
             timeouts_ms("period_us = 100000\nsafety = { give_up_ms = 300, silence_ms = 9000 }"),
-            [150, 300, 9000, 9100]
+            [150, 300, 9000, 18_200]
         );
         assert_eq!(
             timeouts_ms("period_us = 100\nsafety = { watchdog_ms = 3000, takeover_ms = 1 }"),

@@ -67,13 +67,15 @@ impl Default for Answers {
 }
 
 /// `[allow]`: the ways in which a run is meant to differ from its bundle's training.
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Allow {
     pub other_steps: bool,
     pub other_renoise: bool,
     pub other_period: bool,
     pub other_delay: bool,
+    /// Channels and images that may stand still for longer than the bundle's `max_unchanged_ticks`.
+    pub unchanged: Vec<String>,
 }
 
 impl Allow {

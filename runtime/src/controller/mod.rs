@@ -95,10 +95,21 @@ pub enum Verdict {
     Drawing,
 }
 
+/// How much of the newest tick was really observed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sight {
+    Whole,
+    FilledIn,
+    /// No sample has been whole for too long, so the model only feeds on its own forecasts.
+    Blind,
+}
+
 /// The outputs of a trusted update, already on the host, so that reading them waits for no engine.
 pub struct Proposal<'a> {
     /// The tick whose observation they answer.
     pub tick: u32,
+    /// N
+    pub count: usize,
     pub summary: &'a Summary,
     /// [N, H, D]; empty if there are no actions, since a GPU would have to send them.
     pub particles: &'a [f32],
@@ -180,8 +191,8 @@ impl Controller {
     }
 
     /// Takes the sample of `tick`, which must not be before `next_tick`; those in between are missing. So
-    /// is a value that is not finite or not believed. Returns whether the sample was whole.
-    pub fn observe(&mut self, tick: u32, sample: &[f32]) -> bool {
+    /// is a value that is not finite or not believed.
+    pub fn observe(&mut self, tick: u32, sample: &[f32]) -> Sight {
         self.hand_over();
         let whole = self.context.push(self.at.next_tick, tick, sample);
         if whole && self.pads_by_repeating && !self.at.has_had_a_sample() {
@@ -191,7 +202,17 @@ impl Controller {
         if whole {
             self.at.whole_until = tick + 1;
         }
-        whole
+        self.sight()
+    }
+
+    fn sight(&self) -> Sight {
+        // No plant is driven by padding alone.
+        let lacks_first = (self.pads_by_repeating || self.has_actions) && !self.at.has_had_a_sample();
+        match self.at.next_tick - self.at.whole_until {
+            0 => Sight::Whole,
+            ticks if ticks > self.max_gap_ticks || lacks_first => Sight::Blind,
+            _ => Sight::FilledIn,
+        }
     }
 
     /// Starts the worker's next plan, or does the part of the next tick's update that needs no observation.
@@ -282,6 +303,7 @@ impl Controller {
         let particles = if self.has_actions { self.particles() } else { &[] };
         Proposal {
             tick: self.plan_tick(),
+            count: self.particle_count(),
             summary: self.summary(),
             particles,
             endpoint_means,
@@ -402,9 +424,7 @@ impl Controller {
         let particles = self.planned_particles.unwrap_or(self.all_particles);
         let poisoned = std::mem::take(&mut self.at.poisoned);
         self.runner.start(Job { particles, shift_ticks, poisoned, ..self.job(work) }, &self.context.window);
-        // With a dead sensor the model only feeds on its own forecasts, and no plant is driven by padding alone.
-        self.plans_blind = self.at.next_tick - self.at.whole_until > self.max_gap_ticks
-            || ((self.pads_by_repeating || self.has_actions) && !self.at.has_had_a_sample());
+        self.plans_blind = self.sight() == Sight::Blind;
         let idle_ticks = if self.is_drawing() { 0 } else { self.every - 1 };
         self.at.replan_from = self.at.next_tick.saturating_add(idle_ticks);
         (self.at.particles_from, self.is_planning) = (self.at.next_tick, true);
@@ -427,7 +447,9 @@ impl Controller {
             return Ok(Verdict::Rejected);
         }
         self.context.expect(summary, self.at.particles_from);
-        Ok(if self.plans_blind { Verdict::Rejected } else { Verdict::Trusted })
+        // A worker's plan that comes after the sensor has died must not set a stopped plant going.
+        let is_blind = self.plans_blind || self.sight() == Sight::Blind;
+        Ok(if is_blind { Verdict::Rejected } else { Verdict::Trusted })
     }
 
     fn is_drawing(&self) -> bool {

@@ -4,7 +4,15 @@ use std::ops::Range;
 
 use sbfm_wire::{Encoding, Statistic};
 
-use crate::{controller::Proposal, setup::Setup, terms::F16_MIN_NORMAL};
+use crate::{
+    controller::Proposal,
+    setup::Setup,
+    terms::{F16_MIN_NORMAL, f16_step},
+};
+/// Fewer particles may lie close together by chance.
+const LEAST_SPREAD_PARTICLES: usize = 8;
+/// Particles that are closer than this share of their value differ only by rounding, and have no spread to lose.
+const ROUNDING_SHARE: f32 = 32.0 * f32::EPSILON;
 
 pub struct Forecasts {
     /// A row for each age of the plan, as the bench will read it.
@@ -19,6 +27,9 @@ pub struct Forecasts {
     encoding: Encoding,
     /// The channels whose size the bundle does not state, so that f16 could not be checked for them at load.
     unscaled: Vec<usize>,
+    /// The places in a particle whose spread f16 must resolve: the forecasts that are sent in it, and the next
+    /// samples that will come in it.
+    resolved: Vec<usize>,
 }
 
 impl Forecasts {
@@ -31,7 +42,12 @@ impl Forecasts {
         let steps: Vec<_> = steps.map(|step| step as usize).collect();
         let statistics: Vec<_> = terms.statistics.iter().collect();
         let rows = vec![f32::NAN; steps.len() * channels * statistics.len()];
+        let sent = (0..channels).filter(|channel| !terms.actions.contains(channel));
+        let sent = sent.flat_map(|channel| steps.iter().map(move |step| step * channels + channel));
+        let sent = sent.filter(|_| terms.answer_encoding == Encoding::F16 && !statistics.is_empty());
+        let observed = setup.bundle.manifest.forecasts_of_observed().into_iter().flatten();
         Self {
+            resolved: sent.chain(observed.filter(|_| terms.observation_encoding == Encoding::F16)).collect(),
             drafted: rows.clone(),
             rows,
             steps,
@@ -48,6 +64,9 @@ impl Forecasts {
     /// Takes the proposal's, `lag` steps late, unless the encoding cannot carry them. The endpoints are those of the
     /// particle whose values start at `offset`.
     pub fn adopt(&mut self, proposal: &Proposal, offset: usize, lag: usize) -> bool {
+        if proposal.count >= LEAST_SPREAD_PARTICLES && self.is_too_narrow(proposal) {
+            return false;
+        }
         let (channels, count) = (self.channels, self.statistics.len());
         for (place, &statistic) in self.statistics.iter().enumerate() {
             let source = match statistic {
@@ -74,6 +93,15 @@ impl Forecasts {
             std::mem::swap(&mut self.rows, &mut self.drafted);
         }
         is_finite
+    }
+
+    /// Whether the particles lie within one step of f16 somewhere that it has to carry them.
+    fn is_too_narrow(&self, proposal: &Proposal) -> bool {
+        let (lowest, highest) = proposal.summary.extremes();
+        self.resolved.iter().any(|&place| {
+            let width = highest[place] - lowest[place];
+            ROUNDING_SHARE * highest[place].abs() < width && width < f16_step(highest[place])
+        })
     }
 
     /// Whether all of a channel's drafted values lie where f16 loses its digits, and not just one that crosses zero.

@@ -87,9 +87,14 @@ impl Group {
         match self.rule {
             Rule::Turning { turn } => single(nearest_turn(values[0], reference[0], turn)),
             Rule::Bounded { turn } => single(nearest_turn(values[0], self.min.midpoint(self.max), turn)),
-            Rule::Quaternion if dot(values, reference) < 0.0 => values.map(|value| -value),
-            Rule::Quaternion | Rule::Discrete => values,
+            Rule::Quaternion | Rule::Discrete => self.signed_like(values, reference),
         }
+    }
+
+    /// Of the two quaternions for a rotation, the one nearer to `reference`. Other values stay as they are.
+    pub fn signed_like(&self, values: Values, reference: Values) -> Values {
+        let is_flipped = self.rule == Rule::Quaternion && dot(values, reference) < 0.0;
+        if is_flipped { values.map(|value| -value) } else { values }
     }
 
     /// How far apart two poses are: a sum of squares in units of the range, as for linear actions.

@@ -5,13 +5,18 @@ mod commands;
 mod forecast;
 mod groups;
 mod plan;
+mod sent;
 mod stops;
 
 use sbfm_wire::Status;
 
+pub use self::stops::Stops;
 use self::{choice::Chooser, commands::Commands, forecast::Forecasts, plan::Plan};
-pub use self::{commands::Whereabouts, stops::Stops};
-use crate::{config::NS_PER_MS, controller::Proposal, setup::Setup};
+use crate::{
+    config::NS_PER_MS,
+    controller::{Proposal, Sight},
+    setup::Setup,
+};
 
 /// Fault stops are forgiven once the loop has run for the longer of these without one.
 const FORGIVEN_NS: u64 = 60_000 * NS_PER_MS;
@@ -62,11 +67,11 @@ impl Guard {
         }
     }
 
-    /// Starts an episode, with no plan and no position. One that is only taken up again `keeps_faults`.
-    pub fn begin(&mut self, keeps_faults: bool) {
+    /// Starts an episode, with no plan. One that `is_resumed` under its old number keeps its faults and its commands.
+    pub fn begin(&mut self, is_resumed: bool) {
         self.plan.tick = None;
-        self.plan.stops.restart(keeps_faults);
-        self.forget_plant();
+        self.plan.stops.restart(is_resumed);
+        if is_resumed { self.commands.renumber() } else { self.forget_plant() }
     }
 
     /// Forgets where the plant is and what it was sent, since the bench has gone or has started another episode.
@@ -74,9 +79,12 @@ impl Guard {
         self.commands.forget();
     }
 
-    /// Makes the next answer start from where the plant is, since the bench may have moved it.
-    pub fn release_plant(&mut self) {
-        self.commands.release();
+    /// For a bench that may have fallen back. A plant that is steered by position then needs a new sample and a new plan.
+    pub fn rejoin(&mut self) {
+        if self.commands.steers_by_position() {
+            self.plan.withdraw();
+        }
+        self.commands.lose_position();
     }
 
     /// Counts a fault towards `max_stops`. Returns whether the loop now stays safe because of it.
@@ -89,21 +97,34 @@ impl Guard {
         self.is_latched() && !was_latched
     }
 
-    /// Forgets the plan, and returns the actions of a Safe frame, unless one needs a position that is not known.
-    pub fn go_safe(&mut self, whereabouts: Whereabouts) -> Option<&[f32]> {
+    /// Writes the actions of a Safe frame that the bench gets at `now_tick`, if that is known. Returns whether they are.
+    pub fn write_safe(&mut self, now_tick: Option<u32>, out: &mut [f32]) -> bool {
+        self.commands.write_safe(now_tick, out)
+    }
+
+    /// Gives up the plan, and any that is being made. `actions` are those of the Safe frame, if one was sent.
+    pub fn stop(&mut self, actions: Option<&[f32]>) {
         self.plan.withdraw();
-        self.commands.stop(whereabouts)
+        self.commands.stop(actions);
     }
 
     /// Notes where the plant is, for the actions that follow it.
-    pub fn observe(&mut self, sample: &[f32]) {
-        self.commands.observe(sample);
+    pub fn observe(&mut self, tick: u32, sample: &[f32]) {
+        self.commands.observe(tick, sample);
     }
 
-    /// Takes the controller's trusted particles at `tick`. Returns whether they were sure and finite enough.
+    /// Call this when the engine is done with a tick, before `adopt` and `answer`.
+    pub fn pass(&mut self, tick: u32, in_time: bool) {
+        self.plan.stops.pass(tick, in_time);
+    }
+
+    /// Takes the controller's trusted particles at `tick`. Returns whether they were recent, sure and finite enough.
     pub fn adopt(&mut self, proposal: &Proposal, tick: u32) -> bool {
         if self.is_latched() {
             return true;
+        }
+        if self.plan.width > 0 && self.plan.stops.have_outdated(proposal.tick) {
+            return false;
         }
         let offset = self.chooser.choose(proposal, &self.plan, tick) * self.particle_values;
         let sure_steps = self.sure_steps(proposal, offset, tick);
@@ -118,17 +139,19 @@ impl Guard {
     }
 
     /// `None` if an action needs a position that is not known.
-    pub fn answer(&mut self, tick: u32, whole_sample: bool) -> Option<&Answer> {
+    pub fn answer(&mut self, tick: u32, sight: Sight) -> Option<&Answer> {
         let planned = self.plan.at(tick).filter(|actions| self.commands.are_sound(actions));
         let age = self.plan.tick.and_then(|planned| tick.checked_sub(planned));
-        let forecast = age.and_then(|age| self.forecasts.at_age(age)).filter(|_| planned.is_some());
+        let forecast = age
+            .and_then(|age| self.forecasts.at_age(age))
+            .filter(|_| planned.is_some() && sight != Sight::Blind);
         let status = match (forecast, planned) {
             (_, None) => Status::Safe,
             (None, _) => Status::Invalid,
-            _ if whole_sample => Status::Valid,
+            _ if sight == Sight::Whole => Status::Valid,
             _ => Status::Imputed,
         };
-        let actions = self.commands.step(planned);
+        let actions = self.commands.step(tick, planned);
         match actions.filter(|_| status != Status::Safe) {
             Some(_) => self.plan.stops.play(tick),
             None => self.plan.stops.rest(),

@@ -11,6 +11,9 @@ pub struct Stops {
     is_resting: bool,
     /// The first tick of the last rest that has ended, and the tick after it.
     last_rest: (u32, u32),
+    /// There has been a stop since the last tick; and the first tick whose sample is known to be from after it.
+    is_interrupted: bool,
+    resumed_from: u32,
     /// The faults that stopped a plan, and `played_until` at the last of them.
     faults: u32,
     last_fault_tick: u32,
@@ -37,9 +40,22 @@ impl Stops {
 
     /// As `rest`, for a Safe frame, at which the bench drops the last `dropped_ticks` answers unplayed.
     pub fn withdraw(&mut self, dropped_ticks: u16) {
+        self.is_interrupted = true;
         if !std::mem::replace(&mut self.is_resting, true) {
             self.played_until = self.played_until.saturating_sub(dropped_ticks.into());
         }
+    }
+
+    /// Notes that `tick` has run. If it was not `in_time`, a stop may have come after its sample.
+    pub fn pass(&mut self, tick: u32, in_time: bool) {
+        if std::mem::take(&mut self.is_interrupted) {
+            self.resumed_from = tick + u32::from(!in_time);
+        }
+    }
+
+    /// Whether the sample of `tick` may be from before the last stop.
+    pub fn have_outdated(&self, tick: u32) -> bool {
+        tick < self.resumed_from
     }
 
     /// Counts a fault if plans were being played. Those before it are forgiven after `forgiven_ticks` without one.

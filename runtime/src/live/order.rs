@@ -18,7 +18,12 @@ pub enum Fit {
     },
     /// Its episode's `Begin` was lost.
     Starts,
+    /// It is of an episode that we had not expected, and the bench keeps to that.
     Resynchronises,
+    /// It shows that this episode's last jump was a wrong tick, which may be all that has been heard of it.
+    Rewinds {
+        to_start: bool,
+    },
     Dropped,
 }
 
@@ -45,6 +50,8 @@ pub struct Order {
     believed_gap_ticks: u32,
     /// The ticks that the episode's last long jump passed over. If their samples come after all, it was a wrong tick.
     skipped: Range<u32>,
+    /// The episode before, and its next tick, if it had no `End`. If it goes on after all, ours was a wrong number.
+    unended: Option<(u16, u32)>,
     misfits: u32,
     /// The episode and the tick that would carry on from the last frame, if that was dropped as implausible.
     doubted: Option<(u16, u32)>,
@@ -52,12 +59,21 @@ pub struct Order {
 
 impl Order {
     pub fn new(period_ns: Option<u64>, observation_batch: u16) -> Self {
-        let believed_gap_ticks = BELIEVED_GAP_FRAMES * u32::from(observation_batch);
-        Self { period_ns, episode: None, believed_gap_ticks, skipped: 0..0, misfits: 0, doubted: None }
+        // A bench in lockstep waits for each row's answer, so its later rows never catch up with a wrong tick.
+        let believed_gap_ticks = period_ns.map_or(0, |_| BELIEVED_GAP_FRAMES * u32::from(observation_batch));
+        Self {
+            period_ns,
+            episode: None,
+            believed_gap_ticks,
+            skipped: 0..0,
+            unended: None,
+            misfits: 0,
+            doubted: None,
+        }
     }
 
     pub fn forget(&mut self) {
-        (self.episode, self.misfits, self.doubted) = (None, 0, None);
+        (self.episode, self.unended, self.misfits, self.doubted) = (None, None, 0, None);
     }
 
     /// Returns whether this `Begin` is news.
@@ -65,6 +81,7 @@ impl Order {
         let ahead = |known: Episode| number.wrapping_sub(known.number) as i16;
         let news = self.episode.is_none_or(|known| ahead(known) > 0 || (ahead(known) == 0 && known.over));
         if news {
+            self.unended = self.running_tick();
             self.episode = Some(Episode { number, next_tick: 0, heard_ns: now_ns, over: false });
             self.skipped = 0..0;
         }
@@ -88,8 +105,11 @@ impl Order {
         if first_tick > LAST_FIRST_TICK {
             return Fit::Dropped;
         }
-        // Two frames in a row that agree with each other outweigh what came before.
-        let is_confirmed = self.doubted.take() == Some((number, first_tick));
+        // Two frames in a row that agree with each other outweigh what came before. In lockstep one does: no frame can
+        // overtake another there, and a row that is dropped leaves the bench waiting.
+        let is_confirmed = self.doubted.take() == Some((number, first_tick)) || self.period_ns.is_none();
+        let goes_on =
+            self.unended.is_some_and(|(unended, next_tick)| unended == number && first_tick >= next_tick);
         let running = self.episode.filter(|known| known.number == number && !known.over);
         let was_skipped = running.is_some()
             && self.skipped.contains(&first_tick)
@@ -104,9 +124,10 @@ impl Order {
                 let old_rows = known.next_tick.saturating_sub(first_tick);
                 Fit::Continues { old_rows, follows_gap: first_tick > known.next_tick }
             }
-            _ if was_skipped && is_confirmed => Fit::Resynchronises,
+            _ if was_skipped && is_confirmed => Fit::Rewinds { to_start: self.skipped.start == 0 },
+            _ if goes_on && is_confirmed => Fit::Resynchronises,
             // However many of these come, they are repeats, and must not be answered twice.
-            (Some(known), _) if known.has_seen(number, first_tick + rows) && !was_skipped => {
+            (Some(known), _) if known.has_seen(number, first_tick + rows) && !was_skipped && !goes_on => {
                 return Fit::Dropped;
             }
             (_, None) if self.misfits + 1 >= MISFITS_TO_RESYNCHRONISE => Fit::Resynchronises,
@@ -121,9 +142,19 @@ impl Order {
             Some(known) => self.skipped = known.next_tick..first_tick,
             None => self.skipped = 0..first_tick,
         }
+        match fit {
+            Fit::Starts => self.unended = self.running_tick(),
+            Fit::Resynchronises => self.unended = None,
+            _ => {}
+        }
         self.misfits = 0;
         self.episode = Some(Episode { number, next_tick: first_tick + rows, heard_ns: now_ns, over: false });
         fit
+    }
+
+    /// The episode that has not ended, and its next tick.
+    fn running_tick(&self) -> Option<(u16, u32)> {
+        self.episode.filter(|known| !known.over).map(|known| (known.number, known.next_tick))
     }
 
     /// Whether `first_tick` is no further ahead than a short loss, or the time that has passed, can explain.
@@ -140,6 +171,7 @@ mod tests {
 
     const NEXT: Fit = Fit::Continues { old_rows: 0, follows_gap: false };
     const AFTER_GAP: Fit = Fit::Continues { old_rows: 0, follows_gap: true };
+    const BACK: Fit = Fit::Rewinds { to_start: false };
 
     #[test]
     fn each_disorder_has_its_outcome() {
@@ -164,21 +196,30 @@ mod tests {
         assert_eq!(order.place(0, 5000, 1, 500_000), AFTER_GAP, "a long gap that time explains");
     }
 
+    fn fits(period_ns: Option<u64>, frames: impl IntoIterator<Item = (u16, u32)>) -> Vec<Fit> {
+        let mut order = Order::new(period_ns, 1);
+        (0..).zip(frames).map(|(index, (episode, tick))| order.place(episode, tick, 1, 100 * index)).collect()
+    }
+
     #[test]
     fn a_wrong_tick_costs_a_few_samples_and_a_true_jump_one() {
-        for period_ns in [Some(100), None] {
-            let fits = |ticks: &[u32]| {
-                let mut order = Order::new(period_ns, 1);
-                (0..)
-                    .zip(ticks)
-                    .map(|(index, &tick)| order.place(0, tick, 1, 100 * index))
-                    .collect::<Vec<_>>()
-            };
-            assert_eq!(fits(&[0, 65, 2, 3]), [Fit::Starts, Fit::Dropped, AFTER_GAP, NEXT]);
-            assert_eq!(fits(&[0, 65, 66, 67]), [Fit::Starts, Fit::Dropped, AFTER_GAP, NEXT]);
-            assert_eq!(fits(&[900, 1, 2, 3]), [Fit::Starts, Fit::Dropped, Fit::Resynchronises, NEXT]);
-            assert_eq!(fits(&[0, 65, 66, 3, 4, 5])[3..], [Fit::Dropped, Fit::Resynchronises, NEXT]);
-        }
+        let fits = |ticks: &[u32]| fits(Some(100), ticks.iter().map(|&tick| (0, tick)));
+        assert_eq!(fits(&[0, 65, 2, 3]), [Fit::Starts, Fit::Dropped, AFTER_GAP, NEXT]);
+        assert_eq!(fits(&[0, 65, 66, 67]), [Fit::Starts, Fit::Dropped, AFTER_GAP, NEXT]);
+        assert_eq!(fits(&[900, 1, 2, 3]), [Fit::Starts, Fit::Dropped, Fit::Rewinds { to_start: true }, NEXT]);
+        assert_eq!(fits(&[0, 65, 66, 3, 4, 5])[3..], [Fit::Dropped, BACK, NEXT]);
+    }
+
+    #[test]
+    fn in_lockstep_every_new_row_is_taken_and_a_wrong_jump_is_undone_by_the_next() {
+        let found = fits(None, [0, 5, 5, 9, 900, 11, 13, 12].map(|tick| (0, tick)));
+        assert_eq!(found[1..], [AFTER_GAP, Fit::Dropped, AFTER_GAP, AFTER_GAP, BACK, AFTER_GAP, BACK]);
+    }
+
+    #[test]
+    fn a_wrong_episode_number_costs_a_few_samples() {
+        let found = fits(Some(100), [(0, 0), (1, 1), (0, 2), (0, 3), (0, 4)]);
+        assert_eq!(found, [Fit::Starts, Fit::Starts, Fit::Dropped, Fit::Resynchronises, NEXT]);
     }
 
     #[test]

@@ -17,6 +17,7 @@ use crate::{
     counters::{Count, Counters},
     journal::State,
     link::{Link, READ_BYTES, Received, Unframer},
+    outlet::Outlet,
     pipeline::{NEVER_NS, Pipeline, Shared},
     setup::Setup,
     terms::Terms,
@@ -117,7 +118,8 @@ impl Server {
         let listened_ns = shared.clock.now_ns();
         if session.silent_at_ns().is_some_and(|silent_ns| listened_ns >= silent_ns) {
             shared.counters.bump(Count::Silences);
-            session.halt(SafeReason::Silence);
+            session.ticker.abandon();
+            shared.outlet().go_safe(SafeReason::Silence);
         }
         session.ticker.work(listened_ns)?;
         if session.terms.answer_batch > 1 {
@@ -163,9 +165,12 @@ impl Server {
                 unframer.feed(&buffer[..len], &shared.counters, |frame| session.take(frame, came))?;
             }
             Received::Stranger(len) if read_ns - session.spoke_ns >= session.takeover_ns => {
-                let take = |frame: Frame| anyhow::Ok(session.take_from_stranger(frame, read_ns));
-                strangers_unframer.feed(&buffer[..len], &Counters::default(), take)?;
-                if session.spoke_ns == read_ns {
+                let mut has_taken_over = false;
+                strangers_unframer.feed(&buffer[..len], &Counters::default(), |frame| {
+                    has_taken_over |= session.take_from_stranger(frame, read_ns);
+                    anyhow::Ok(())
+                })?;
+                if has_taken_over {
                     std::mem::swap(unframer, strangers_unframer);
                 }
             }
@@ -187,7 +192,7 @@ impl Session {
             Message::Begin if self.order.begin(episode, now_ns) => self.ticker.begin(episode, true)?,
             Message::Observations(rows) => self.observe(frame.header, rows, came)?,
             Message::End if self.order.end(episode) => self.ticker.end()?,
-            Message::Bye => self.disarm(SafeReason::BenchLeft),
+            Message::Bye => self.disarm(SafeReason::BenchLeft, Outlet::go_safe),
             Message::Begin | Message::End => {}
             // Our own kinds of frame: an echo, or a second runtime.
             _ => self.shared.counters.bump(Count::BadFrames),
@@ -195,16 +200,17 @@ impl Session {
         Ok(())
     }
 
-    /// Only a Hello that can be accepted takes the loop from its silent bench, which is told.
-    fn take_from_stranger(&mut self, frame: Frame, now_ns: u64) {
-        let Message::Hello(offer) = frame.message else { return };
+    /// Only a Hello that can be accepted takes the loop from its silent bench, which is told. Returns whether it did.
+    fn take_from_stranger(&mut self, frame: Frame, now_ns: u64) -> bool {
+        let Message::Hello(offer) = frame.message else { return false };
         if let Some(objection) = self.terms.objection(&offer) {
             self.shared.counters.bump(Count::RefusedHandshakes);
             // The lock keeps the watchdog's frames from going to the stranger.
             let mut outlet = self.shared.outlet();
             self.link.swap_peer_and_stranger();
             outlet.say(Message::Refuse(Refusal::Mismatch, &objection));
-            return self.link.swap_peer_and_stranger();
+            self.link.swap_peer_and_stranger();
+            return false;
         }
         self.shared.counters.bump(Count::Takeovers);
         self.lose_bench();
@@ -212,6 +218,7 @@ impl Session {
         self.link.swap_peer_and_stranger();
         self.spoke_ns = now_ns;
         self.greet(&offer);
+        true
     }
 
     fn greet(&mut self, offer: &Hello) {
@@ -258,8 +265,16 @@ impl Session {
         let old_rows = match fit {
             Fit::Continues { old_rows, .. } => old_rows,
             Fit::Dropped => rows,
-            Fit::Starts | Fit::Resynchronises => {
-                counters.add(Count::Resynchronisations, (fit == Fit::Resynchronises).into());
+            Fit::Starts | Fit::Resynchronises | Fit::Rewinds { .. } => {
+                counters.add(Count::Resynchronisations, (fit != Fit::Starts).into());
+                if let Fit::Rewinds { to_start } = fit {
+                    // The episode has not ended, and the ticks that wait have wrong numbers.
+                    self.ticker.abandon();
+                    // The only samples may have been a restarted bench's old ones, with the plant elsewhere.
+                    if to_start {
+                        self.shared.outlet().rejoin();
+                    }
+                }
                 self.ticker.begin(header.episode, false)?;
                 0
             }
@@ -298,28 +313,23 @@ impl Session {
         if unplugged && !self.unplugged {
             self.shared.counters.bump(Count::Unplugs);
             // What is plugged in next may be another bench.
-            self.disarm(SafeReason::Unplugged);
+            self.disarm(SafeReason::Unplugged, Outlet::go_safe);
         }
         self.unplugged = unplugged;
     }
 
     /// The bench has gone without a word, so nothing is known of the plant that its successor has.
     fn lose_bench(&mut self) {
-        self.shared.outlet().guard.forget_plant();
-        self.disarm(SafeReason::BenchLeft);
+        self.disarm(SafeReason::BenchLeft, Outlet::go_safe_unseen);
     }
 
-    fn disarm(&mut self, reason: SafeReason) {
+    fn disarm(&mut self, reason: SafeReason, go_safe: fn(&mut Outlet, SafeReason)) {
         if self.armed.take().is_some() {
-            self.halt(reason);
+            self.ticker.abandon();
+            go_safe(&mut self.shared.outlet(), reason);
             self.order.forget();
             self.link.hold_peer(false);
             self.gate.disarm();
         }
-    }
-
-    fn halt(&mut self, reason: SafeReason) {
-        self.ticker.abandon();
-        self.shared.outlet().go_safe(reason);
     }
 }

@@ -47,7 +47,7 @@ impl Listener for StatusLog {
     fn hear(&mut self, record: &Record) {
         match record.event {
             Event::State { state } => (self.state, self.ran) = (state, self.ran || state == State::Running),
-            Event::Safe { reason } if reason != SafeReason::EpisodeOver => self.safe = Some(reason),
+            Event::Safe { reason, .. } if reason != SafeReason::EpisodeOver => self.safe = Some(reason),
             Event::Tick(tick) if tick.status.is_some() => {
                 self.latency.get_or_insert_default().record((tick.react_us * 1e3) as u64)
             }

@@ -9,6 +9,7 @@ use super::{pacer::Pacer, retry::Retry};
 use crate::{
     counters::Count,
     limits::MAX_PENDING_TICKS,
+    outlet::Outlet,
     pipeline::{Deadline, Pipeline},
     setup::Setup,
     terms::Terms,
@@ -82,9 +83,7 @@ impl Ticker {
     pub fn begin(&mut self, episode: u16, announced: bool) -> Result<()> {
         if self.pacer.is_running() {
             // Its `End` was lost, and the bench may have moved the plant since.
-            self.run_pending()?;
-            self.pipeline.shared().outlet().guard.forget_plant();
-            self.end()?;
+            self.close(Outlet::go_safe_unseen)?;
         }
         self.watch_worker()?;
         (self.counts_gap, self.unanswered_from_ns) = (announced, None);
@@ -130,10 +129,14 @@ impl Ticker {
 
     /// Runs what still waits, and ends the episode with the safe output.
     pub fn end(&mut self) -> Result<()> {
+        self.close(Outlet::go_safe)
+    }
+
+    fn close(&mut self, go_safe: fn(&mut Outlet, SafeReason)) -> Result<()> {
         self.run_pending()?;
         self.pacer.stop();
         self.tally.episodes += 1;
-        self.pipeline.shared().outlet().go_safe(SafeReason::EpisodeOver);
+        go_safe(&mut self.pipeline.shared().outlet(), SafeReason::EpisodeOver);
         Ok(())
     }
 
@@ -149,6 +152,7 @@ impl Ticker {
         if self.retry.is_resting(self.now_ns()) {
             return Ok(());
         }
+        self.watch_worker()?;
         let result = self.pipeline.prepare(self.pacer.due_after(self.now_ns()));
         self.survive(result).map(drop)
     }
@@ -193,6 +197,7 @@ impl Ticker {
     }
 
     fn run(&mut self, tick: u32, read_ns: u64, newest: u32) -> Result<()> {
+        self.watch_worker()?;
         if std::mem::replace(&mut self.counts_gap, true) {
             self.count_lost(self.next_tick(), tick);
         }
@@ -212,7 +217,7 @@ impl Ticker {
                 }
                 self.unanswered_from_ns = None;
             }
-            // No command is in force then, so there is none to withdraw.
+            // A Safe frame would lack the same position.
             Some(outcome) if outcome.withheld => {
                 self.tally.misses.miss(1);
                 self.unanswered_from_ns = None;
@@ -228,9 +233,10 @@ impl Ticker {
         if self.poison_every.is_some_and(|every| self.tally.ticks.is_multiple_of(every)) {
             self.pipeline.poison();
         }
-        self.watch_worker()
+        Ok(())
     }
 
+    /// Comes before whatever may hand the worker its next job, which would pass for the last one still running.
     fn watch_worker(&mut self) -> Result<()> {
         let controller = self.pipeline.controller();
         self.retry.watch_worker(controller.is_worker_late(), controller.is_worker_busy(), self.now_ns())

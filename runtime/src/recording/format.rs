@@ -57,7 +57,7 @@ impl Topic {
             Self::Event => [
                 typed("number", &["episode", "lost", "particles"]),
                 typed("string", &["event", "cause", "reason", "state"]),
-                typed("boolean", &["announced"]),
+                [typed("boolean", &["announced", "withheld"]), arrays(&["values"])].concat(),
             ],
             Self::Keyframe => [typed("string", &["event"]), arrays(&["values"]), Vec::new()],
             Self::Counters => [typed("number", counters), Vec::new(), Vec::new()],
@@ -142,7 +142,10 @@ pub fn encode(record: &Record, terms: &Terms, out: &mut Vec<u8>) -> Result<Topic
         }
         event => {
             let is_keyframe = matches!(event, Event::Keyframe { .. });
-            serde_json::to_writer(out, &EventMessage { event, values: is_keyframe.then_some(values) })?;
+            serde_json::to_writer(
+                out,
+                &EventMessage { event, values: Some(values).filter(|values| !values.is_empty()) },
+            )?;
             if is_keyframe { Topic::Keyframe } else { Topic::Event }
         }
     })

@@ -19,6 +19,9 @@ use crate::{bundle::Bundle, config::Config, files, journal::Record, limits};
 
 const READ_BYTES: usize = 1 << 16;
 
+/// What is the same in all the files of one run: the bundle's hash, and the config.
+pub type Identity = ([u8; 32], serde_json::Value);
+
 /// The error for a file that ends within its head.
 #[derive(Debug)]
 pub struct CutBeforeEvents;
@@ -99,8 +102,7 @@ impl<R: Read> Reader<R> {
         Ok(Self { origin, config, bundle: Bundle::from_files(&files).context("its bundle")?, items })
     }
 
-    /// What is the same in all the files of one run: the bundle's hash, and the config.
-    pub fn identity(&self) -> Result<([u8; 32], serde_json::Value)> {
+    pub fn identity(&self) -> Result<Identity> {
         Ok((self.bundle.hash(), serde_json::to_value(&self.config)?))
     }
 

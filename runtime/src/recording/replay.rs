@@ -259,12 +259,25 @@ impl Replay {
             Event::Resize { particles } => self.pipeline.set_particles(particles)?,
             Event::Rejoin => self.pipeline.shared().outlet().rejoin(),
             Event::Poison => self.pipeline.poison(),
-            Event::Safe { reason } => self.pipeline.shared().outlet().go_safe(reason),
+            Event::Safe { reason, withheld } => self.stop(reason, withheld, &record.values),
             Event::Reset { cause: cause @ ResetCause::EngineFailed } => self.pipeline.reset(cause),
             // These follow from the rest.
             Event::Reset { .. } | Event::State { .. } => {}
         }
         Ok(false)
+    }
+
+    fn stop(&self, reason: SafeReason, withheld: bool, actions: &[f32]) {
+        let mut outlet = self.pipeline.shared().outlet();
+        // Version 0.1.0 recorded no actions here.
+        if withheld
+            || (actions.len() == self.setup.terms.actions.len()
+                && actions.iter().all(|action| action.is_finite()))
+        {
+            outlet.stop(reason, (!withheld).then_some(actions))
+        } else {
+            outlet.go_safe(reason)
+        }
     }
 
     fn tick(&mut self, recorded: &Tick, values: &[f32]) -> Result<bool> {

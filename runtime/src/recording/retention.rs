@@ -91,7 +91,7 @@ impl Retention {
                 let has_lapsed = std::mem::replace(&mut self.was_trusted, is_trusted) && !is_trusted;
                 if has_lapsed { Worth::Incident } else { Worth::Quiet }
             }
-            Event::Safe { reason } if reason.is_fault() => Worth::Incident,
+            Event::Safe { reason, .. } if reason.is_fault() => Worth::Incident,
             Event::Reset { .. } | Event::Gap { .. } => Worth::Incident,
             _ => Worth::Idle,
         };
@@ -102,13 +102,22 @@ impl Retention {
         self.files.last().map_or(Worth::Idle, |&(_, worth)| worth)
     }
 
+    /// Marks the newest file as one that could not be written to its end.
+    pub fn note_failure(&mut self) {
+        self.hear(&Event::Gap { lost: 0 });
+    }
+
     /// Deletes files until the limit holds, the least worth and then the oldest first, and returns their names. The
-    /// newest always stays.
+    /// newest always stays. So does the newest quarter, unless idle: it will show what led up to the next incident.
     pub fn prune(&mut self) -> Vec<PathBuf> {
         let (mut deleted, most) = (Vec::new(), self.most_files);
         while (1..self.files.len()).contains(&most) {
-            let closed = self.files[..self.files.len() - 1].iter().enumerate();
-            let Some((least, _)) = closed.min_by_key(|(_, (_, worth))| *worth) else { break };
+            let (closed, recent_from) = (&self.files[..self.files.len() - 1], self.files.len() - most / 4);
+            let spare = closed
+                .iter()
+                .enumerate()
+                .filter(|&(place, (_, worth))| place < recent_from || *worth == Worth::Idle);
+            let Some((least, _)) = spare.min_by_key(|(_, (_, worth))| *worth) else { break };
             let (path, _) = self.files.remove(least);
             let shown = path.display().to_string();
             notices::later(move || log::info!("deleting {shown}, to keep {most} files"));
@@ -117,5 +126,25 @@ impl Retention {
             deleted.push(path);
         }
         deleted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_incidents_never_crowd_out_the_newest_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let named = |number: usize| folder.path().join(number.to_string());
+        // Files that cannot be read count as incidents.
+        let mut retention = Retention::new(&(0..12).map(named).collect::<Vec<_>>(), 12);
+        for number in 12..30 {
+            retention.add(named(number));
+            retention.prune();
+            retention.files.last_mut().unwrap().1 = Worth::Quiet;
+        }
+        let kept: Vec<_> = retention.files.into_iter().map(|(path, _)| path).collect();
+        assert_eq!(kept, (3..12).chain(27..30).map(named).collect::<Vec<_>>());
     }
 }

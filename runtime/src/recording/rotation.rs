@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, ErrorKind},
     os::unix::fs::FileTypeExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -18,6 +18,7 @@ use super::{
 use crate::{
     config,
     counters::Counters,
+    files,
     journal::{Event, Record},
     notices,
 };
@@ -39,7 +40,8 @@ impl Destination {
         Self { path, overwrite, earlier_starts: None }
     }
 
-    fn create(&self) -> Result<File> {
+    /// Makes the first file, with its head.
+    fn create(&self, head: &Head) -> Result<Writer> {
         let shown = self.path.display();
         if let Some(later) = later_files(&self.path).first() {
             bail!(
@@ -50,12 +52,25 @@ impl Destination {
         // Opening one would wait for a reader.
         let is_pipe = self.path.metadata().is_ok_and(|found| found.file_type().is_fifo());
         ensure!(!is_pipe, "{shown} is a pipe; record to a regular file");
+        let cannot_write = || format!("cannot write {shown}");
+        // An older file goes only once the new one has its head.
+        if self.overwrite && self.path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) {
+            let fresh = files::replacement(&self.path)?;
+            let writer = Writer::new(fresh.try_clone()?, head).with_context(cannot_write)?;
+            return fresh.commit().map(|()| writer).with_context(cannot_write);
+        }
         let created = if self.overwrite { File::create(&self.path) } else { File::create_new(&self.path) };
-        created.map_err(|error| match error.kind() {
+        let file = created.map_err(|error| match error.kind() {
             ErrorKind::AlreadyExists => anyhow!("{shown} exists; choose another name, or pass --overwrite"),
             _ => anyhow!(error).context(format!("cannot create {shown}")),
-        })
+        })?;
+        write_head(file, &self.path, head).with_context(cannot_write)
     }
+}
+
+/// A file that cannot even take its head is removed, so that it pushes no good one out.
+fn write_head(file: File, path: &Path, head: &Head) -> Result<Writer> {
+    Writer::new(file, head).inspect_err(|_| drop(path.is_file().then(|| fs::remove_file(path))))
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -112,15 +127,15 @@ impl Rotation {
             recorded: Recorded::default(),
         };
         rotation.prune();
-        let path = &destination.path;
-        let opened = destination.create().and_then(|file| {
-            rotation.open(file, path.clone()).with_context(|| format!("cannot write {}", path.display()))
-        });
-        match opened {
+        match destination.create(&rotation.head) {
             Err(error) if destination.earlier_starts.is_some() || (is_live && is_out_of_room(&error)) => {
-                rotation.check(Err(error))
+                rotation.check(Err(error));
+                // Later files would be taken for those of the older run that still has the name.
+                if destination.path.exists() {
+                    rotation.retry_ns = u64::MAX;
+                }
             }
-            opened => opened?,
+            writer => rotation.take_up(writer?, destination.path.clone())?,
         }
         Ok(rotation)
     }
@@ -173,13 +188,10 @@ impl Rotation {
         self.close()?;
         self.number += 1;
         let path = numbered(&self.first_path, self.number);
-        self.open(File::create_new(&path)?, path)
+        self.take_up(write_head(File::create_new(&path)?, &path, &self.head)?, path)
     }
 
-    fn open(&mut self, file: File, path: PathBuf) -> Result<()> {
-        // A file that cannot even take its head must not push a good one out.
-        let discard = |_: &anyhow::Error| drop(path.is_file().then(|| fs::remove_file(&path)));
-        let mut writer = Writer::new(file, &self.head).inspect_err(discard)?;
+    fn take_up(&mut self, mut writer: Writer, path: PathBuf) -> Result<()> {
         self.recorded.files.push(path.clone());
         self.retention.add(path);
         if self.unwritten > 0 {
@@ -203,6 +215,9 @@ impl Rotation {
 
     fn with_writer(&mut self, work: impl FnOnce(&mut Writer, &Head) -> Result<()>) {
         let result = self.writer.as_mut().map_or(Ok(()), |writer| work(writer, &self.head));
+        if result.is_err() {
+            self.retention.note_failure();
+        }
         self.check(result);
     }
 

@@ -1,13 +1,16 @@
 //! The names of a run's files: `run.mcap` is followed by `run.0001.mcap`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
+
+use super::{Reader, reader::Identity};
+use crate::journal::Event;
 
 pub(super) fn numbered(first: &Path, number: u32) -> PathBuf {
     let mut extension = OsString::from(format!("{number:04}."));
@@ -38,20 +41,68 @@ pub(super) fn later_files(first: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// The files that these names stand for, by run, each once and oldest first. The name of a run's first file stands for
-/// the later ones too, even if rotation has deleted it.
-pub fn runs(names: &[impl AsRef<Path>]) -> Result<Vec<Vec<PathBuf>>> {
-    let (mut runs, mut places) = (Vec::<BTreeMap<u32, PathBuf>>::new(), BTreeMap::new());
-    for name in names.iter().map(AsRef::as_ref) {
+/// The files of one run that some names stand for.
+pub struct Run {
+    /// The place of the first of those names.
+    pub named_at: usize,
+    /// Oldest first.
+    pub files: Vec<PathBuf>,
+}
+
+/// The runs that these names stand for, with each file once. The name of a run's first file stands for the later ones
+/// too, even if rotation has deleted it.
+pub fn runs(names: &[impl AsRef<Path>]) -> Result<Vec<Run>> {
+    let (mut found, mut places, mut seen) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
+    for (named_at, name) in names.iter().map(AsRef::as_ref).enumerate() {
         ensure!(!name.is_dir(), "{} is a folder; name a recording in it", name.display());
-        let later = later_files(name);
-        for file in (later.is_empty() || name.exists()).then(|| name.to_owned()).into_iter().chain(later) {
-            let resolved = file.canonicalize().with_context(|| format!("cannot open {}", file.display()))?;
-            let (first, number) = place_in_run(&resolved);
-            let place = *places.entry(first).or_insert(runs.len());
-            runs.resize_with(runs.len().max(place + 1), BTreeMap::new);
-            runs[place].insert(number, file);
+        let mut later = later_files(name);
+        if later.is_empty() && name.is_symlink() {
+            later = later_files(&name.canonicalize().unwrap_or_default());
+        }
+        let identity = later.first().and_then(|_| Reader::open(name).ok()?.identity().ok());
+        later.retain(|file| carries_on(file, identity.as_ref()));
+        let (first, number) = Some(place_in_run(name))
+            .filter(|&(_, number)| number > 0 && carries_on(name, None))
+            .unwrap_or((name.to_owned(), 0));
+        let named = (later.is_empty() || name.exists()).then(|| (number, name.to_owned()));
+        for (number, file) in
+            named.into_iter().chain(later.into_iter().map(|file| (place_in_run(&file).1, file)))
+        {
+            if seen.insert(file.canonicalize().with_context(|| format!("cannot open {}", file.display()))?) {
+                let place = *places.entry(std::path::absolute(&first)?).or_insert_with(|| {
+                    found.push((named_at, BTreeMap::new()));
+                    found.len() - 1
+                });
+                found[place].1.insert(number, file);
+            }
         }
     }
-    Ok(runs.into_iter().map(|run| run.into_values().collect()).collect())
+    for (_, files) in &found {
+        for ((number, file), _) in
+            files.iter().zip(files.keys().skip(1)).filter(|((number, _), next)| **next > *number + 1)
+        {
+            log::warn!(
+                "file {} of the run is missing, so there is a gap after {}",
+                number + 1,
+                file.display()
+            );
+        }
+    }
+    Ok(found
+        .into_iter()
+        .map(|(named_at, files)| Run { named_at, files: files.into_values().collect() })
+        .collect())
+}
+
+/// Whether a file takes up where another left off, and has that run's `identity` if it is known. A name such as
+/// `test.2026.mcap` may only look like rotation's. One that cannot be read is kept, so that its reader says why.
+fn carries_on(file: &Path, identity: Option<&Identity>) -> bool {
+    let read = || -> Result<bool> {
+        let mut reader = Reader::open(file)?;
+        let is_same = identity.map_or(Ok(true), |identity| reader.identity().map(|own| own == *identity))?;
+        let first = reader.next_record()?.map(|record| record.event);
+        Ok(is_same && matches!(first, Some(Event::Keyframe { .. } | Event::Gap { .. }))
+            || first.is_none() && reader.cut_short())
+    };
+    read().unwrap_or(true)
 }

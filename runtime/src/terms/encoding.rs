@@ -19,24 +19,36 @@ impl Terms {
     /// Refuses f16 where it would overflow on a channel's usual values, or round away how they vary.
     pub fn require_fit_encodings(&self, manifest: &Manifest) -> Result<()> {
         if self.observation_encoding == Encoding::F16 {
-            require_carried(&manifest.observation, "observations")?;
+            require_carried(manifest, &manifest.observation, "observations")?;
         }
         if self.answer_encoding == Encoding::F16 && self.forecast_values() > 0 {
-            require_carried(&manifest.particle, "answers")?;
+            require_carried(manifest, &manifest.particle, "answers")?;
         }
         Ok(())
     }
 }
 
-fn require_carried(channels: &Channels, table: &str) -> Result<()> {
+/// The distance between neighbouring f16 values near `value`.
+pub fn f16_step(value: f32) -> f32 {
+    const EXPONENT_BITS: u32 = 0x7F80_0000;
+    f32::from_bits(value.abs().max(F16_MIN_NORMAL).to_bits() & EXPONENT_BITS) * F16_EPSILON
+}
+
+fn require_carried(manifest: &Manifest, channels: &Channels, table: &str) -> Result<()> {
     for (channel, name) in channels.names.iter().enumerate() {
         let (largest, centre, spread) = usual_sizes(channels, channel);
         let remedy = format!("set `encoding = \"f32\"` under [{table}]");
         ensure!(largest <= F16_MAX, "`{name}` reaches {largest:e}, and f16 ends at {F16_MAX}; {remedy}");
-        let step = centre.max(F16_MIN_NORMAL).log2().floor().exp2() * F16_EPSILON;
+        let step = f16_step(centre);
         ensure!(
             step <= COARSEST_SHARE * spread,
             "`{name}` varies by about {spread:e} near {centre:e}, where f16 has steps of {step:e}; {remedy}"
+        );
+        let (step, error) =
+            (f16_step(centre + spread), manifest.trained.spread.get(name).unwrap_or(&f32::INFINITY));
+        ensure!(
+            step <= *error,
+            "`{name}` is forecast to within {error:e}, and f16 has steps of {step:e} there; {remedy}"
         );
     }
     Ok(())

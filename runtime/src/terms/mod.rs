@@ -9,7 +9,7 @@ use sbfm_wire::{Encoding, Leads, MAX_LEADS, Statistic, Statistics};
 
 pub use self::{
     budget::{LinkLoad, serial_ns},
-    encoding::F16_MIN_NORMAL,
+    encoding::{F16_MIN_NORMAL, f16_step},
     handshake::channel_list,
 };
 use crate::{

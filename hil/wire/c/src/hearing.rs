@@ -90,7 +90,7 @@ impl SbfmBench {
                 SbfmEvent { code: refusal as u8, tick: 0, text: SbfmBytes::of(why) }
             }
             // It may carry a position that the plant had before it was set up for this episode.
-            Message::Safe(..) if !is_ours => return Ok(None),
+            Message::Safe(..) if !(is_ours && self.armed) => return Ok(None),
             &Message::Safe(reason, actions) if actions.len() == self.action_bytes() => {
                 self.read_actions(actions)?;
                 SbfmEvent { code: reason as u8, ..SbfmEvent::default() }

@@ -35,6 +35,7 @@ def imitate(task: Task, policy: Policy, name: str) -> None:
             "--bundle",
             run.work / stage,
             f"--set=steps={1 if carries else recipe.prior_steps}",
+            "--set=allow.other_steps=true",
         )
         own = task.collect(
             stage, recipe.round_episodes, recipe.rollout_settings, *driver, stream=FIRST_ROUND_STREAM + index

@@ -103,6 +103,7 @@ def _fit(task: Task, options: Options, device: torch.device, work: Path) -> dict
         "gaps": task.described["gaps"],
         "ignored": task.described["ignored"],
         "observed": task.train.names,
+        **export.unchanged,
         "history": task.history,
         "horizon": task.horizon,
         "warm_up": task.warm_up,

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..bundle import BundleWriter, Case
-from ..unchanged import unchanged_limits
+from ..unchanged import is_stepped, unchanged_limits
 from .network import LEVELS, FittedFlow
 from .norms import FORECAST_SPANS, OBSERVED_SPANS, Norms
 from .series import Series
@@ -28,9 +28,10 @@ class Export:
         observed = _channels(task.train.names, task.train.units, norms, OBSERVED_SPANS)
         particle = _channels(task.forecast, task.train.units[:count], norms, FORECAST_SPANS)
         particle |= {"horizon": task.horizon, "min_spread": _min_spread(network, norms, count)}
+        self.unchanged = _unchanged(task)
         self._tables = {
-            "trained": _trained(task),
-            "observation": observed | _unchanged(task) | {"history": task.history, "padding": "repeat"},
+            "trained": _trained(task) | {"spread": _spreads(network, task, norms)},
+            "observation": observed | self.unchanged | {"history": task.history, "padding": "repeat"},
             "particle": particle | ({"actions": task.actions} if task.actions else {}),
             "prior": {**self._files, "steps": 1},
         }
@@ -52,12 +53,25 @@ def _trained(task: Task) -> dict[str, object]:
 
 
 def _unchanged(task: Task) -> dict[str, object]:
-    """Over all three parts, since it fits nothing. An action is a command, and may rightly stand still."""
+    """Over all three parts. Only measurements get a limit, since a command may rightly stand still."""
     parts = (task.train, task.validation, task.test)
     episodes = [episode for part in parts for episode in np.split(part.values, part.ends[:-1])]
-    actions = range(len(task.forecast) - len(task.actions), len(task.forecast))
-    sensors = ((at, name) for at, name in enumerate(task.train.names) if at not in actions)
-    return unchanged_limits({name: [episode[:, at] for episode in episodes] for at, name in sensors})
+    measured = [
+        (at, name)
+        for at, name in enumerate(task.train.names)
+        if at < len(task.forecast) - len(task.actions)
+        or (at in task.inputs and not is_stepped(task.train.values[:, at]))
+    ]
+    return unchanged_limits({name: [episode[:, at] for episode in episodes] for at, name in measured})
+
+
+def _spreads(network: FittedFlow, task: Task, norms: Norms) -> dict[str, float]:
+    """Of the linear model's forecast one tick ahead, for the channels that are no actions."""
+    count = len(task.forecast)
+    errors = network.encoder.usual_spread[:count].cpu().numpy() * norms.scale[:count]
+    errors *= np.exp(norms.mean[:count]) if norms.log else 1
+    named = zip(task.forecast[: count - len(task.actions)], errors, strict=False)
+    return {name: float(f"{error:.2g}") for name, error in named if error > 0}
 
 
 def _channels(names: list[str], units: list[str], norms: Norms, spans: float) -> dict[str, object]:

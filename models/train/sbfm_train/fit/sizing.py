@@ -19,7 +19,9 @@ AMPLE_PERIOD_US = 10**8
 def time_tick_us(bundle: Path, particles: int) -> float:
     """The median, which a busy machine moves least, on the engine that every board has."""
     timing = ("--period-us", AMPLE_PERIOD_US, "--duration-ms", TIMING_MS, "--back-to-back", "--engine=tract")
-    report = sbfm("check", bundle, *timing, "--particles", particles, may_fail=True)
+    report = sbfm(
+        "check", bundle, *timing, "--particles", particles, "--set=allow.other_period=true", may_fail=True
+    )
     return float(report["tick_us"]["p50"])
 
 

@@ -15,12 +15,15 @@ def summary(report: dict[str, Any]) -> str:
     gaps, ticks, out = report["gaps"], report["ticks"], Path(report["out"])
     bundle, config, test = (shlex.quote(str(out / name)) for name in (BUNDLE, "config.toml", "test.npz"))
     settings = f"--warm-up {report['warm_up']} --particles {report['particles']} --seed {report['seed']}"
+    limits = report["max_unchanged_ticks"]
     lines = {
         "ticks": ", ".join(f"{count} {part}" for part, count in ticks.items()),
         "gaps": f"{gaps['count']}, of {gaps['ticks']} tick(s) in all" if gaps["count"] else "none",
         "ignored": ", ".join(report["ignored"]) or "none",
         "observed": f"{', '.join(report['observed'])}; {report['history']} ticks back",
         "forecast": f"{', '.join(report['channels'])}; {report['horizon']} ticks ahead",
+        "frozen after": ", ".join(f"{name}: {limits.get(name, 'never')}" for name in report["observed"])
+        + " (ticks with no change)",
         "network": f"{report['width']} wide; {report['tick_us']:.0f} µs a tick, of {report['period_us']} µs",
         "re-noise": report["renoise"],
         "warm-up": f"{report['warm_up']} ticks of each episode are not scored here; a live run scores all",

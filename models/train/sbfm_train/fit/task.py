@@ -28,6 +28,8 @@ class Task:
     """In all three, the forecast channels come first, and the last of those are the actions."""
     forecast: list[str]
     actions: list[str]
+    inputs: range
+    """The places of the channels that are observed, and neither forecast nor known ahead."""
     history: int
     horizon: int
     warm_up: int
@@ -58,7 +60,8 @@ def read_task(options: Options, work: Path) -> Task:
             f"with a history of {history} and a horizon of {horizon}; give more, or lower those"
         )
     period_us = options.period_us or _period_us(described["period_s"])
-    return Task(*parts, forecast, actions, history, horizon, warm_up, period_us, described)
+    inputs = range(len(forecast), len(forecast) + len(options.inputs))
+    return Task(*parts, forecast, actions, inputs, history, horizon, warm_up, period_us, described)
 
 
 def _read(options: Options, file: Path) -> tuple[Logs, dict[str, Any], int]:
