@@ -35,6 +35,8 @@ pub struct Outlet {
     is_lockstep: bool,
     /// How long after its answer was due a sample still says anything of where the plant is.
     recent_ns: u64,
+    /// The same between a stop and the next answer, when the bench may fall back at any moment.
+    fresh_ns: u64,
     newest: Newest,
     safe_actions: Vec<f32>,
     link: Option<Arc<dyn Link>>,
@@ -55,6 +57,8 @@ struct Newest {
     is_open: bool,
     /// The newest tick that was not skipped, and when its answer was due.
     timed: (u32, u64),
+    /// There has been a stop since the last answer.
+    is_stopped: bool,
 }
 
 impl Outlet {
@@ -68,6 +72,7 @@ impl Outlet {
             terms: setup.terms.clone(),
             is_lockstep: setup.config.pacing == Pacing::Lockstep,
             recent_ns: setup.terms.observation_frame_ns() + 2 * timeouts.silence_ns.max(timeouts.watchdog_ns),
+            fresh_ns: setup.terms.observation_frame_ns() + timeouts.watchdog_ns,
             newest: Newest::default(),
             safe_actions: vec![f32::NAN; setup.terms.actions.len()],
             link: None,
@@ -163,7 +168,7 @@ impl Outlet {
             return Answered::Withheld;
         };
         let status = answer.status;
-        self.newest.is_open = false;
+        (self.newest.is_open, self.newest.is_stopped) = (false, false);
         if self.link.is_none() {
             return Answered::Sent(status);
         }
@@ -198,6 +203,7 @@ impl Outlet {
             self.count_fault();
         }
         self.guard.stop(actions);
+        self.newest.is_stopped = true;
         // An episode's last answers are good, and must not be pushed aside.
         let urgency = if reason == SafeReason::EpisodeOver { Urgency::Patient } else { Urgency::Urgent };
         // Before the first handshake, nothing moves.
@@ -227,7 +233,7 @@ impl Outlet {
 
     /// The tick that the bench has reached by now; `None` if it has been left alone for too long to tell what it did.
     fn bench_tick(&self) -> Option<u32> {
-        let (Newest { tick, is_open, timed: (timed_tick, due_ns) }, now_ns) =
+        let (Newest { tick, is_open, timed: (timed_tick, due_ns), is_stopped }, now_ns) =
             (self.newest, self.clock.now_ns());
         if self.is_lockstep {
             return Some(tick.saturating_add((!is_open).into()));
@@ -235,7 +241,7 @@ impl Outlet {
         let age_ns =
             (now_ns + self.terms.latency_ns()).saturating_sub(due_ns.saturating_add(self.terms.wire_ns));
         let passed_ticks = u32::try_from(age_ns / self.terms.period_ns()).unwrap_or(u32::MAX);
-        (now_ns <= due_ns.saturating_add(self.recent_ns))
+        (now_ns <= due_ns.saturating_add(if is_stopped { self.fresh_ns } else { self.recent_ns }))
             .then(|| tick.max(timed_tick.saturating_add(passed_ticks)))
     }
 

@@ -14,13 +14,15 @@ def test_a_recording_holds_its_bundle_and_messages_that_match_their_schemas(tmp_
     sbfm("simulate", "spill", "--episodes", 5, "--seed", 9, "--out", spills)
     with file.open("rb") as stream:
         reader = make_reader(stream, validate_crcs=True)
-        (metadata,) = (record.metadata for record in reader.iter_metadata())
+        records = {record.name: record.metadata for record in reader.iter_metadata()}
         attachments = {attachment.name: attachment.data for attachment in reader.iter_attachments()}
         messages = [
             (schema, channel.topic, json.loads(message.data))
             for schema, channel, message in reader.iter_messages()
         ]
 
+    metadata = records.pop("sbfm")
+    assert records == {"sbfm-quiet": {}}
     assert (metadata["format"], metadata["engine"], metadata["seed"]) == ("1", "tract", "9")
     assert json.loads(attachments.pop("config.json"))["period_us"] == 100
     listing = "".join(

@@ -142,6 +142,9 @@ impl Invariants {
         each_frame(&mut self.outbound, bytes, |Frame { header, message }| match message {
             Message::Accept(_) => {
                 (seen.accepted, seen.repeated.1) = (true, 0);
+                // A Hello ends an arm's plan, so the next fault has none to stop, and no position to stop it at.
+                seen.stops.1 &= seen.safe.is_some();
+                seen.moving &= seen.safe.is_some();
                 seen.release_arm();
             }
             Message::Safe(reason, actions) => {

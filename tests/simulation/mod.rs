@@ -138,6 +138,20 @@ fn the_guard_holds_the_loop_recovers_and_replay_matches() {
 }
 
 #[test]
+fn the_rare_cases_that_the_soak_has_met_stay_right() {
+    let rare_cases = [
+        (1103, "a worker's plan comes after the sensor has died"),
+        (1469, "a restarted bench's old sample overtakes its Begin"),
+        (2861, "a late worker finishes between two episodes"),
+        (5784, "a silence follows a hang"),
+    ];
+    for (seed, case) in rare_cases {
+        println!("{case}");
+        simulate_all(seed..seed + 1, 22, &Arc::default());
+    }
+}
+
+#[test]
 fn on_every_fault_a_plant_with_a_regulator_is_left_to_it_and_never_to_an_old_or_safe_action() {
     let suits = |it: &Scenario| {
         matches!(it.plant.body, Body::Tank { acts: true })

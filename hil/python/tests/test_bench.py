@@ -110,7 +110,7 @@ def test_a_runtime_outlives_the_thread_that_started_it():
         runtime = pool.submit(Runtime, "spill").result()
     with runtime, Bench(runtime.link, *SPILL) as bench:
         bench.begin()
-        assert all(bench.step([1.0]).status == Status.VALID for _ in range(2000))
+        assert all(bench.step([1.0 + tick % 2 / 10]).status == Status.VALID for tick in range(2000))
 
 
 def test_each_mistake_is_named():
