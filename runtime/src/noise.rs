@@ -6,15 +6,13 @@
 
 use std::f32::consts::{LN_2, PI};
 
-use fearless_simd::{Level, dispatch, f32x8, i32x8, prelude::*, u32x8};
+use fearless_simd::{Level, dispatch, f32x16, i32x16, prelude::*, u32x16};
 use rand_xoshiro::{
     SplitMix64, Xoshiro256PlusPlus,
     rand_core::{Rng, SeedableRng},
 };
 
-const VECTOR_LANES: usize = 8;
-const VECTORS: usize = 2;
-pub(crate) const LANES: usize = VECTORS * VECTOR_LANES;
+pub(crate) const LANES: usize = 16;
 /// Each lane gives a pair of normals at a time.
 pub(crate) const BATCH: usize = 2 * LANES;
 /// 4 kB, which stays in the first-level cache between the passes over it.
@@ -78,21 +76,20 @@ impl Draw {
 }
 
 /// `rand_xoshiro::Xoshiro128PlusPlus`, a lane each.
-struct Streams<S: Simd>([u32x8<S>; 4]);
+struct Streams<S: Simd>([u32x16<S>; 4]);
 
 impl<S: Simd> Streams<S> {
     #[inline(always)]
-    fn new(simd: S, state: &[[u32; LANES]; 4], vector: usize) -> Self {
-        let lanes = vector * VECTOR_LANES..(vector + 1) * VECTOR_LANES;
-        let mut words = [u32x8::splat(simd, 0); 4];
+    fn new(simd: S, state: &[[u32; LANES]; 4]) -> Self {
+        let mut words = [u32x16::splat(simd, 0); 4];
         for (word, state) in words.iter_mut().zip(state) {
-            *word = u32x8::from_slice(simd, &state[lanes.clone()]);
+            *word = u32x16::from_slice(simd, state);
         }
         Self(words)
     }
 
     #[inline(always)]
-    fn next(&mut self) -> u32x8<S> {
+    fn next(&mut self) -> u32x16<S> {
         let [a, b, c, d] = self.0;
         let (sum, c, d) = (a + d, c ^ a, d ^ b);
         self.0 = [a ^ d, b ^ c, c ^ (b << 9), (d << 11) | (d >> 21)];
@@ -104,25 +101,24 @@ impl<S: Simd> Streams<S> {
 fn fill<S: Simd>(simd: S, state: &[[u32; LANES]; 4], out: &mut [f32]) {
     let (batches, rest) = out.as_chunks_mut::<BATCH>();
     let mut last = [0.0; BATCH];
-    let mut streams: [_; VECTORS] = [Streams::new(simd, state, 0), Streams::new(simd, state, 1)];
+    let mut streams = Streams::new(simd, state);
     for batches in batches.chunks_mut(BATCHES_PER_PASS).chain([std::slice::from_mut(&mut last)]) {
         // Three short loops overlap their iterations far better than one long chain of dependent steps.
-        for (vector, streams) in streams.iter_mut().enumerate() {
-            for batch in &mut *batches {
-                for slot in &mut batch.as_chunks_mut::<VECTOR_LANES>().0[2 * vector..][..2] {
-                    streams.next().bitcast::<f32x8<S>>().store_slice(slot);
-                }
-            }
+        let slots = batches.as_flattened_mut().as_chunks_mut::<LANES>().0;
+        for slot in &mut *slots {
+            streams.next().bitcast::<f32x16<S>>().store_slice(slot);
         }
-        let pairs = batches.as_flattened_mut().as_chunks_mut::<VECTOR_LANES>().0.as_chunks_mut::<2>().0;
+        let pairs = slots.as_chunks_mut::<2>().0;
         for [first, _] in &mut *pairs {
-            squared_radius(f32x8::from_slice(simd, first).bitcast()).store_slice(first);
+            squared_radius(f32x16::from_slice(simd, first).bitcast()).store_slice(first);
         }
         for [first, second] in pairs {
             let (cosine, sine) =
-                on_circle(f32x8::from_slice(simd, first).sqrt(), f32x8::from_slice(simd, second).bitcast());
-            cosine.store_slice(first);
-            sine.store_slice(second);
+                on_circle(f32x16::from_slice(simd, first).sqrt(), f32x16::from_slice(simd, second).bitcast());
+            // A batch has the cosines and the sines of eight lanes, and then those of the other eight.
+            let (cosine, sine) = (cosine.split(), sine.split());
+            cosine.0.combine(sine.0).store_slice(first);
+            cosine.1.combine(sine.1).store_slice(second);
         }
     }
     rest.copy_from_slice(&last[..rest.len()]);
@@ -130,12 +126,12 @@ fn fill<S: Simd>(simd: S, state: &[[u32; LANES]; 4], out: &mut [f32]) {
 
 /// −2·ln(u)
 #[inline(always)]
-fn squared_radius<S: Simd>(radius_bits: u32x8<S>) -> f32x8<S> {
+fn squared_radius<S: Simd>(radius_bits: u32x16<S>) -> f32x16<S> {
     // u = m·2^e in (0, 1], with m from √½ to √2. The smallest u, 2^−31, gives 6.5 deviations.
-    let whole: f32x8<S> = ((radius_bits >> 1) | 1).bitcast::<i32x8<S>>().to_float();
-    let from_root_half = whole.bitcast::<i32x8<S>>() - 0x3F35_04F3;
-    let exponent: f32x8<S> = ((from_root_half >> 23) - 31).to_float();
-    let mantissa: f32x8<S> = ((from_root_half & 0x007F_FFFF) + 0x3F35_04F3).bitcast();
+    let whole: f32x16<S> = ((radius_bits >> 1) | 1).bitcast::<i32x16<S>>().to_float();
+    let from_root_half = whole.bitcast::<i32x16<S>>() - 0x3F35_04F3;
+    let exponent: f32x16<S> = ((from_root_half >> 23) - 31).to_float();
+    let mantissa: f32x16<S> = ((from_root_half & 0x007F_FFFF) + 0x3F35_04F3).bitcast();
     // ln m = 2·atanh(z)
     let z = (mantissa - 1.0) / (mantissa + 1.0);
     let z2 = z * z;
@@ -144,14 +140,14 @@ fn squared_radius<S: Simd>(radius_bits: u32x8<S>) -> f32x8<S> {
 }
 
 #[inline(always)]
-fn on_circle<S: Simd>(radius: f32x8<S>, angle_bits: u32x8<S>) -> (f32x8<S>, f32x8<S>) {
+fn on_circle<S: Simd>(radius: f32x16<S>, angle_bits: u32x16<S>) -> (f32x16<S>, f32x16<S>) {
     // An angle within ±π/2 from the top bits, and the lowest bit to reach the other half circle.
-    let steps: f32x8<S> = angle_bits.bitcast::<i32x8<S>>().to_float();
+    let steps: f32x16<S> = angle_bits.bitcast::<i32x16<S>>().to_float();
     let angle = steps * (PI / 4_294_967_296.0);
     let a2 = angle * angle;
     let sine = angle * (((a2 * -1.836_365_4e-4 + 8.306_325e-3) * a2 - 0.166_648_28) * a2 + 0.999_996_6);
     let cosine = ((a2 * -1.271_209_5e-3 + 4.148_769_3e-2) * a2 - 0.499_912_44) * a2 + 0.999_993_3;
-    let radius: f32x8<S> = (radius.bitcast::<u32x8<S>>() ^ (angle_bits << 31)).bitcast();
+    let radius: f32x16<S> = (radius.bitcast::<u32x16<S>>() ^ (angle_bits << 31)).bitcast();
     (radius * cosine, radius * sine)
 }
 
@@ -160,6 +156,8 @@ mod tests {
     use rand_xoshiro::Xoshiro128PlusPlus;
 
     use super::*;
+
+    const HALF_LANES: usize = LANES / 2;
 
     fn draw(noise: Noise, tick: u32, len: usize) -> Vec<f32> {
         let mut out = vec![0.0; len];
@@ -179,8 +177,8 @@ mod tests {
                 let bits = stream.next_u32();
                 let turns = f64::from(bits as i32) / 2f64.powi(33) + f64::from(bits & 1) / 2.0;
                 let (sine, cosine) = (turns * std::f64::consts::TAU).sin_cos();
-                let at = lane / VECTOR_LANES * 2 * VECTOR_LANES + lane % VECTOR_LANES;
-                for (found, factor) in [(batch[at], cosine), (batch[at + VECTOR_LANES], sine)] {
+                let at = lane / HALF_LANES * 2 * HALF_LANES + lane % HALF_LANES;
+                for (found, factor) in [(batch[at], cosine), (batch[at + HALF_LANES], sine)] {
                     assert!((f64::from(found) - (-2.0 * uniform.ln()).sqrt() * factor).abs() < 5e-5);
                 }
             }
@@ -194,7 +192,7 @@ mod tests {
         let moment = |power| mean(&mut ticks.iter().flatten().map(|value| value.powi(power)));
         assert!(moment(1).abs() < 0.004 && (moment(2) - 1.0).abs() < 0.006 && (moment(4) - 3.0).abs() < 0.04);
         let flat = ticks.concat();
-        for lag in [1, VECTOR_LANES, LANES, BATCH, 6000] {
+        for lag in [1, HALF_LANES, LANES, BATCH, 6000] {
             assert!(mean(&mut flat.iter().zip(&flat[lag..]).map(|(a, b)| a * b)).abs() < 0.004, "lag {lag}");
         }
     }

@@ -1,5 +1,6 @@
 //! Notices particles that have diverged or collapsed.
 
+use fearless_simd::{Level, dispatch};
 use sbfm_wire::Statistic;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,7 @@ pub struct Health {
     min: Vec<f32>,
     max: Vec<f32>,
     min_spread: Option<f32>,
+    level: Level,
 }
 
 impl Health {
@@ -33,10 +35,16 @@ impl Health {
         let ranges = (0..LEAST_RUN.next_multiple_of(channels.count()))
             .map(|column| channels.range_with_rounding(column % channels.count()));
         let (min, max) = ranges.map(|range| range.into_inner()).unzip();
-        Self { min, max, min_spread: channels.min_spread }
+        Self { min, max, min_spread: channels.min_spread, level: Level::new() }
     }
 
     pub fn fault(&self, summary: &Summary, particles: usize) -> Option<ResetCause> {
+        dispatch!(self.level, _simd => self.find_fault(summary, particles))
+    }
+
+    /// Inlined, as its helpers are, so that its loops get the processor's widest vectors.
+    #[inline(always)]
+    fn find_fault(&self, summary: &Summary, particles: usize) -> Option<ResetCause> {
         let (lowest, highest) = summary.extremes();
         let sane = all(lowest, &self.min, |value, min| value >= min)
             & all(highest, &self.max, |value, max| value <= max)
@@ -44,21 +52,26 @@ impl Health {
         if !sane {
             return Some(ResetCause::Diverged);
         }
+        let least = self.min_spread.filter(|_| particles > 1)?;
         let spread =
-            || (sum(summary.row(Statistic::Q95)) - sum(summary.row(Statistic::Q05))) / lowest.len() as f64;
-        self.min_spread
-            .is_some_and(|least| particles > 1 && spread() < least.into())
-            .then_some(ResetCause::Collapsed)
+            (sum(summary.row(Statistic::Q95)) - sum(summary.row(Statistic::Q05))) / lowest.len() as f64;
+        (spread < least.into()).then_some(ResetCause::Collapsed)
     }
 }
 
-/// With no early exit within a run of the bounds, so that its loop is vectorised.
+/// With no early exit, so that its loop is vectorised.
+#[inline(always)]
 fn all(values: &[f32], bounds: &[f32], holds: impl Fn(f32, f32) -> bool) -> bool {
-    let run =
-        |run: &[f32]| run.iter().zip(bounds).fold(true, |all, (&value, &bound)| all & holds(value, bound));
-    values.chunks(bounds.len()).all(run)
+    let mut all = true;
+    for run in values.chunks(bounds.len()) {
+        for (&value, &bound) in run.iter().zip(bounds) {
+            all &= holds(value, bound);
+        }
+    }
+    all
 }
 
+#[inline(always)]
 fn sum(values: &[f32]) -> f64 {
     let (chunks, rest) = values.as_chunks::<LANES>();
     let mut lanes = [0.0; LANES];

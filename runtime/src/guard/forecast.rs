@@ -9,6 +9,7 @@ use crate::{
     setup::Setup,
     terms::{F16_MIN_NORMAL, f16_step},
 };
+
 /// Fewer particles may lie close together by chance.
 const LEAST_SPREAD_PARTICLES: usize = 8;
 /// Particles that are closer than this share of their value differ only by rounding, and have no spread to lose.
