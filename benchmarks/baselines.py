@@ -145,7 +145,8 @@ class Study:
         """The scored episodes, with their future controls."""
         observation = tomllib.loads((bundle / "model.toml").read_text(encoding="utf-8"))["observation"]
         log, lead_in = self.work / "future-controls.npz", observation["history"]
-        sbfm("simulate", self.task, *self._extent(), f"--ticks={SPILL_TICKS + lead_in}", f"--out={log}")
+        ticks = f"--ticks={SPILL_TICKS + lead_in}"
+        sbfm("simulate", self.task, *self._extent(), ticks, f"--out={log}", "--overwrite")
         write_log(log, observation, log)
         return [f"--play={log}", f"--warm-up={lead_in}"]
 
