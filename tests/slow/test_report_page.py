@@ -210,9 +210,8 @@ def test_names_stay_text(show, tmp_path):
     name, bundle = "</script><img src=x onerror=alert(1)>&amp;", tmp_path / "<u>model"
     shutil.copytree(ROOT / "models" / "spill", bundle)
     manifest = bundle / "model.toml"
-    manifest.write_text(
-        manifest.read_text().replace('"intensity"', f'"{name}"').replace('"nominal"', '"<s>"')
-    )
+    renamed = manifest.read_text().replace('"intensity"', f'"{name}"').replace("intensity =", f'"{name}" =')
+    manifest.write_text(renamed.replace('"nominal"', '"<s>"'))
     np.save(tmp_path / "data.npy", np.linspace(0.5, 1.5, 40))
     recording = record(tmp_path, "forecast", bundle, tmp_path / "data.npy")[0].rename(tmp_path / "<i>.mcap")
     page, _ = show(recording)
