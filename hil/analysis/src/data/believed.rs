@@ -13,20 +13,26 @@ use sbfm_core::{
 };
 use sbfm_runtime::departure::{Departure, Purpose};
 
-use super::{Logs, Request, names::units_differ, show_duration};
+use super::{Logs, Request, Source, names::units_differ, show_duration};
 
 /// One file's episodes of [ticks, O], with no options.
 pub fn read(path: &Path, manifest: &Manifest) -> Result<Vec<Array2<f32>>> {
-    Ok(read_for(&[path], manifest, &Request::default())?.episodes)
+    Ok(read_for([path], manifest, &Request::default())?.episodes)
 }
 
 /// The bundle's channels, with NaN for a sample that is missing or is a glitch outside the bundle's limits.
-pub fn read_for(paths: &[impl AsRef<Path>], manifest: &Manifest, request: &Request) -> Result<Logs> {
+pub fn read_for(
+    sources: impl IntoIterator<Item: Into<Source>>,
+    manifest: &Manifest,
+    request: &Request,
+) -> Result<Logs> {
     let observed = &manifest.observation;
     ensure!(observed.images.is_empty(), "a bundle that sees images cannot be run on a file");
     let request =
         Request { channels: observed.names.clone(), shape: observed.shape.clone(), ..request.clone() };
-    let mut logs = Logs::read(paths, &request)?;
+    let sources: Vec<Source> = sources.into_iter().map(Into::into).collect();
+    let shown: Vec<_> = sources.iter().map(Source::name).collect();
+    let mut logs = Logs::read(sources, &request)?;
     for (channel, (name, unit)) in logs.names.iter().zip(&logs.units).enumerate() {
         if units_differ(unit, observed.unit(channel)) {
             log::warn!("`{name}` is in {unit}, and the bundle takes it as {}", observed.unit(channel));
@@ -36,7 +42,6 @@ pub fn read_for(paths: &[impl AsRef<Path>], manifest: &Manifest, request: &Reque
         let (count, ticks) = (logs.gaps.count, logs.gaps.ticks);
         log::warn!("the times have {count} gap(s), of {ticks} tick(s) in all; `sbfm convert` lists them");
     }
-    let shown: Vec<_> = paths.iter().map(|path| path.as_ref().display().to_string()).collect();
     forget_unbelieved(&mut logs.episodes, observed, max_gap_ticks(manifest))
         .with_context(|| format!("in {}", shown.join(", ")))?;
     Ok(logs)

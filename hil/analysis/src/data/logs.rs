@@ -1,21 +1,13 @@
 //! Any number of files, of any format, as one set of episodes.
 
-use std::path::{Path, PathBuf};
-
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::{Array2, ArrayViewMut1};
-use sbfm_core::spec::{limits, text};
-use sbfm_runtime::{departure::PERIOD_TOLERANCE, files, recording::runs};
+use sbfm_runtime::departure::PERIOD_TOLERANCE;
 use serde::Serialize;
 
 use super::{
-    Gaps, NpzWriter, Request,
-    names::units_differ,
-    numpy::{self, ArrayFile, key},
-    recording,
-    rows::{Rows, Scale},
-    show_duration, table,
-    tick_grid::TickGrid,
+    Gaps, NpzWriter, Request, Source, names::units_differ, numpy::key, rows::Rows, show_duration,
+    source::Log, tick_grid::TickGrid,
 };
 
 /// A channel that spans fewer of f32's steps has lost much of its detail.
@@ -58,22 +50,21 @@ impl ChannelSummary {
 
 impl Logs {
     /// The first file settles the channels. Files stay in order, unless their times give another.
-    pub fn read(paths: &[impl AsRef<Path>], request: &Request) -> Result<Self> {
+    pub fn read(sources: impl IntoIterator<Item: Into<Source>>, request: &Request) -> Result<Self> {
         let (mut logs, mut request, mut parts) = (Self::default(), request.clone(), Vec::new());
-        for source in sources(paths)? {
-            let path = &source[0];
-            let mut read = || -> Result<_> {
-                let rows = rows_of(&source, &request)?;
-                ensure!(rows.values.iter().any(|value| value.is_finite()), "it holds no samples");
+        for log in Log::gather(sources.into_iter().map(Into::into).collect())? {
+            let name = log.name();
+            let read = || -> Result<_> {
+                let rows = log.rows(&request)?;
                 if logs.names.is_empty() {
                     logs.take_columns(&rows);
                 }
                 if request.channels.is_empty() {
                     (request.channels, request.also) = (logs.names.clone(), Vec::new());
                 }
-                Ok((span_s(&rows), logs.lay_out(&rows, &request, path)?))
+                Ok((rows.span_s(), logs.lay_out(&rows, &request)?))
             };
-            parts.push(read().with_context(|| format!("in {}", path.display()))?);
+            parts.push(read().with_context(|| format!("in {name}"))?);
         }
         if let Some(mut spans) = parts.iter().map(|(span, _)| *span).collect::<Option<Vec<_>>>() {
             spans.sort_by(|a, b| a[0].total_cmp(&b[0]));
@@ -85,14 +76,13 @@ impl Logs {
         Ok(logs)
     }
 
-    fn take_columns(&mut self, Rows { roles, .. }: &Rows) {
-        (self.names, self.units) = roles.channels.iter().map(|it| (it.name.clone(), it.unit.clone())).unzip();
-        self.time_column = roles.time.map(|column| roles.names[column].clone());
-        self.ignored = roles.ignored().cloned().collect();
+    fn take_columns(&mut self, rows: &Rows) {
+        (self.names, self.units) = rows.channels.iter().map(|it| (it.name.clone(), it.unit.clone())).unzip();
+        (self.time_column, self.ignored) = (rows.time_column.clone(), rows.ignored.clone());
     }
 
-    fn lay_out(&mut self, rows: &Rows, request: &Request, path: &Path) -> Result<Vec<Array2<f32>>> {
-        let channels = &rows.roles.channels;
+    fn lay_out(&mut self, rows: &Rows, request: &Request) -> Result<Vec<Array2<f32>>> {
+        let channels = &rows.channels;
         for (source, unit) in channels.iter().zip(&mut self.units) {
             let (name, own) = (&source.name, &source.unit);
             ensure!(!units_differ(own, unit), "`{name}` is in {own}, and in {unit} in a file before it");
@@ -101,14 +91,15 @@ impl Logs {
             }
         }
         let grid = TickGrid::new(rows, request)?;
-        if let Some(period_s) = grid.period_s.filter(|&period_s| self.has_another_period(period_s)) {
+        if let Some(period_s) = grid.period_s().filter(|&period_s| self.has_another_period(period_s)) {
             bail!(
                 "its period is {}, unlike the files before it; bring all to one with --resample",
                 show_duration(period_s)
             );
         }
-        self.period_s = self.period_s.or(grid.period_s);
-        let mut episodes = grid.episodes(&path.display().to_string(), &mut self.gaps)?;
+        self.period_s = self.period_s.or(grid.period_s());
+        let mut episodes = grid.episodes(&mut self.gaps)?;
+        ensure!(episodes.iter().flatten().any(|value| value.is_finite()), "it holds no samples");
         for episode in &mut episodes {
             let columns = episode.columns_mut().into_iter().zip(channels.iter().cycle());
             columns
@@ -157,43 +148,6 @@ impl Logs {
         self.period_s.map(|period_s| out.array(key::PERIOD, &[], &[period_s])).transpose()?;
         out.finish()
     }
-}
-
-/// The files that are read as one: each alone, except for those of a recorded run.
-fn sources(paths: &[impl AsRef<Path>]) -> Result<Vec<Vec<PathBuf>>> {
-    let is_recording =
-        |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("mcap"));
-    let (recordings, others): (Vec<_>, Vec<_>) =
-        paths.iter().map(AsRef::as_ref).enumerate().partition(|(_, path)| is_recording(path));
-    let (places, names): (Vec<_>, Vec<_>) = recordings.into_iter().unzip();
-    let runs = runs(&names)?.into_iter().map(|run| (places[run.named_at], run.files));
-    let mut sources: Vec<_> =
-        runs.chain(others.into_iter().map(|(place, path)| (place, vec![path.to_owned()]))).collect();
-    sources.sort();
-    Ok(sources.into_iter().map(|(_, files)| files).collect())
-}
-
-/// The extension gives the format, and an unknown one is a text table.
-fn rows_of(source: &[PathBuf], request: &Request) -> Result<Rows> {
-    let path = &source[0];
-    let bytes = || files::read_at_most(path, limits::MAX_DATA_BYTES);
-    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("npy") => numpy::read(ArrayFile::npy(&bytes()?), request),
-        Some("npz") => numpy::read(ArrayFile::npz(&bytes()?)?, request),
-        _ if !request.shape.is_empty() => {
-            bail!("a table cannot hold fields, nor are they read from a recording; save them as .npy")
-        }
-        Some("mcap") => recording::read(source, request),
-        Some(kind @ ("xlsx" | "xls" | "ods" | "parquet" | "mat" | "h5" | "gz" | "zip")) => {
-            bail!(".{kind} files are not read; save it as CSV or .npz")
-        }
-        _ => table::read(&text::decode(&bytes()?), request),
-    }
-}
-
-fn span_s(rows: &Rows) -> Option<[f64; 2]> {
-    let Scale::Time(unit_s) = rows.scale else { return None };
-    Some([rows.times.first()? * unit_s, rows.times.last()? * unit_s])
 }
 
 /// Past the episode's end the last value stands, as a plan's would. Before its start there is none.

@@ -17,6 +17,20 @@ pub fn plain(name: &str) -> String {
     kept.flat_map(|(_, letter)| letter.to_lowercase()).collect()
 }
 
+/// The words of a name, in lower case: `Test_Time(s)` and `testTime [s]` both have `test`, `time` and `s`.
+pub fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for (before, letter) in std::iter::once(' ').chain(name.chars()).zip(name.chars()) {
+        spaced.extend((before.is_lowercase() && letter.is_uppercase()).then_some(' '));
+        spaced.extend(letter.to_lowercase());
+    }
+    spaced
+        .split(|it: char| !it.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_owned)
+        .collect()
+}
+
 /// An unknown unit differs from none, and case matters only between milli and mega.
 pub fn units_differ(one: &str, other: &str) -> bool {
     let is_milli_and_mega = |milli: &str, mega: &str| {

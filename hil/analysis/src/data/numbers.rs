@@ -1,70 +1,92 @@
-//! Numbers as people and spreadsheets write them, with a point or a comma.
+//! Numbers as people, instruments and spreadsheets write them.
 
-use anyhow::{Result, bail};
+use super::units;
 
-const MISSING: [&str; 10] = ["", "nan", "na", "n/a", "#n/a", "#div/0!", "#value!", "#num!", "null", "none"];
-const GROUPING: [char; 7] = [',', '.', ' ', '\u{a0}', '\u{202f}', '\'', '’'];
+const ABSENT: [&str; 12] =
+    ["", "nan", "na", "n/a", "#n/a", "#div/0!", "#value!", "#num!", "null", "none", "<na>", "nat"];
+/// Parts of what instruments write in the place of a sample that they could not take.
+const LOST: [&str; 8] = ["∞", "inf", "timeout", "err", "overflow", "overload", "range", "no data"];
+const SIGNS: [char; 3] = ['-', '+', '−'];
+const GROUPING: [char; 8] = [',', '.', ' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 const TRUTHS: [(&str, f64); 2] = [("false", 0.0), ("true", 1.0)];
 const SWITCHES: [(&str, f64); 4] = [("no", 0.0), ("yes", 1.0), ("off", 0.0), ("on", 1.0)];
+/// The letters that may start an exponent. Fortran writes `D`.
+const EXPONENTS: [char; 4] = ['e', 'E', 'D', 'd'];
+/// In letters.
+const LONGEST_UNIT: usize = 12;
 
-/// Reads a file's cells, and remembers enough to refuse one whose separators could mean two things.
-#[derive(Default)]
-pub struct Numbers {
-    point_line: Option<u64>,
-    comma_line: Option<u64>,
-    /// Some comma cannot have been grouping thousands.
-    comma_is_decimal: bool,
+pub fn is_absent(cell: &str) -> bool {
+    ABSENT.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
-/// NaN for a missing sample; `None` if it is no number.
-pub fn parse(cell: &str) -> Option<f64> {
-    let rewritten = || cell.replace(',', ".").replace('−', "-").parse().ok();
-    let missing = || MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word)).then_some(f64::NAN);
-    cell.parse().ok().or_else(rewritten).or_else(missing).or_else(|| look_up(cell, &TRUTHS))
+/// Whether a text says that a sample was lost, as `I/O Timeout` and `-∞` do.
+pub fn says_lost(cell: &str) -> bool {
+    let lower = cell.to_lowercase();
+    let word = lower.trim_start_matches(SIGNS).trim_start_matches("i/o ").trim_start_matches(['#', '*']);
+    let word = word.strip_prefix("over ").or(word.strip_prefix("under ")).unwrap_or(word);
+    LOST.contains(&word) || ["error", "infinity"].contains(&word)
 }
 
-/// As [`parse`], with more words for on and off.
-pub fn parse_flag(cell: &str) -> Option<f64> {
-    parse(cell).or_else(|| look_up(cell, &SWITCHES))
+pub fn truth(cell: &str) -> Option<f64> {
+    look_up(cell, &TRUTHS)
 }
 
-/// As in `1,234.5` or `1 234`, which [`parse`] does not take.
-pub fn is_grouped(cell: &str) -> bool {
-    let groups: Vec<_> = cell.trim_start_matches(['-', '+', '−']).split(GROUPING).collect();
-    groups.iter().all(|group| !group.is_empty() && group.bytes().all(|letter| letter.is_ascii_digit()))
-        && matches!(groups[..], [first, second, ..] if first.len() <= 3 && second.len() == 3)
+pub fn switch(cell: &str) -> Option<f64> {
+    look_up(cell, &SWITCHES)
 }
 
 fn look_up(cell: &str, words: &[(&str, f64)]) -> Option<f64> {
     words.iter().find(|(word, _)| cell.eq_ignore_ascii_case(word)).map(|&(_, value)| value)
 }
 
-impl Numbers {
-    pub fn read(&mut self, cell: &str, line: u64) -> Option<f64> {
-        if let Some((whole, fraction)) = cell.split_once(',') {
-            let whole = whole.trim_start_matches(['-', '+', '−']);
-            self.comma_line.get_or_insert(line);
-            self.comma_is_decimal |=
-                fraction.len() != 3 || whole.starts_with('0') || !(1..=3).contains(&whole.len());
-        } else if cell.contains('.') {
-            self.point_line.get_or_insert(line);
-        }
-        parse(cell)
-    }
+pub fn starts_as_number(cell: &str) -> bool {
+    cell.trim_start_matches(SIGNS).trim_start_matches(['.', ',']).starts_with(|it: char| it.is_ascii_digit())
+}
 
-    pub fn finish(self) -> Result<()> {
-        match (self.point_line, self.comma_line) {
-            (Some(point), Some(comma)) => {
-                bail!(
-                    "line {point} has a number with a point and line {comma} one with a comma; use one, and no thousands separators"
-                )
-            }
-            (None, Some(line)) if !self.comma_is_decimal => {
-                bail!(
-                    "the comma in line {line} could be a decimal or a thousands separator; save the file with decimal points"
-                )
-            }
-            _ => Ok(()),
-        }
+/// Splits `22,7 °C` into its numeral and its unit, which is empty if there is none.
+pub fn split_quantity(cell: &str) -> Option<(&str, &str)> {
+    if !starts_as_number(cell) {
+        return None;
     }
+    let unsigned = cell.strip_prefix(SIGNS).unwrap_or(cell);
+    let rest = unsigned.trim_start_matches(|it: char| it.is_ascii_digit() || GROUPING.contains(&it));
+    let exponent = rest.strip_prefix(EXPONENTS).map(|it| it.strip_prefix(SIGNS).unwrap_or(it));
+    let digits = exponent.filter(|it| it.starts_with(|letter: char| letter.is_ascii_digit()));
+    let unit = digits.map_or(rest, |it| it.trim_start_matches(|it: char| it.is_ascii_digit())).trim_start();
+    let written = &cell[..cell.len() - unit.len()];
+    let numeral = written.trim_end();
+    let is_word = numeral.len() < written.len()
+        && unit.chars().count() <= LONGEST_UNIT
+        && !unit.contains([' ', ':'])
+        && unit.starts_with(|letter: char| letter.is_alphabetic() || !letter.is_ascii());
+    (unit.is_empty() || is_word || units::is_known(unit)).then_some((numeral, unit))
+}
+
+/// Reads a numeral whose decimal `mark` is known. The other mark, a space or an apostrophe may group thousands.
+pub fn parse_with(numeral: &str, mark: char) -> Option<f64> {
+    let unsigned = numeral.strip_prefix(SIGNS).unwrap_or(numeral);
+    let (mantissa, exponent) = unsigned.split_once(EXPONENTS).unwrap_or((unsigned, ""));
+    let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
+    let mut groups = whole.split(GROUPING);
+    let first = groups.next()?;
+    let is_grouped =
+        || (1..=3).contains(&first.len()) && !first.starts_with('0') && groups.all(|group| group.len() == 3);
+    if first.len() < whole.len() && !{ is_grouped }() {
+        return None;
+    }
+    let mut plain = String::with_capacity(numeral.len() + 2);
+    plain.extend(whole.split(GROUPING).chain([".", fraction]));
+    if mantissa.len() < unsigned.len() {
+        plain.extend(["e", &exponent.replace('−', "-")]);
+    }
+    let sign = if numeral.starts_with(['-', '−']) { -1.0 } else { 1.0 };
+    plain.parse().ok().map(|size: f64| sign * size)
+}
+
+/// Reads a number by itself, with whichever mark fits, and gives its unit too.
+pub fn quantity(cell: &str) -> Option<(f64, &str)> {
+    let (numeral, unit) = split_quantity(cell)?;
+    let number =
+        numeral.parse().ok().or_else(|| parse_with(numeral, ',')).or_else(|| parse_with(numeral, '.'));
+    Some((number?, unit))
 }

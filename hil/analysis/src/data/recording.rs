@@ -8,14 +8,13 @@ use sbfm_runtime::recording::{Reader, is_stub};
 use sbfm_wire::Status;
 
 use super::{
-    Request,
+    field::Field,
     names::with_unit,
-    roles::Roles,
-    rows::{Rows, Scale},
+    table::{Noun, Numbering, Table},
 };
 
 /// `files` are of one loop, oldest first. An episode runs on from one into the next.
-pub fn read(files: &[PathBuf], request: &Request) -> Result<Rows> {
+pub fn read(files: &[PathBuf]) -> Result<Table> {
     let mut reader = Reader::open(&files[0])?;
     let (observed, particle) = (reader.bundle.manifest.observation.clone(), &reader.bundle.manifest.particle);
     ensure!(observed.shape.is_empty(), "it observed fields, and only channels are read from a recording");
@@ -25,27 +24,29 @@ pub fn read(files: &[PathBuf], request: &Request) -> Result<Rows> {
         let name = if observed.position(&name).is_some() { format!("{name} action") } else { name };
         with_unit(&name, particle.unit(channel))
     });
-    let roles = Roles::assign(sampled.chain(acted).collect(), request, |_| true)?;
-    let roles = Roles { time: None, date: None, ..roles };
-    let columns: Vec<_> = roles.channels.iter().map(|source| source.column).collect();
-
-    let period_s = reader.config.period_s();
-    let (mut rows, mut last) = (Rows::new(roles, Scale::Ticks(period_s), "tick"), None);
-    let mut file = 0;
+    let mut table = Table {
+        fields: sampled.chain(acted).map(|header| Field::of_numbers(header, Vec::new())).collect(),
+        numbering: Numbering::new(Noun::Tick),
+        period_s: reader.config.period_s(),
+        is_exact: true,
+        ..Table::default()
+    };
+    let (mut file, mut last) = (0, None);
     while let Some(record) = next_record(&mut reader, files, &mut file)? {
         let tick = match record.event {
             Event::Tick(tick) => tick,
             Event::Begin { .. } => {
-                rows.end_episode();
+                table.breaks.push(table.rows);
                 continue;
             }
             _ => continue,
         };
         let before = last.replace((tick.episode, tick.tick));
         if before.is_some_and(|(episode, earlier)| episode != tick.episode || earlier >= tick.tick) {
-            rows.end_episode();
+            table.breaks.push(table.rows);
         }
-        rows.begin_row(tick.tick.into(), Some(tick.tick.into()));
+        table.numbering.set(table.rows, tick.tick.into());
+        table.rows += 1;
         let value = |column: usize| match column < observed.count() {
             true => record.values.get(column).map(|&value| observed.believed(column, value)),
             false => {
@@ -53,9 +54,11 @@ pub fn read(files: &[PathBuf], request: &Request) -> Result<Rows> {
                 sent.filter(|_| tick.status.is_some_and(Status::is_trusted))
             }
         };
-        rows.values.extend(columns.iter().map(|&column| value(column).unwrap_or(f32::NAN)));
+        for (column, field) in table.fields.iter_mut().enumerate() {
+            field.values.push(value(column).filter(|value| value.is_finite()).map_or(f64::NAN, f64::from));
+        }
     }
-    Ok(rows)
+    Ok(table)
 }
 
 /// `reader` is that of `files[*at]`, and both move on when it ends.

@@ -1,116 +1,85 @@
-//! Which columns of a file are channels, and which give the time and the episodes.
+//! Keeps track of what each column of a table is for, while the rules claim them one after another.
 
-use std::collections::{HashMap, HashSet};
-
-use anyhow::{Context, Result, ensure};
-use sbfm_hil::forecaster::with_lead;
+use anyhow::{Context, Result};
 
 use super::{
     Request,
-    names::{Finder, plain, split_lead, split_unit},
-    times,
+    channels::no_such,
+    names::{Finder, plain, split_unit},
+    request::NONE,
+    table::Table,
 };
 
-const NONE: &str = "none";
-/// Columns that only count rows.
-const COUNTERS: [&str; 4] = ["", "index", "tick", "unnamed0"];
+const EPISODE_NAMES: [&str; 2] = ["episode", "episodeindex"];
+const FLAG_NAMES: [&str; 1] = ["inspill"];
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ChannelSource {
-    pub name: String,
-    pub unit: String,
-    pub column: usize,
-    /// The channel has on each tick what its column has this many ticks later.
-    pub lead: i32,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Free,
+    /// It is asked for as a channel, so no rule may claim it.
+    Asked,
+    /// It gives times, episodes, names or qualities.
+    Used,
+    /// It is no channel unless it is asked for, and has no use.
+    Aside,
 }
 
-#[derive(Clone, Default)]
 pub struct Roles {
-    pub channels: Vec<ChannelSource>,
-    pub time: Option<usize>,
-    /// The day of a `time` that only gives the clock.
-    pub date: Option<usize>,
+    roles: Vec<Role>,
+    headers: Vec<String>,
+    finder: Finder,
     pub episode: Option<usize>,
     pub flag: Option<usize>,
-    /// The file's columns.
-    pub names: Vec<String>,
 }
 
 impl Roles {
-    /// `is_usual` says whether a column is a channel when none is asked for.
-    pub fn assign(names: Vec<String>, request: &Request, is_usual: impl Fn(usize) -> bool) -> Result<Self> {
-        let absent = |name: &str| format!("it has no `{name}`, only {:.400}", format!("{names:?}"));
-        let finder = Finder::new(&names);
-        let asked = request.wanted().map(|channel| {
-            let (column, lead) = finder.locate(channel)?.with_context(|| absent(split_lead(channel).0))?;
-            Ok((if lead == 0 { channel } else { split_lead(channel).0 }, column, lead))
-        });
-        let asked: Vec<_> = asked.collect::<Result<_>>()?;
-        let taken: HashSet<_> = asked.iter().map(|&(_, column, lead)| (column, lead)).collect();
-        let free = || (0..names.len()).filter(|&column| !taken.contains(&(column, 0)));
-        let named = |usual: &str| free().find(|&column| plain(split_unit(&names[column]).0) == usual);
-        let role = |given: &Option<String>, usual: Option<usize>| match given.as_deref() {
-            None => Ok(usual),
-            Some(NONE) => Ok(None),
-            Some(name) => finder.find(name)?.with_context(|| absent(name)).map(Some),
-        };
-        let usual_time = free().filter_map(|column| Some((times::rank(&names[column])?, column))).min();
-        let time = role(&request.time_column, usual_time.map(|(_, column)| column))?;
-        if time.is_none() && request.time_column.is_none() && free().any(|column| names[column] == "T") {
-            log::warn!("`T` is not taken for the time; if it is, say --time-column T");
+    pub fn new(table: &Table, request: &Request) -> Result<Self> {
+        let headers = table.headers();
+        let finder = Finder::new(&headers);
+        let mut all =
+            Self { roles: vec![Role::Free; headers.len()], headers, finder, episode: None, flag: None };
+        for channel in request.wanted() {
+            if let Some((column, 0)) = all.finder.locate(channel)? {
+                all.set(column, Role::Asked);
+            }
         }
-        let date = named("date").filter(|&date| time.is_some_and(|time| time != date));
-        let episode = role(&request.episode_column, named("episode"))?;
-        let flag = role(&request.flag_column, named("inspill"))?;
-
-        let is_channel = |&column: &usize| {
-            request.channels.is_empty()
-                && is_usual(column)
-                && ![time, episode, flag].contains(&Some(column))
-                && times::rank(&names[column]).is_none()
-                && !COUNTERS.contains(&&*plain(&names[column]))
-        };
-        let usual = free().filter(is_channel).map(|column| (&*names[column], column, 0));
-        let channels = label(usual.chain(asked.iter().copied()).collect(), &names)?;
-        ensure!(!channels.is_empty(), "it has no column of samples, only {:.400}", format!("{names:?}"));
-        Ok(Self { channels, time, date, episode, flag, names })
+        all.episode = all.claim(&request.episode_column, &EPISODE_NAMES)?;
+        all.flag = all.claim(&request.flag_column, &FLAG_NAMES)?;
+        Ok(all)
     }
 
-    /// The named columns that were not used.
-    pub fn ignored(&self) -> impl Iterator<Item = &String> {
-        let channels = self.channels.iter().map(|source| source.column);
-        let used: HashSet<_> =
-            channels.chain([self.time, self.date, self.episode, self.flag].into_iter().flatten()).collect();
-        let unused = self.names.iter().enumerate().filter(move |(column, _)| !used.contains(column));
-        unused.map(|(_, name)| name).filter(|name| !name.is_empty())
+    /// Whether a column of this name gets a role by it.
+    pub fn is_usual_name(header: &str) -> bool {
+        let name = plain(header);
+        EPISODE_NAMES.contains(&&*name) || FLAG_NAMES.contains(&&*name) || super::time::is_named(header)
     }
-}
 
-/// Gives each (name, column, lead) a name that a bundle can have, and its column's unit.
-fn label<'a>(chosen: Vec<(&'a str, usize, i32)>, names: &[String]) -> Result<Vec<ChannelSource>> {
-    // In `p (in) [bar]`, only the last brackets are the unit.
-    let bare = |name: &'a str, column: usize| match plain(name) == plain(split_unit(&names[column]).0) {
-        true => name.trim(),
-        false => split_unit(name).0,
-    };
-    let mut uses = HashMap::<_, usize>::new();
-    chosen.iter().for_each(|&(name, column, lead)| *uses.entry((bare(name, column), lead)).or_default() += 1);
-    let mut namesakes = HashMap::<_, usize>::new();
-    names.iter().for_each(|name| *namesakes.entry(split_unit(name).0).or_default() += 1);
-    let tidy =
-        |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ").replace(char::is_control, "");
-    let (mut seen, mut sources) = (HashSet::new(), HashSet::new());
-    let source = |&(name, column, lead): &(&'a str, usize, i32)| {
-        // The brackets of `pressure (inlet)` and `pressure (outlet)` tell them apart, and are no units.
-        let (bare, (header, unit)) = (bare(name, column), split_unit(&names[column]));
-        let (name, unit) = match uses[&(bare, lead)].max(namesakes[header]) {
-            1 => (bare, unit),
-            _ => (name, ""),
+    fn claim(&mut self, given: &Option<String>, usual: &[&str]) -> Result<Option<usize>> {
+        let is_usual =
+            |&at: &usize| self.is_free(at) && usual.contains(&&*plain(split_unit(&self.headers[at]).0));
+        let column = match given {
+            Some(name) => self.find(name)?,
+            None => (0..self.roles.len()).find(is_usual),
         };
-        let name = with_lead(&tidy(name).replace('[', "(").replace(']', ")"), lead);
-        ensure!(seen.insert(name.clone()), "`{name}` is there 2 times; rename one, or ask for it once");
-        ensure!(sources.insert((column, lead)), "the column `{header}` is asked for twice; give it one role");
-        Ok(ChannelSource { name, unit: tidy(unit), column, lead })
-    };
-    chosen.iter().map(source).collect()
+        column.into_iter().for_each(|column| self.set(column, Role::Used));
+        Ok(column)
+    }
+
+    /// The column that an option names, unless the option is `none`.
+    pub fn find(&self, name: &str) -> Result<Option<usize>> {
+        let column = || self.finder.find(name)?.with_context(|| no_such(name, &self.headers));
+        (name != NONE).then(column).transpose()
+    }
+
+    pub fn get(&self, column: usize) -> Role {
+        self.roles[column]
+    }
+
+    pub fn is_free(&self, column: usize) -> bool {
+        self.roles[column] == Role::Free
+    }
+
+    pub fn set(&mut self, column: usize, role: Role) {
+        self.roles[column] = role;
+    }
 }

@@ -1,22 +1,19 @@
-//! Puts a file's rows on a grid of ticks, and notes where there are none.
+//! Puts a file's samples on a grid of ticks, and notes where there are none.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ndarray::Array2;
 use sbfm_core::spec::limits;
 use serde::Serialize;
 
-use super::{
-    Request,
-    rows::{Rows, Scale},
-    show_duration,
-};
+use super::{Request, rows::Rows, ticks::Ticks};
 
-/// Of a period: how far a row may be from where the last one puts it.
-const MAX_JITTER: f64 = 0.35;
 /// Rows up to this many of their usual steps apart have lost none between them.
 const MAX_UNBROKEN_STEPS: f64 = 1.5;
+const USUAL_MAX_GAP_TICKS: u64 = 16;
+/// A file with more gaps than this, and after more than a quarter of its rows, is more likely written on change.
+const SOME_GAPS: u64 = 8;
 const LISTED_GAPS: usize = 10;
 
 #[derive(Debug, Serialize)]
@@ -46,133 +43,150 @@ impl Gaps {
     }
 }
 
+/// The rows of one take in one stream: the stream, and their places in it.
+type Part = (usize, Range<usize>);
+
 pub struct TickGrid<'a> {
     rows: &'a Rows,
-    max_gap_ticks: u64,
-    /// These two are in the units of the rows' times: the usual step between rows, and a tick if that differs.
-    step: f64,
-    resampled: Option<f64>,
-    unit_s: Option<f64>,
-    pub period_s: Option<f64>,
+    request: &'a Request,
+    ticks: Ticks,
+    /// The values that each channel has on a tick.
+    points: usize,
 }
 
 impl<'a> TickGrid<'a> {
-    pub fn new(rows: &'a Rows, request: &Request) -> Result<Self> {
-        let (step, unit_s) = match rows.scale {
-            Scale::Ticks(period_s) => (Some(1.0), request.sample_period_s.or(period_s)),
-            Scale::Time(unit_s) => {
-                (request.sample_period_s.map(|period_s| period_s / unit_s).or(usual_step(rows)), Some(unit_s))
-            }
-        };
-        let in_units = |period_s: f64| {
-            let advice =
-                "it has no time column to resample by; name one with --time-column, or give --sample-period";
-            unit_s.map(|unit_s| period_s / unit_s).context(advice)
-        };
-        let resampled = request.resample_s.map(in_units).transpose()?;
-        let own_period_s =
-            step.zip(unit_s).and_then(|(step, unit_s)| format!("{:.5e}", step * unit_s).parse().ok());
-        let step = step.or(resampled).unwrap_or(1.0);
-        let stretch = resampled.map_or(1.0, |tick| step / tick);
-        limits::tensor_len(&[(rows.values.len() as f64 * stretch) as usize])
-            .context("resample it less finely")?;
-        let (max_gap_ticks, period_s) = (request.max_gap_ticks as u64, request.resample_s.or(own_period_s));
-        Ok(Self { rows, max_gap_ticks, step, resampled, unit_s, period_s })
+    pub fn new(rows: &'a Rows, request: &'a Request) -> Result<Self> {
+        Ok(Self { rows, request, ticks: Ticks::new(rows, request)?, points: request.shape.iter().product() })
     }
 
-    /// Each is [ticks, width]. A tick has the mean of its rows; between the rows of a slower file it repeats
-    /// the last, since interpolation would show it the future.
-    pub fn episodes(&self, file: &str, gaps: &mut Gaps) -> Result<Vec<Array2<f32>>> {
-        let (rows, width) = (self.rows, self.rows.width);
-        let (mut episodes, mut values, mut earlier_values) = (Vec::<Vec<f32>>::new(), Vec::new(), 0);
-        let mut later_rows = rows.episodes().flat_map(|run| run.skip(1)).filter(|_| self.resampled.is_some());
-        if let Some(row) = later_rows.find(|&row| rows.times[row] == rows.times[row - 1]) {
-            log::warn!("in {file}, {}: resampling averages them", self.same_time(row));
-        }
-        for run in rows.episodes() {
-            let mut first = run.start;
-            for row in run.start + 1..run.end {
-                let Some(empty) = self.ticks_since_last(run.start, row)?.checked_sub(1) else { continue };
-                self.push_mean(std::mem::replace(&mut first, row)..row, &mut values);
-                let is_gap =
-                    empty > 0 && rows.times[row] - rows.times[row - 1] >= MAX_UNBROKEN_STEPS * self.step;
-                let splits = is_gap && empty > self.max_gap_ticks;
-                if is_gap {
-                    gaps.add(Gap { file: file.into(), before: rows.place(row), ticks: empty, splits });
-                }
-                if splits {
-                    earlier_values += values.len();
-                    episodes.push(std::mem::take(&mut values));
-                    continue;
-                }
-                let ticks = ((earlier_values + values.len()) / width).saturating_add(empty as usize);
-                limits::tensor_len(&[ticks, width])
-                    .context("its gaps are too long to fill; lower --max-gap")?;
-                match is_gap {
-                    true => values.resize(values.len() + empty as usize * width, f32::NAN),
-                    false => (0..empty).for_each(|_| values.extend_from_within(values.len() - width..)),
-                }
-            }
-            self.push_mean(first..run.end, &mut values);
-            earlier_values += values.len();
-            episodes.push(std::mem::take(&mut values));
-        }
-        let shaped = |values: Vec<f32>| Ok(Array2::from_shape_vec((values.len() / width, width), values)?);
-        episodes.into_iter().map(shaped).collect()
+    pub fn period_s(&self) -> Option<f64> {
+        self.ticks.period_s
     }
 
-    fn ticks_since_last(&self, first: usize, row: usize) -> Result<u64> {
-        let (rows, times) = (self.rows, &self.rows.times);
-        let apart = times[row] - times[row - 1];
-        let shown = |units: f64| show_duration(units * self.unit_s.unwrap_or(1.0));
+    /// Each is [ticks, width].
+    pub fn episodes(&self, gaps: &mut Gaps) -> Result<Vec<Array2<f32>>> {
+        let mut takes = BTreeMap::<_, Vec<Part>>::new();
+        for (at, stream) in self.rows.streams.iter().enumerate() {
+            stream
+                .takes
+                .iter()
+                .for_each(|(take, places)| takes.entry(take).or_default().push((at, places.clone())));
+        }
+        let earlier_gaps = gaps.count;
+        let extents: Vec<_> = takes.values().map(|parts| self.extents(parts, gaps)).collect();
+        let (count, rows) =
+            (gaps.count - earlier_gaps, self.rows.streams[self.ticks.leader].rows.len() as u64);
         ensure!(
-            apart >= 0.0,
-            "the time goes back by {} at {}; sort the rows oldest first, or mark episodes with --episode-column",
-            shown(-apart),
-            rows.place(row)
+            count < SOME_GAPS
+                || 4 * count <= rows
+                || self.request.max_gap_ticks.is_some()
+                || self.rows.table.is_exact,
+            "its times have {count} gaps in {rows} rows; say --hold if values are logged only when they change, or \
+             --max-gap {USUAL_MAX_GAP_TICKS} if samples were lost"
         );
-        if let Some(tick) = self.resampled {
-            // The edges lie between the rows of an even file, where rounding cannot move one across.
-            let index = |row: usize| ((times[row] - times[first] + self.step.min(tick) / 2.0) / tick).floor();
-            return Ok((index(row) - index(row - 1)) as u64);
+        let lengths = extents.iter().flatten().map(|extent| (extent.end - extent.start) as usize);
+        let width = self.rows.channels.len() * self.points;
+        limits::tensor_len(&[lengths.fold(0, usize::saturating_add), width]).context(
+            match self.request.max_gap_ticks {
+                Some(_) => "its gaps are too long to fill; lower --max-gap",
+                None => "resample it less finely, with --resample",
+            },
+        )?;
+
+        let mut episodes = Vec::new();
+        for (parts, extents) in takes.values().zip(extents) {
+            let blank = |extent: &Range<i64>| vec![f32::NAN; (extent.end - extent.start) as usize * width];
+            let mut values: Vec<_> = extents.iter().map(blank).collect();
+            parts.iter().for_each(|part| self.fill(part, &extents, &mut values));
+            for values in values {
+                episodes.push(Array2::from_shape_vec((values.len() / width, width), values)?);
+            }
         }
-        ensure!(apart > 0.0, "{}, or merge such rows with --resample PERIOD", self.same_time(row));
-        let steps = apart / self.step;
-        if steps < 2.0 - MAX_JITTER && (steps - 1.0).abs() > MAX_JITTER {
-            bail!(
-                "{} is {} after the row before, where the step is {}; even the rows out with --resample PERIOD, \
-                 or take them as they are with --time-column none",
-                rows.place(row),
-                shown(apart),
-                shown(self.step)
-            );
+        Ok(episodes)
+    }
+
+    /// The tick at which the row `at` of a part no longer stands, if the next row follows it with no gap.
+    fn reach(&self, (stream, places): &Part, at: usize) -> Option<i64> {
+        let (times, ticks) = (&self.rows.streams[*stream].times, &self.ticks.of_rows[*stream]);
+        let next = *ticks[..places.end].get(at + 1)?;
+        let is_held = self.ticks.holds
+            && self.request.max_gap_ticks.is_none_or(|most| next - ticks[at] - 1 <= most as i64);
+        let is_near = || times[at + 1] - times[at] < MAX_UNBROKEN_STEPS * self.ticks.steps[*stream];
+        (next <= ticks[at] + 1 || is_held || is_near()).then_some(next)
+    }
+
+    /// The ticks of each episode of a take. A gap is a stretch in which no stream has samples.
+    fn extents(&self, parts: &[Part], gaps: &mut Gaps) -> Vec<Range<i64>> {
+        let mut stretches = Vec::new();
+        for part @ (stream, places) in parts {
+            let (ticks, mut first) = (&self.ticks.of_rows[*stream], places.start);
+            for at in places.clone().filter(|&at| self.reach(part, at).is_none()) {
+                stretches.push((ticks[first]..ticks[at] + 1, self.rows.streams[*stream].rows[first]));
+                first = at + 1;
+            }
         }
-        Ok(steps.round() as u64)
+        stretches.sort_by_key(|(stretch, _)| stretch.start);
+        let mut extents = Vec::<Range<i64>>::new();
+        for (stretch, row) in stretches {
+            let empty = extents.last().map(|last| (stretch.start - last.end).max(0) as u64);
+            let splits =
+                empty.is_none_or(|it| it > self.request.max_gap_ticks.unwrap_or(USUAL_MAX_GAP_TICKS));
+            if let Some(ticks @ 1..) = empty {
+                let table = &self.rows.table;
+                gaps.add(Gap { file: table.name.clone(), before: table.place(row as usize), ticks, splits });
+            }
+            match extents.last_mut().filter(|_| !splits) {
+                Some(last) => last.end = last.end.max(stretch.end),
+                None => extents.push(stretch),
+            }
+        }
+        extents
     }
 
-    fn same_time(&self, row: usize) -> String {
-        format!(
-            "{} has the same time as the row before; if each is of another sensor, give each sensor a column",
-            self.rows.place(row)
-        )
+    /// Writes a part's channels into the episodes of its take. A tick has the mean of its rows. Between the rows of
+    /// a slower stream it repeats the last, since interpolation would show it the future.
+    fn fill(&self, part @ (stream, places): &Part, extents: &[Range<i64>], episodes: &mut [Vec<f32>]) {
+        let (own, ticks, holds) =
+            (&self.rows.streams[*stream], &self.ticks.of_rows[*stream], self.ticks.holds);
+        let (channels, points) = (self.rows.channels.len(), self.points);
+        let columns = own.channels.iter().flat_map(|&(channel, column)| {
+            let values = &self.rows.table.fields[column].values[..];
+            (0..points).map(move |point| (point * channels + channel, &values[point..]))
+        });
+        let columns: Vec<_> = columns.collect();
+        // The last row before a gap stands for a step of its own, if that is longer than the leading stream's.
+        let last_ticks = match *stream == self.ticks.leader {
+            _ if holds && self.request.max_gap_ticks.is_none() => i64::MAX / 2,
+            true => 1,
+            false => (self.ticks.steps[*stream] / self.ticks.tick).round().max(1.0) as i64,
+        };
+        let (mut held, mut first) = (vec![f32::NAN; columns.len()], places.start);
+        let mut episode = extents.partition_point(|extent| extent.end <= ticks[first]);
+        for shared in ticks[places.clone()].chunk_by(|a, b| a == b) {
+            let (tick, rows) = (shared[0], &own.rows[first..][..shared.len()]);
+            first += shared.len();
+            while extents[episode].end <= tick {
+                episode += 1;
+                held.fill(f32::NAN);
+            }
+            let end = self
+                .reach(part, first - 1)
+                .unwrap_or(tick.saturating_add(last_ticks))
+                .min(extents[episode].end);
+            let offset = |tick: i64| (tick - extents[episode].start) as usize * channels * points;
+            let (now, later) = episodes[episode][offset(tick)..offset(end)].split_at_mut(channels * points);
+            for (&(place, values), held) in columns.iter().zip(&mut held) {
+                let given = || rows.iter().map(|&row| values[row as usize * points]);
+                let finite = given().filter(|value| value.is_finite());
+                let (sum, count) = finite.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+                let mean = if count == 1.0 { sum } else { sum / count } as f32;
+                let last = given()
+                    .rfind(|value| !value.is_nan())
+                    .map(|it| if it.is_finite() { it as f32 } else { f32::NAN });
+                now[place] = if holds && last.is_none() { *held } else { mean };
+                *held = if holds { last.unwrap_or(*held) } else { mean };
+                later.chunks_mut(channels * points).for_each(|tick| tick[place] = *held);
+            }
+        }
     }
-
-    fn push_mean(&self, rows: Range<usize>, values: &mut Vec<f32>) {
-        values.extend((0..self.rows.width).map(|channel| {
-            let given = rows.clone().map(|row| self.rows.row(row)[channel]).filter(|value| value.is_finite());
-            let (sum, count) =
-                given.fold((0.0, 0.0), |(sum, count), value| (sum + f64::from(value), count + 1.0));
-            (sum / count) as f32
-        }));
-    }
-}
-
-/// The mean of the steps near the median one, which sees through times that were rounded.
-fn usual_step(rows: &Rows) -> Option<f64> {
-    let steps = rows.episodes().flat_map(|run| rows.times[run].windows(2).map(|pair| pair[1] - pair[0]));
-    let mut steps: Vec<_> = steps.filter(|&step| step > 0.0).collect();
-    let middle = steps.len().checked_sub(1)? / 2;
-    let median = *steps.select_nth_unstable_by(middle, f64::total_cmp).1;
-    steps.retain(|step| (step / median - 1.0).abs() < 0.55);
-    Some(steps.iter().sum::<f64>() / steps.len() as f64)
 }

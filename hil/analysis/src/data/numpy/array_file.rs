@@ -5,7 +5,7 @@ use ndarray::ArrayD;
 use ndarray_npy::{ReadNpyExt, ReadableElement, npy::header::Header};
 use sbfm_engine::arrays::{self, Archive};
 
-use super::{elements::Exact, key};
+use super::key;
 
 pub struct ArrayFile<'a> {
     bytes: &'a [u8],
@@ -22,6 +22,11 @@ impl<'a> ArrayFile<'a> {
     pub fn npz(bytes: &'a [u8]) -> Result<Self> {
         let archive = Archive::new(bytes)?;
         Ok(Self { bytes, names: archive.names(), archive: Some(archive) })
+    }
+
+    /// Whether it is an archive in the layout that `sbfm convert` and `sbfm simulate` write.
+    pub fn is_ours(&self) -> bool {
+        self.archive.is_some() && self.names.iter().any(|name| name == key::OBSERVATION)
     }
 
     fn with<T>(&mut self, name: &str, read: impl FnOnce(&mut dyn std::io::Read) -> Result<T>) -> Result<T> {
@@ -46,12 +51,6 @@ impl<'a> ArrayFile<'a> {
     }
 
     pub fn samples(&mut self, name: &str) -> Result<ArrayD<f32>> {
-        let descriptor = self.header(name)?.type_descriptor;
-        let advice =
-            "it has named fields; save an array for each, as in np.savez(file, level=table['level'])";
-        if descriptor.as_string().context(advice)? == "|b1" {
-            return Ok(self.read(name)?.mapv(|Exact(truth)| truth as f32));
-        }
         match &mut self.archive {
             None => arrays::read_npy(self.bytes),
             Some(archive) => archive.read(name),

@@ -6,31 +6,32 @@ use ndarray_npy::{ReadDataError, ReadableElement};
 use py_literal::Value;
 use sbfm_core::spec::limits;
 
-use crate::data::times::parse_unit_s;
+use crate::data::time::duration::unit_s;
 
-/// Any number, a truth value, or a date or a duration in seconds.
+/// Any number, a truth value, or a duration in seconds.
 #[derive(Clone, Copy)]
 pub struct Exact(pub f64);
 
+/// A date or a duration, in its own unit. The least is NumPy's "not a time".
+#[derive(Clone, Copy)]
+pub struct Count(pub i64);
+
+#[derive(Clone)]
 pub struct Text(pub String);
 
 pub fn is_text(descriptor: &Value) -> bool {
     descriptor.as_string().is_some_and(|kind| kind.starts_with("<U"))
 }
 
-/// Of a column of times: they are read as seconds, whatever its name says.
-pub fn holds_dates(descriptor: &Value) -> bool {
-    is_text(descriptor) || date_unit_s(descriptor).is_some()
-}
-
-/// The seconds in one count of a `datetime64` or a `timedelta64`.
-fn date_unit_s(descriptor: &Value) -> Option<f64> {
+/// The nanoseconds in one count of a `datetime64` or a `timedelta64`.
+pub fn date_unit_ns(descriptor: &Value) -> Option<i64> {
     let text = descriptor.as_string()?;
-    match text.strip_prefix("<M8[").or(text.strip_prefix("<m8["))?.strip_suffix(']')? {
-        "m" => parse_unit_s("min").ok(),
-        "D" => parse_unit_s("d").ok(),
-        unit => parse_unit_s(unit).ok(),
-    }
+    let seconds = match text.strip_prefix("<M8[").or(text.strip_prefix("<m8["))?.strip_suffix(']')? {
+        "m" => unit_s("min"),
+        "D" => unit_s("d"),
+        unit => unit_s(unit),
+    };
+    Some((seconds? * 1e9).round() as i64)
 }
 
 fn refuse_past_limit(shape: &[usize]) -> Result<usize, ReadDataError> {
@@ -44,11 +45,14 @@ impl ReadableElement for Exact {
         len: usize,
     ) -> Result<Vec<Self>, ReadDataError> {
         refuse_past_limit(&[len])?;
-        if let Some(unit_s) = date_unit_s(descriptor) {
-            let counts = i64::read_to_end_exact_vec(reader, &Value::String("<i8".into()), len)?;
-            // The least count is NumPy's "not a time".
-            let seconds = |count| if count == i64::MIN { f64::NAN } else { count as f64 * unit_s };
-            return Ok(counts.into_iter().map(seconds).map(Self).collect());
+        if let Some(unit_ns) = date_unit_ns(descriptor) {
+            let seconds =
+                |Count(count)| if count == i64::MIN { f64::NAN } else { count as f64 * unit_ns as f64 / 1e9 };
+            return Ok(Count::read_to_end_exact_vec(reader, descriptor, len)?
+                .into_iter()
+                .map(seconds)
+                .map(Self)
+                .collect());
         }
         macro_rules! try_types {
             ($($number:ty $(as $via:ty)?),*) => {$(
@@ -60,6 +64,14 @@ impl ReadableElement for Exact {
         }
         try_types!(f64, f32, i8, i16, i32, i64, u8, u16, u32, u64, bool as u8);
         Err(ReadDataError::WrongDescriptor(descriptor.clone()))
+    }
+}
+
+impl ReadableElement for Count {
+    fn read_to_end_exact_vec<R: Read>(reader: R, _: &Value, len: usize) -> Result<Vec<Self>, ReadDataError> {
+        let counts =
+            i64::read_to_end_exact_vec(reader, &Value::String("<i8".into()), refuse_past_limit(&[len])?)?;
+        Ok(counts.into_iter().map(Self).collect())
     }
 }
 

@@ -1,0 +1,220 @@
+//! Long tables, in which a column says which sensor each row is of.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
+
+use super::{
+    Request,
+    field::{Cell, Field},
+    names::{plain, split_unit, words},
+    roles::{Role, Roles},
+    table::{Table, require_decoded},
+    time::steps::Steps,
+};
+
+/// A column with one of these words in its name may name sensors.
+const LABEL_WORDS: [&str; 21] = [
+    "name",
+    "tag",
+    "tagname",
+    "sensor",
+    "channel",
+    "signal",
+    "variable",
+    "field",
+    "metric",
+    "parameter",
+    "pv",
+    "topic",
+    "entity",
+    "key",
+    "measurement",
+    "id",
+    "device",
+    "node",
+    "series",
+    "item",
+    "station",
+];
+/// The names of a column that holds the samples of many sensors.
+const VALUE_NAMES: [&str; 9] =
+    ["value", "values", "val", "reading", "state", "data", "wert", "varvalue", "measurement"];
+
+/// The sensors of a long table.
+pub struct Sensors {
+    pub names: Vec<String>,
+    /// The rows of each.
+    pub rows: Vec<Vec<u32>>,
+    /// The column of their samples, if one is named as such.
+    pub value: Option<usize>,
+    pub unit: Option<usize>,
+}
+
+/// Rows in groups, by the labels that some columns give them.
+struct Groups {
+    names: Vec<String>,
+    of_row: Vec<u32>,
+}
+
+impl Groups {
+    fn one(rows: usize) -> Self {
+        Self { names: vec![String::new()], of_row: vec![0; rows] }
+    }
+
+    /// Splits each group by the cells of a further column. It gives up when they look like remarks, by their number.
+    fn split(&self, field: &Field, most: usize) -> Option<Self> {
+        let (mut known, mut names, mut of_row) =
+            (HashMap::new(), Vec::new(), Vec::with_capacity(self.of_row.len()));
+        for (&group, cell) in self.of_row.iter().zip(field.cells()) {
+            let (bits, text) = match cell {
+                Cell::Number(number) => (Some(number.to_bits()), ""),
+                Cell::Text(text) => (None, text),
+                Cell::Absent => (None, ""),
+            };
+            of_row.push(*known.entry((group, bits, text)).or_insert_with(|| {
+                // A number alone would make a poor name.
+                let column = if bits.is_some() { split_unit(&field.header).0 } else { "" };
+                let parts = [&*self.names[group as usize], column, &cell.text()].map(str::to_owned);
+                names.push(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "));
+                names.len() as u32 - 1
+            }));
+            if names.len() > most {
+                return None;
+            }
+        }
+        Some(Self { names, of_row })
+    }
+
+    fn rows(&self) -> Vec<Vec<u32>> {
+        let mut rows = vec![Vec::new(); self.names.len()];
+        (0..).zip(&self.of_row).for_each(|(row, &group)| rows[group as usize].push(row));
+        rows
+    }
+
+    /// How the times go within each group.
+    fn steps(&self, times_s: &[f64]) -> Vec<Steps> {
+        self.rows().iter().map(|rows| Steps::of(rows.iter().map(|&row| times_s[row as usize]))).collect()
+    }
+
+    /// The share of rows that have the time of their group's last row, or an earlier one.
+    fn clashing_share(&self, times_s: &[f64]) -> f64 {
+        let steps = self.steps(times_s);
+        let sum = |count: fn(&Steps) -> usize| steps.iter().map(count).sum::<usize>() as f64;
+        sum(|steps| steps.count - steps.rising) / sum(|steps| steps.count).max(1.0)
+    }
+}
+
+/// Finds whether a table is long. `times_s` are its rows', if it has any.
+pub fn sensors(
+    table: &Table,
+    roles: &mut Roles,
+    times_s: Option<&[f64]>,
+    request: &Request,
+) -> Result<Option<Sensors>> {
+    let fields = &table.fields;
+    let named = |names: &[&str], at: usize| names.contains(&&*plain(split_unit(&fields[at].header).0));
+    let is_open = |at: usize| matches!(roles.get(at), Role::Free | Role::Asked);
+    let holds_numbers = |at: usize| fields[at].numbers().next().is_some();
+    let value = (0..fields.len())
+        .filter(|&at| is_open(at) && named(&VALUE_NAMES, at) && holds_numbers(at))
+        .min_by_key(|&at| VALUE_NAMES.iter().position(|name| named(&[name], at)));
+    let unit = (0..fields.len())
+        .find(|&at| named(&["unit", "units", "unitofmeasurement"], at) && !fields[at].is_usual);
+    let given = request.name_column.iter().filter_map(|name| roles.find(name).transpose());
+    let given: Vec<_> = given.collect::<Result<_>>()?;
+    let (columns, groups) = if !given.is_empty() {
+        let split = |groups: Groups, &at: &usize| groups.split(&fields[at], usize::MAX).unwrap_or(groups);
+        let groups = given.iter().fold(Groups::one(table.rows), split);
+        (given, groups)
+    } else if request.name_column.is_empty() && !table.is_exact {
+        let others: Vec<_> =
+            (0..fields.len()).filter(|&at| roles.is_free(at) && ![value, unit].contains(&Some(at))).collect();
+        let Some(found) = find_labels(table, &others, value, times_s) else { return Ok(None) };
+        found
+    } else {
+        return Ok(None);
+    };
+    // A file of one sensor may be asked for by its column.
+    if groups.names.len() == 1 && value.is_some_and(|at| roles.get(at) == Role::Asked) {
+        return Ok(None);
+    }
+    let rows = groups.rows();
+    for (name, rows) in groups.names.iter().zip(&rows) {
+        require_decoded(name)?;
+        let column = &fields[columns[0]].header;
+        ensure!(
+            !name.is_empty(),
+            "{} has no name in `{column}`; give it one, or delete it",
+            table.place(rows[0] as usize)
+        );
+    }
+    columns.into_iter().chain(unit).for_each(|column| roles.set(column, Role::Used));
+    Ok(Some(Sensors { names: groups.names, rows, value, unit }))
+}
+
+/// The columns whose labels part the rows into sensors, if there is evidence that they do.
+fn find_labels(
+    table: &Table,
+    columns: &[usize],
+    value: Option<usize>,
+    times_s: Option<&[f64]>,
+) -> Option<(Vec<usize>, Groups)> {
+    let fields = &table.fields;
+    let rank = |at: usize| {
+        words(&fields[at].header).iter().filter_map(|it| LABEL_WORDS.iter().position(|word| word == it)).min()
+    };
+    let is_label = |&at: &usize| match fields[at].is_usual {
+        true => rank(at).is_some() && fields[at].numbers().all(|number| number.fract() == 0.0),
+        false => fields[at].calendar.is_none() && !fields[at].texts.is_empty(),
+    };
+    let mut labels: Vec<_> = columns.iter().copied().filter(is_label).collect();
+    labels.sort_by_key(|&at| (rank(at).is_none(), fields[at].is_usual, rank(at)));
+    labels.first()?;
+    let (all, most) = (Groups::one(table.rows), table.rows.div_ceil(2).max(2));
+    let clashing = |groups: &Groups| times_s.map_or(0.0, |times_s| groups.clashing_share(times_s));
+    let shares_times = clashing(&all) > 0.1;
+
+    let mut alone = None;
+    for &first in &labels {
+        let Some(mut groups) = all.split(&fields[first], most) else { continue };
+        let is_declared = rank(first).is_some() && value.is_some();
+        if groups.names.len() == 1 {
+            alone = alone.or((is_declared && !fields[first].is_usual).then_some((vec![first], groups)));
+            continue;
+        }
+        // One label may not be enough, as with a host and a field.
+        let mut used = vec![first];
+        for &further in labels.iter().filter(|&&it| it != first) {
+            let share = clashing(&groups);
+            let finer = (share > 0.0).then(|| groups.split(&fields[further], most)).flatten();
+            if let Some(finer) = finer
+                .filter(|finer| clashing(finer) < share && (is_declared || clashing(finer) < 0.6 * share))
+            {
+                (groups, used) = (finer, [used, vec![further]].concat());
+            }
+        }
+        let changes = groups.of_row.windows(2).filter(|pair| pair[0] != pair[1]).count();
+        let take_turns = 2 * changes >= table.rows
+            && times_s.is_some_and(|times_s| groups.steps(times_s).iter().all(Steps::is_even));
+        // Runs of one sensor lie one below another too, and are episodes.
+        let are_stacked = value.is_some() && clashing(&all) > 0.0 && !fields[first].is_usual;
+        let are_parted =
+            clashing(&groups) <= 0.05 && (shares_times || (are_stacked && !is_of_runs(&fields[first])));
+        let is_named_in_turn = rank(first).is_some() && !fields[first].is_usual && 4 * changes >= table.rows;
+        if (is_declared && !(fields[first].is_usual && changes < 2))
+            || are_parted
+            || take_turns
+            || is_named_in_turn
+        {
+            return Some((used, groups));
+        }
+    }
+    alone
+}
+
+fn is_of_runs(field: &Field) -> bool {
+    words(&field.header)
+        .iter()
+        .any(|word| ["run", "trial", "test", "batch", "take", "session"].contains(&word.as_str()))
+}

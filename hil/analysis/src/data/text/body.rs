@@ -1,0 +1,221 @@
+//! Reads the rows of a block into fields, and leaves out the lines between and after them that are no rows.
+
+use anyhow::{Result, bail, ensure};
+use sbfm_core::spec::limits;
+
+use super::{
+    block::Block,
+    header::Header,
+    lines::{Kind, Line, Lines, SPACE},
+};
+use crate::data::{
+    Request,
+    field::Field,
+    names::plain,
+    numbers,
+    table::{Noun, Numbering, Table},
+    time,
+};
+
+/// What a spreadsheet's last lines start with, when they sum up the rows.
+const SUMMARIES: [&str; 10] =
+    ["total", "sum", "mean", "average", "avg", "min", "minimum", "max", "maximum", "std"];
+/// Where fewer of the rows than this are short, they are damaged. More are a writer's way to leave cells empty.
+const SHORT_SHARE: f64 = 0.1;
+
+pub struct Body<'a> {
+    block: &'a Block,
+    header: &'a Header,
+    request: &'a Request,
+    /// The key is a time, so a line without one is no row.
+    is_timed: bool,
+    /// Columns whose cells are kept as they are written, since an option says how to read them.
+    verbatim: Vec<bool>,
+    table: Table,
+    /// The first of the lines that were left out, and their count.
+    left_out: Option<(u64, usize)>,
+    /// The line of names that starts another table, if rows follow it.
+    other_names: Option<u64>,
+    /// A line of empty cells that could be a missing sample, if rows follow it.
+    empty_line: Option<u64>,
+    /// For each column, the first row that ends just before it, and the count of such rows.
+    short_rows: Vec<Option<(usize, usize)>>,
+}
+
+impl<'a> Body<'a> {
+    pub fn new(name: &str, block: &'a Block, header: &'a Header, request: &'a Request) -> Self {
+        let headers = || header.names.iter().map(|name| name.as_deref().unwrap_or_default());
+        let is_time = |name: &str| match &request.time_column {
+            Some(given) => plain(given) == plain(name),
+            None => time::is_named(name),
+        };
+        let is_verbatim =
+            |name| request.decimal == Some(',') || (request.time_format.is_some() && is_time(name));
+        let table = Table {
+            name: name.into(),
+            fields: headers().map(|name| Field::of_numbers(name.into(), Vec::new())).collect(),
+            numbering: Numbering::new(Noun::Line),
+            period_s: header.period_s,
+            is_unnamed: header.is_unnamed,
+            ..Table::default()
+        };
+        Self {
+            block,
+            header,
+            request,
+            is_timed: block.has_rising_key() || headers().nth(block.key()).is_some_and(is_time),
+            verbatim: headers().map(is_verbatim).collect(),
+            table,
+            left_out: None,
+            other_names: None,
+            empty_line: None,
+            short_rows: vec![None; header.names.len()],
+        }
+    }
+
+    pub fn read(mut self, text: &str) -> Result<Table> {
+        let first = &self.block.head[self.header.first_row];
+        let text = &text[first.byte..];
+        let (mut lines, mut line) = (Lines::new(text, self.block.delimiter, first.number), Line::default());
+        while lines.read(&mut line)? {
+            ensure!(
+                !line.swallows_rows(self.block.delimiter, self.block.kinds.len()),
+                "line {} opens a quote that runs on over the rows below; close or delete it",
+                line.number
+            );
+            // In a single column, "" is how a missing sample is written.
+            let is_quoted = || self.header.names.len() == 1 && text[line.byte..].starts_with('"');
+            if line.is_blank() && !is_quoted() {
+                self.pass_blank(&line);
+            } else if !self.is_row(&line) || (line.width() < self.block.kinds.len() && lines.is_cut()) {
+                self.leave_out(&line);
+            } else if self.other_names.is_some() && self.request.header_line.is_some() {
+                break;
+            } else {
+                self.add(&line)?;
+            }
+        }
+        Ok(self.finish())
+    }
+
+    fn is_row(&self, line: &Line) -> bool {
+        let key = line.cell(self.block.key());
+        if numbers::starts_as_number(key) {
+            return !line.is_comment();
+        }
+        let is_names = self.header.line.as_ref().is_some_and(|names| names.cells().eq(line.cells()));
+        let is_summary =
+            line.cells().take(self.block.key() + 1).any(|cell| SUMMARIES.contains(&&*plain(cell)));
+        if line.is_comment() || is_names || is_summary {
+            return false;
+        }
+        match Kind::of(key) {
+            Kind::Text if self.is_timed => false,
+            Kind::Text => line.width() > self.block.last_column() && !self.block.is_all_names(line),
+            Kind::Absent if self.is_timed => {
+                line.cell(0) == key && line.cells().any(numbers::starts_as_number)
+            }
+            _ => true,
+        }
+    }
+
+    /// With no other columns than the samples, a spreadsheet's blank row looks just like a row of missing ones.
+    fn pass_blank(&mut self, line: &Line) {
+        if !self.is_timed && line.width() > 1 && self.block.columns.len() == self.header.names.len() {
+            self.empty_line.get_or_insert(line.number);
+        }
+    }
+
+    fn leave_out(&mut self, line: &Line) {
+        if !line.is_comment() {
+            self.left_out.get_or_insert((line.number, 0)).1 += 1;
+        }
+        let is_same = |above: &Line| above.cells().eq(line.cells());
+        if self.header.line.as_ref().is_some_and(is_same) {
+            self.other_names = None;
+        } else if self.block.is_all_names(line)
+            && line.filled_width() >= self.block.kinds.len()
+            && (self.block.delimiter != SPACE || line.width() == self.block.kinds.len())
+            && !self.block.head[..self.header.first_row].iter().any(is_same)
+        {
+            self.other_names.get_or_insert(line.number);
+        }
+    }
+
+    fn add(&mut self, line: &Line) -> Result<()> {
+        let (row, width, number) = (self.table.rows, self.table.fields.len(), line.number);
+        if let Some(other) = self.other_names {
+            let own = self.header.line.as_ref().map_or(0, |line| line.number);
+            bail!(
+                "line {other} starts another table; choose one with --header-line {own} or --header-line {other}"
+            );
+        }
+        if let Some(empty) = self.empty_line {
+            bail!(
+                "line {empty} has only empty cells; delete it, or write nan in them if the sample is missing"
+            );
+        }
+        if line.width() != width {
+            self.check_width(line)?;
+        }
+        ensure!(
+            (row + 1) * width <= limits::MAX_TENSOR_VALUES,
+            "line {number} is past the limit of {} cells",
+            limits::MAX_TENSOR_VALUES
+        );
+        let cells = line.cells().chain(std::iter::repeat(""));
+        for ((field, &is_verbatim), cell) in self.table.fields.iter_mut().zip(&self.verbatim).zip(cells) {
+            match is_verbatim {
+                true => field.push_text(cell),
+                false => field.push(cell),
+            }
+        }
+        self.table.numbering.set(row, number);
+        self.table.rows += 1;
+        Ok(())
+    }
+
+    /// A cell too many or too few may have moved the others into the wrong columns.
+    fn check_width(&mut self, line: &Line) -> Result<()> {
+        let (number, cells, width) = (line.number, line.width(), self.table.fields.len());
+        let has_more = line.cells().skip(width).any(|cell| Kind::of(cell) == Kind::Number);
+        ensure!(
+            self.block.delimiter != SPACE || !(has_more || cells <= self.block.last_column()),
+            "line {number} has {cells} words for {width} columns; separate them with commas"
+        );
+        ensure!(
+            !has_more,
+            "line {number} has {cells} cells for {width} column(s); if its commas are decimal, separate columns \
+             with semicolons, and if the names are on another line or none, say --header-line LINE or --header-line 0"
+        );
+        if let Some(short) = self.short_rows.get_mut(cells) {
+            short.get_or_insert((self.table.rows, 0)).1 += 1;
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Table {
+        let (mut table, mut first_short, mut short) = (self.table, usize::MAX, 0);
+        for (field, own) in table.fields.iter_mut().zip(self.short_rows) {
+            if let Some((row, count)) = own {
+                (first_short, short) = (first_short.min(row), short + count);
+            }
+            // A column may simply end before the others.
+            if short > 0
+                && (short as f64) < SHORT_SHARE * table.rows as f64
+                && first_short + short < table.rows
+            {
+                let cause = format!("it ends before the column of `{}`; mend or delete it", field.header);
+                field.fault = Some((first_short, cause));
+            }
+        }
+        let mut names = self.header.names.iter();
+        table.fields.retain(|_| names.next().is_some_and(Option::is_some));
+        if let Some((first, count)) = self.left_out {
+            table.warn(format!(
+                "{count} line(s) that are no rows of the table are left out, from line {first} on"
+            ));
+        }
+        table
+    }
+}

@@ -1,0 +1,104 @@
+//! What a column's name says about time.
+
+use super::duration::unit_s;
+use crate::data::names::{plain, split_unit, words};
+
+/// The names that make a column the time, whatever it holds. The likeliest is first.
+const NAMES: [&str; 22] = [
+    "time",
+    "timestamp",
+    "datetime",
+    "elapsed",
+    "elapsedtime",
+    "seconds",
+    "millis",
+    "t",
+    "zeit",
+    "zeitstempel",
+    "temps",
+    "tiempo",
+    "tijd",
+    "czas",
+    "время",
+    "时间",
+    "時間",
+    "時刻",
+    "date",
+    "datum",
+    "fecha",
+    "日期",
+];
+/// From this place on, [`NAMES`] are of a day.
+const FIRST_DATE: usize = 18;
+/// A name with one of these words is the time's if its column rises.
+const WORDS: [&str; 17] = [
+    "time",
+    "times",
+    "timestamp",
+    "datetime",
+    "stamp",
+    "elapsed",
+    "epoch",
+    "uptime",
+    "utc",
+    "ts",
+    "sec",
+    "secs",
+    "second",
+    "seconds",
+    "tempo",
+    "zeit",
+    "date",
+];
+
+/// The name without the unit of `time (ms)`, `time_ms`, `time/ms` or `TimeMs`, and that unit.
+fn split(header: &str) -> (String, Option<f64>) {
+    let (name, unit) = split_unit(header);
+    let (name, stated_s) = (plain(name), unit_s(&plain(unit)));
+    let mut suffixed = NAMES.into_iter().filter_map(|stem| Some((stem, unit_s(name.strip_prefix(stem)?)?)));
+    // `t_min` may well be a temperature.
+    match suffixed.find(|&(stem, unit_s)| stem != "t" || (unit_s <= 1.0 && name.len() < header.len())) {
+        Some((stem, unit_s)) => (stem.into(), stated_s.or(Some(unit_s))),
+        None => (name, stated_s),
+    }
+}
+
+/// How likely a column of this name is the time, with 0 the likeliest; `None` if the name does not settle it.
+pub fn rank(header: &str) -> Option<usize> {
+    let (name, unit_s) = split(header);
+    // `T` and `t (°C)` may be temperatures too, and so may `temps`.
+    let is_doubtful = unit_s.is_none() && ((name == "t" && header != "t") || name == "temps");
+    NAMES.iter().position(|known| *known == name).filter(|_| !is_doubtful)
+}
+
+pub fn is_named(header: &str) -> bool {
+    rank(header).is_some()
+}
+
+pub fn is_of_a_day(header: &str) -> bool {
+    rank(header).is_some_and(|rank| rank >= FIRST_DATE)
+}
+
+/// Whether a name speaks of time, as `Test Time` and `X (s)` do.
+pub fn hints(header: &str) -> bool {
+    stated_unit_s(header).is_some() || words(header).iter().any(|word| WORDS.contains(&word.as_str()))
+}
+
+/// The seconds in the unit that a header gives, in brackets or as its last word.
+pub fn stated_unit_s(header: &str) -> Option<f64> {
+    let words = words(header);
+    let last = words.last().filter(|last| match words.len() {
+        1 => last.len() > 1,
+        // `level_min` is a minimum, and `axis_d` an axis.
+        _ => {
+            unit_s(last) <= Some(1.0) || last.len() > 3 || words.iter().any(|it| WORDS.contains(&it.as_str()))
+        }
+    });
+    split(header).1.or_else(|| unit_s(last?))
+}
+
+/// The words of a name that are not about time, which say whose time it is.
+pub fn owner(header: &str) -> Vec<String> {
+    let is_of_time = |word: &String| WORDS.contains(&word.as_str()) || word == "t" || unit_s(word).is_some();
+    words(split_unit(header).0).into_iter().filter(|word| !is_of_time(word)).collect()
+}

@@ -1,0 +1,191 @@
+//! Times that a table spreads over several columns, or writes as texts. Each becomes one column of seconds.
+
+use anyhow::{Result, ensure};
+use jiff::civil::Date;
+
+use super::{
+    dates::{self, day_number, looks_dated},
+    duration::{DAY_S, unit_s},
+    names,
+    steps::Steps,
+};
+use crate::data::{
+    Request,
+    field::{Calendar, Cell, Field},
+    names::{plain, split_unit, words},
+    roles::{Role, Roles},
+    table::Table,
+};
+
+/// The names of the columns that give a date and a time by their parts, in order.
+const PARTS: [(&[&str], f64); 6] = [
+    (&["year", "yr", "yy", "yyyy"], 0.0),
+    (&["month", "mon", "mo", "mm"], 0.0),
+    (&["day", "dy", "dd"], 0.0),
+    (&["hour", "hr", "hh", "h"], 3600.0),
+    (&["minute", "min", "mn", "mm", "mi"], 60.0),
+    (&["second", "sec", "ss", "s"], 1.0),
+];
+/// The years of a number that spells a date, as 20260131 does.
+const SPELLED_YEARS: std::ops::Range<f64> = 1900.0..2100.0;
+
+/// Turns each column of dates into seconds. A clock time takes its day from a column of dates beside it.
+pub fn read_dates(table: &mut Table, roles: &mut Roles, given: Option<usize>, request: &Request) {
+    join_parts(table, roles);
+    let (fields, format) = (&mut table.fields, request.time_format.as_deref());
+    let is_named =
+        |at: usize, field: &Field| Some(at) == given || (given.is_none() && names::is_named(&field.header));
+    for at in (0..fields.len()).filter(|&at| roles.is_free(at)) {
+        let field = &fields[at];
+        let has_digits = match format {
+            Some(_) => is_named(at, field),
+            None => {
+                (is_named(at, field) || names::hints(&field.header) || at == 0)
+                    && spells_dates(field, request)
+            }
+        };
+        if has_digits && field.calendar.is_none() && field.numbers().next().is_some() {
+            fields[at] = Field { is_usual: field.is_usual, ..as_texts(field, |_| Cell::Absent) };
+        }
+    }
+    let is_day = |field: &Field| {
+        field.texts.iter().next().is_some_and(|text| !text.contains(':') || text.ends_with("00:00:00"))
+            && (names::is_of_a_day(&field.header) || field.texts.iter().take(1).any(looks_dated))
+    };
+    let named_day = fields.iter().position(|field| names::is_of_a_day(&field.header));
+    for at in (0..fields.len()).rev() {
+        let field = &fields[at];
+        let Some(first) = field.texts.iter().next().filter(|_| roles.is_free(at)) else { continue };
+        if !(is_named(at, field)
+            || looks_dated(first)
+            || (field.is_usual && field.numbers().next().is_none()))
+        {
+            continue;
+        }
+        let day = [at.checked_sub(1), named_day, Some(at + 1)]
+            .into_iter()
+            .flatten()
+            .find(|&day| day != at && day < fields.len() && roles.is_free(day) && is_day(&fields[day]));
+        let day = day.filter(|_| dates::holds_clock(field) || (format.is_some() && is_named(at, field)));
+        let joined = day.and_then(|day| {
+            let mut days = fields[day].cells();
+            dates::read(&as_texts(field, |_| days.next().unwrap_or(Cell::Absent)), format)
+                .map(|read| (day, read))
+        });
+        match joined {
+            Some((day, read)) => {
+                fields[at] = read;
+                roles.set(day, Role::Used);
+            }
+            // A clock time must not be read without a day that could not be.
+            None if day.is_some_and(|day| names::is_of_a_day(&fields[day].header)) && format.is_none() => {}
+            None => dates::read(field, format).into_iter().for_each(|read| fields[at] = read),
+        }
+    }
+}
+
+/// Writes each cell as a text, after what `before` gives for it. An empty cell there repeats the one above.
+fn as_texts<'a>(field: &Field, mut before: impl FnMut(Cell) -> Cell<'a>) -> Field {
+    let (mut texts, mut last) = (Field { header: field.header.clone(), ..Field::default() }, Cell::Absent);
+    let mut joined = String::new();
+    for cell in field.cells() {
+        last = Some(before(cell)).filter(|it| *it != Cell::Absent).unwrap_or(last);
+        joined.clear();
+        if cell != Cell::Absent {
+            joined.extend([last.text().trim_end_matches(" 00:00:00"), " ", &cell.text()]);
+        }
+        texts.push_text(joined.trim_start());
+    }
+    texts
+}
+
+/// Whether every number spells a date, with or without a time, as 202601311230 does.
+fn spells_dates(field: &Field, request: &Request) -> bool {
+    let Some(first) = field.numbers().next().filter(|_| request.time_unit_s.is_none()) else { return false };
+    let Some(pairs) = (0..4).find(|&pairs| SPELLED_YEARS.contains(&(first / 1e4 / 100f64.powi(pairs))))
+    else {
+        return false;
+    };
+    let is_date = |number: f64| {
+        let part = |pair: i32| (number / 100f64.powi(pair)).floor() % 100.0;
+        let is_time = (0..pairs).all(|pair| part(pair) <= if pair == pairs - 1 { 24.0 } else { 59.0 });
+        is_time
+            && number.fract() == 0.0
+            && (1.0..=12.0).contains(&part(pairs + 1))
+            && (1.0..=31.0).contains(&part(pairs))
+    };
+    field.numbers().all(is_date) && names::stated_unit_s(&field.header).is_none()
+}
+
+/// Puts the time that columns of years, months, days and so on give in the place of the years.
+fn join_parts(table: &mut Table, roles: &mut Roles) {
+    let named: Vec<_> = table.fields.iter().map(|field| plain(split_unit(&field.header).0)).collect();
+    let mut columns = Vec::new();
+    for (spellings, _) in PARTS {
+        let is_part = |at: &usize| {
+            spellings.contains(&named[*at].as_str()) && roles.is_free(*at) && !columns.contains(at)
+        };
+        let Some(column) = (0..named.len()).find(is_part) else { break };
+        columns.push(column);
+    }
+    let [year, month, day, ref clock @ ..] = columns[..] else { return };
+    let value = |column: usize, row: usize| table.fields[column].values[row];
+    let day_s = |row: usize| {
+        let year = value(year, row) + if value(year, row) < 100.0 { 2000.0 } else { 0.0 };
+        Some(day_number(Date::new(year as i16, value(month, row) as i8, value(day, row) as i8).ok()?) * DAY_S)
+    };
+    let Some(origin_s) = (0..table.rows).find_map(day_s) else { return };
+    let seconds = |row: usize| {
+        let of_day_s: f64 =
+            clock.iter().zip(&PARTS[3..]).map(|(&column, part)| value(column, row) * part.1).sum();
+        day_s(row).map_or(f64::NAN, |day_s| day_s - origin_s + of_day_s)
+    };
+    let joined = Field::of_numbers(table.fields[year].header.clone(), (0..table.rows).map(seconds).collect());
+    let calendar = Some(Calendar { origin_s: Some(origin_s), is_local: true });
+    table.fields[year] = Field { calendar, is_usual: false, ..joined };
+    columns[1..].iter().for_each(|&column| roles.set(column, Role::Used));
+}
+
+/// The column that holds the part of a second past each whole second of `time`, with its unit in seconds.
+pub fn fraction(
+    table: &Table,
+    roles: &Roles,
+    time: usize,
+    request: &Request,
+) -> Result<Option<(usize, f64)>> {
+    let is_fraction = |column: usize, unit_s: f64| {
+        let mut numbers = table.fields[column].numbers().peekable();
+        numbers.peek().is_some()
+            && numbers.all(|it| it.fract() == 0.0 && (0.0..(1.0 / unit_s).round()).contains(&it))
+    };
+    if let Some(given) = &request.nanoseconds_column {
+        let column = roles.find(given)?;
+        ensure!(
+            column.is_none_or(|it| is_fraction(it, 1e-9)),
+            "`{given}` holds more than whole nanoseconds below a second"
+        );
+        return Ok(column.map(|column| (column, 1e-9)));
+    }
+    let seconds = &table.fields[time];
+    if table.is_exact || !Steps::of(seconds.numbers()).are_whole {
+        return Ok(None);
+    }
+    let others = || (0..table.fields.len()).filter(|&column| column != time && roles.is_free(column));
+    let named = others().find_map(|column| {
+        let mut own = words(&table.fields[column].header);
+        let unit_s = unit_s(&own.pop()?).filter(|&unit_s| unit_s < 1.0)?;
+        let is_kin = own.iter().all(|word| words(&seconds.header).contains(word));
+        (is_kin && is_fraction(column, unit_s)).then_some((column, unit_s))
+    });
+    // With no name to go by, it starts again with each second, and rises within it.
+    let completes = |&column: &usize| {
+        let pairs = || seconds.values.windows(2).zip(table.fields[column].values.windows(2)).take(4096);
+        let within = || pairs().filter(|(seconds, _)| seconds[0] == seconds[1]);
+        let is_fine = within().all(|(_, own)| own[1] > own[0]) && within().any(|(_, own)| own[1] > 1e8);
+        let restarts = pairs()
+            .filter(|(seconds, _)| seconds[1] == seconds[0] + 1.0)
+            .all(|(_, own)| own[1] < own[0] + 1e8);
+        is_fine && restarts && is_fraction(column, 1e-9)
+    };
+    Ok(named.or_else(|| others().find(completes).map(|column| (column, 1e-9))))
+}
