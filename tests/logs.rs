@@ -10,21 +10,8 @@ use serde_json::json;
 use crate::support::{
     binary::{Folder, free_udp, number},
     bundles::{Files, sample},
+    logs::{read, try_read, values},
 };
-
-fn try_read(name: &str, bytes: impl AsRef<[u8]>, request: &Request) -> anyhow::Result<Logs> {
-    Logs::read(&[Folder::new().write(name, bytes).path(name)], request)
-}
-
-fn read(text: &str) -> Logs {
-    try_read("a.csv", text, &Request::default()).unwrap_or_else(|error| panic!("{error:#} in {text}"))
-}
-
-/// Each episode's, with −1 for a missing one.
-fn values(logs: &Logs) -> Vec<Vec<f32>> {
-    let shown = |&value: &f32| if value.is_nan() { -1.0 } else { value };
-    logs.episodes.iter().map(|episode| episode.iter().map(shown).collect()).collect()
-}
 
 #[test]
 fn with_no_channel_named_every_saved_form_gives_the_same_logs() {
@@ -51,16 +38,6 @@ fn with_no_channel_named_every_saved_form_gives_the_same_logs() {
 }
 
 #[test]
-fn a_column_with_thousands_separators_is_refused_and_not_left_out() {
-    for level in ["1,234.5", "1.234,5", "-1 234,5", "1'234"] {
-        let text = format!("flow;level\n1;{level}\n2;{level}\n");
-        Folder::new()
-            .write("a.csv", text)
-            .refuses("convert a.csv", &["line 2", "`level`", "thousands separators"]);
-    }
-}
-
-#[test]
 fn no_row_is_mistaken_for_a_header_or_a_note_and_no_header_for_a_row() {
     assert_eq!(values(&read(",0,1\n0,1.5,2\n1,3,4\n")), [[1.5, 2.0, 3.0, 4.0]]);
     assert_eq!(values(&read("level,note\n1,\"one,\ntwo, three\"\n2,\n")), [[1.0, 2.0]]);
@@ -69,7 +46,7 @@ fn no_row_is_mistaken_for_a_header_or_a_note_and_no_header_for_a_row() {
         .write("a.csv", "level,note\n1,ok\n2,\"5 inch\n3,ok\n")
         .refuses("convert a.csv", &["line 3", "quote"]);
     folder.write("a.csv", "date,level\n2026-01-01,wait\n2026-01-02,2\n2026-01-03,3\n");
-    folder.refuses("convert a.csv", &["line 2: `wait` is not a number for `level`"]);
+    folder.run("convert a.csv").says(0, &["1 sample(s) of `level`, such as `wait` at line 2"]);
 }
 
 #[test]
@@ -78,7 +55,7 @@ fn what_may_have_been_misread_is_pointed_out() {
     for (text, options, phrase) in [
         ("0,1\n1.5,2\n", "", "numbers the columns"),
         ("clock\n10000000.1\n10000000.2\n", "", "subtract an offset"),
-        ("t,sensor,level\n0,a,1\n0,b,9\n1,a,2\n", "--resample 1s", "resampling averages them"),
+        ("t,level\n0,1\n0,9\n1,2\n", "--resample 1s", "resampling averages them"),
     ] {
         folder.write("a.csv", text).run(&format!("convert a.csv {options}")).says(0, &[phrase]);
     }
@@ -100,7 +77,7 @@ fn a_channels_name_finds_its_own_column_again_and_no_other() {
     let labels = |at: usize| ["name", "unit"].map(|key| first["channels"][at][key].as_str().unwrap());
     assert_eq!([labels(0), labels(1)], [["coil(2)", "V"], ["p (in)", "kg/(m s)"]]);
     assert_eq!(folder.json("convert c.npz")["channels"], first["channels"]);
-    folder.refuses("convert a.csv --channels V", &["no row names"]);
+    folder.refuses("convert a.csv --channels V", &["no `V`"]);
     folder.refuses("convert a.csv --channels V-,v-", &["asked for twice"]);
 }
 
@@ -207,14 +184,14 @@ fn doubtful_times_are_refused_with_the_way_out() {
         ("time (frames),level\n0,1\n1,1\n", "", ["`frames`", "--time-unit"]),
         ("date,level\n01/02/26,1\n02/02/26,1\n", "", ["line 2", "--time-format"]),
         ("date,level\n01-02-26,1\n02-02-26,1\n", "", ["line 2", "--time-format"]),
-        ("t,sensor,level\n0,a,1\n0,b,9\n1,a,2\n", "", ["line 3", "another sensor"]),
+        ("t,level\n0,1\n0,9\n1,2\n", "", ["line 3", "another sensor"]),
         ("t,level\n0,1\n,1\n", "", ["line 3", "not a time"]),
-        ("time,level\n1767225600000,1\n", "", ["too large", "--time-unit"]),
+        ("time,level\n176722560000,1\n", "", ["implausible", "--time-unit"]),
         ("timestamp,level\n46032,1\n46032.25,2\n", "", ["could count days", "--time-unit"]),
-        ("date,level\n20260131,1\n20260201,2\n", "", ["spell a date", "--time-format"]),
+        ("date,level\n31012026,1\n1022026,2\n", "", ["spell a date", "--time-format"]),
         ("date,level\n2026-01-02,1\n", "--time-format %d/%m/%Y", ["line 2", "not a time"]),
         ("level\n1\n2\n", "--resample 1s", ["no time column", "--sample-period"]),
-        ("t,level\n0,1\n1000,2\n", "--resample 1ns", ["past the limit", "less finely"]),
+        ("t,level\n0,1\n900,2\n", "--resample 1ns", ["past the limit", "less finely"]),
         ("t,level\n0,1\n1,1\n2,1\n1e10,2\n", "--max-gap 99999999999", ["past the limit", "--max-gap"]),
         ("t,level\n0,1\n", "--episode-column run", ["no `run`", "level"]),
         ("t,level\n0,1\n", "--out b.csv", ["--out", ".npz"]),

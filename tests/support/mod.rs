@@ -2,6 +2,7 @@ pub mod binary;
 pub mod bundles;
 pub mod client;
 pub mod cuda;
+pub mod logs;
 pub mod onnx;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -49,7 +49,9 @@ pub fn choose(
 /// Gives each (name, signal, lead) a name that a bundle can have, and its signal's unit.
 fn label<'a>(chosen: Vec<(&'a str, usize, i32)>, names: &[String]) -> Result<Vec<ChannelSource>> {
     // In `p (in) [bar]`, only the last brackets are the unit.
-    let bare = |name: &'a str, signal: usize| match plain(name) == plain(split_unit(&names[signal]).0) {
+    let bare = |name: &'a str, signal: usize| match name != names[signal]
+        && plain(name) == plain(split_unit(&names[signal]).0)
+    {
         true => name.trim(),
         false => split_unit(name).0,
     };

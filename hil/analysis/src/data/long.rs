@@ -128,8 +128,11 @@ pub fn sensors(
         let groups = given.iter().fold(Groups::one(table.rows), split);
         (given, groups)
     } else if request.name_column.is_empty() && !table.is_exact {
-        let others: Vec<_> =
-            (0..fields.len()).filter(|&at| roles.is_free(at) && ![value, unit].contains(&Some(at))).collect();
+        let others: Vec<_> = (0..fields.len())
+            .filter(|&at| {
+                matches!(roles.get(at), Role::Free | Role::Aside) && ![value, unit].contains(&Some(at))
+            })
+            .collect();
         let Some(found) = find_labels(table, &others, value, times_s) else { return Ok(None) };
         found
     } else {
@@ -198,10 +201,13 @@ fn find_labels(
         let take_turns = 2 * changes >= table.rows
             && times_s.is_some_and(|times_s| groups.steps(times_s).iter().all(Steps::is_even));
         // Runs of one sensor lie one below another too, and are episodes.
-        let are_stacked = value.is_some() && clashing(&all) > 0.0 && !fields[first].is_usual;
-        let are_parted =
-            clashing(&groups) <= 0.05 && (shares_times || (are_stacked && !is_of_runs(&fields[first])));
-        let is_named_in_turn = rank(first).is_some() && !fields[first].is_usual && 4 * changes >= table.rows;
+        let is_stacked = 4 * changes < table.rows || changes < groups.names.len();
+        let may_stack = (value.is_some() || rank(first).is_some())
+            && !fields[first].is_usual
+            && !is_of_runs(&fields[first]);
+        let are_parted = clashing(&groups) <= 0.05
+            && if is_stacked { may_stack && clashing(&all) > 0.0 } else { shares_times };
+        let is_named_in_turn = rank(first).is_some() && !fields[first].is_usual && !is_stacked;
         if (is_declared && !(fields[first].is_usual && changes < 2))
             || are_parted
             || take_turns

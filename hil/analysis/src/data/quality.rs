@@ -73,8 +73,11 @@ pub fn apply_columns(table: &mut Table, roles: &mut Roles, request: &Request) ->
             // Several such columns each follow their samples, and a single one judges its whole row.
             let has_twins = columns.iter().filter(|&&it| table.fields[it].header == field.header).count() > 1;
             let before = samples().filter(|&at| at < column).next_back();
-            judged =
-                if has_twins || !own.is_empty() { before.into_iter().collect() } else { samples().collect() };
+            judged = if has_twins || (!own.is_empty() && given.is_none()) {
+                before.into_iter().collect()
+            } else {
+                samples().collect()
+            };
         }
         let (name, count) = (&field.header, bad.len());
         table.warn(format!(
@@ -155,8 +158,9 @@ pub fn markers(field: &Field, rows: &[u32], request: &Request) -> Vec<u32> {
     }
 }
 
-/// Whether a value is written as −999, 9999.9 or the like.
+/// Whether a value is written as −999, 9999.9, −7999 or the like.
 fn is_all_nines(value: f64) -> bool {
-    (999.0..1e10).contains(&value.abs())
-        && (value.abs() as f32).to_string().bytes().all(|it| b"9.".contains(&it))
+    let size = value.abs();
+    [6999.0, 7999.0].contains(&size)
+        || ((999.0..1e10).contains(&size) && (size as f32).to_string().bytes().all(|it| b"9.".contains(&it)))
 }

@@ -5,7 +5,13 @@ use clap::Parser;
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
-use super::time::duration::{parse_duration_s, parse_unit_s};
+use super::{
+    names::{plain, split_unit},
+    time::{
+        self,
+        duration::{parse_duration_s, parse_unit_s},
+    },
+};
 
 /// Switches off a column or a rule that would be found otherwise.
 pub(super) const NONE: &str = "none";
@@ -98,6 +104,14 @@ fn parse_zone(name: &str) -> Result<TimeZone> {
 }
 
 impl Request {
+    /// Whether a column is the time by its header alone.
+    pub(super) fn names_time(&self, header: &str) -> bool {
+        match &self.time_column {
+            Some(given) => [header, split_unit(header).0].map(plain).contains(&plain(given)),
+            None => time::is_named(header),
+        }
+    }
+
     pub(super) fn wanted(&self) -> impl Iterator<Item = &String> {
         self.channels.iter().chain(&self.also)
     }

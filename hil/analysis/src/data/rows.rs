@@ -137,7 +137,7 @@ fn signals(table: &Table, roles: &Roles, sensors: Option<&Sensors>) -> (Vec<Stri
     };
     let Some(sensors) = sensors else {
         let signal = |column| Signal { column, sensor: None, is_usual: is_usual(column) };
-        return (table.headers(), (0..table.fields.len()).map(signal).collect());
+        return (number_namesakes(table.headers(), is_usual), (0..table.fields.len()).map(signal).collect());
     };
     let mut columns: Vec<_> =
         (0..table.fields.len()).filter(|&it| is_usual(it) || Some(it) == sensors.value).collect();
@@ -164,6 +164,21 @@ fn signals(table: &Table, roles: &Roles, sensors: Option<&Sensors>) -> (Vec<Stri
     (headers, signals)
 }
 
+/// Calls two channels that are both `Voltage (V)` `Voltage 1 (V)` and `Voltage 2 (V)`.
+fn number_namesakes(mut headers: Vec<String>, is_channel: impl Fn(usize) -> bool) -> Vec<String> {
+    let mut namesakes = HashMap::<_, Vec<_>>::new();
+    for (column, header) in headers.iter().enumerate().filter(|(column, _)| is_channel(*column)) {
+        namesakes.entry(header.clone()).or_default().push(column);
+    }
+    for (header, columns) in namesakes.iter().filter(|(_, columns)| columns.len() > 1) {
+        let (name, unit) = split_unit(header);
+        (1..)
+            .zip(columns)
+            .for_each(|(number, &it)| headers[it] = with_unit(&format!("{name} {number}"), unit));
+    }
+    headers
+}
+
 fn require_samples(table: &Table, column: usize) -> Result<()> {
     table.require_fit(column)?;
     let field = &table.fields[column];
@@ -188,7 +203,7 @@ fn runs(table: &Table, roles: &Roles, is_long: bool) -> Result<Vec<u32>> {
     for row in 0..table.rows {
         is_flagged = match flags.next() {
             Some(Cell::Number(flag)) => flag != 0.0,
-            Some(Cell::Text(flag)) => match numbers::switch(flag) {
+            Some(Cell::Text(flag)) => match numbers::switch(flag).or(numbers::truth(flag)) {
                 Some(flag) => flag != 0.0,
                 None => {
                     bail!("{}: the flag `{flag:.40}` is neither a number, true nor false", table.place(row))

@@ -15,10 +15,8 @@ use super::{
 };
 
 /// A column with more texts than numbers still holds samples if it has at most this many different texts, as when a
-/// sensor was off for most of a log…
+/// sensor was off for most of a log.
 const FEW_STRAYS: usize = 3;
-/// …and at least this many numbers.
-const SOME_NUMBERS: usize = 8;
 
 /// What a column's texts are. Each `Option` has the first row of its kind.
 #[derive(Default)]
@@ -70,7 +68,10 @@ pub fn read_numbers(table: &mut Table, request: &Request) {
 impl<'a> Census<'a> {
     fn of(field: &'a Field, request: &Request) -> Self {
         let mut census = Self::default();
-        if field.texts.iter().next().is_some_and(dates::looks_dated) && field.numbers().next().is_none() {
+        let is_formatted = request.time_format.is_some() && request.names_time(&field.header);
+        if (is_formatted || field.texts.iter().next().is_some_and(dates::looks_dated))
+            && field.numbers().next().is_none()
+        {
             return Self { strays: field.texts.iter().len(), ..census };
         }
         for (row, text) in field.placed_texts() {
@@ -131,7 +132,8 @@ impl<'a> Census<'a> {
             true => (plain, self.strays + self.numerals),
             false => (plain + self.numerals, self.strays),
         };
-        numbers >= strays || (numbers >= SOME_NUMBERS && self.different_strays.len() <= FEW_STRAYS)
+        let different = self.different_strays.len();
+        numbers >= strays || (numbers >= 2 * different && (1..=FEW_STRAYS).contains(&different))
     }
 
     /// `None` for a column of labels. The truths say which decimal marks the table has.

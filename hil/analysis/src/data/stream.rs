@@ -7,7 +7,11 @@ use anyhow::{Context, Result, bail};
 use super::{
     Request,
     table::{Noun, Table},
-    time::{Clock, steps::between, zone},
+    time::{
+        Clock,
+        steps::{self, MAX_JITTER, between},
+        zone,
+    },
 };
 
 /// The run of a row that its flag drops.
@@ -77,7 +81,7 @@ impl Stream {
     }
 }
 
-/// Gives the times of `rows`, and drops the rows that have neither a time nor a sample.
+/// Gives the times of `rows`, and drops those that have no sample and no time on the step.
 fn timed(table: &Table, rows: &mut Vec<u32>, channels: &[(usize, usize)], clock: &Clock) -> Result<Vec<f64>> {
     let has_time = |row: &u32| clock.seconds[*row as usize].is_finite();
     let has_sample =
@@ -88,7 +92,23 @@ fn timed(table: &Table, rows: &mut Vec<u32>, channels: &[(usize, usize)], clock:
         bail!("{place}: `{cell:.40}` is not a time for `{}`; mend or delete that row", field.header);
     }
     rows.retain(has_time);
-    Ok(rows.iter().map(|&row| clock.seconds[row as usize]).collect())
+    let time_s = |row: &u32| clock.seconds[*row as usize];
+    // A logger may write an event, such as a key being pressed, as a row with no samples between two that have them.
+    let is_empty = |row: u32| channels.iter().all(|&(_, it)| table.fields[it].values[row as usize].is_nan());
+    if rows.iter().any(|&row| is_empty(row)) {
+        let step_s = steps::usual(rows.windows(2).map(|pair| (time_s(&pair[1]) - time_s(&pair[0])).abs()));
+        let is_on_step = |a: &u32, b: &u32| {
+            step_s.is_none_or(|it| ((time_s(b) - time_s(a)).abs() / it - 1.0).abs() <= MAX_JITTER)
+        };
+        let is_event = |at: usize| {
+            is_empty(rows[at])
+                && !rows[at.saturating_sub(1)..rows.len().min(at + 2)]
+                    .windows(2)
+                    .all(|it| is_on_step(&it[0], &it[1]))
+        };
+        *rows = (0..rows.len()).filter(|&at| !is_event(at)).map(|at| rows[at]).collect();
+    }
+    Ok(rows.iter().map(time_s).collect())
 }
 
 /// Turns a run round if it is newest first, and takes its times from the wall clock to UTC.

@@ -196,7 +196,9 @@ impl Placer<'_> {
             self.rows.table.warn(message);
             return Ok(());
         }
-        let even_out = format!("--resample {}", as_option(self.step, 0.1));
+        let shortest = self.leading.steps().filter(|&step| step > 0.0).fold(self.step, f64::min);
+        let even_out =
+            format!("--resample {}", as_option(if self.holds { shortest } else { self.step }, 0.1));
         if apart_s > 0.0 {
             bail!(
                 "{place} is {} after the row before, where the step is {step}; even the rows out with {even_out}, or \

@@ -8,10 +8,10 @@ const METRIC: [&str; 29] = [
     "T", "F", "H", "Ω", "Ohm", "rad", "B", "S", "Sa", "eV",
 ];
 /// In lower case.
-const OTHERS: [&str; 45] = [
+const OTHERS: [&str; 44] = [
     "-", "%", "‰", "volt", "volts", "amp", "amps", "ampere", "watt", "watts", "hertz", "ohm", "ohms", "vdc",
     "vac", "adc", "deg", "degree", "degrees", "degc", "degf", "deg c", "deg f", "c", "celsius", "kelvin",
-    "℃", "rpm", "psi", "hpa", "db", "dbm", "ppm", "ppb", "lux", "mph", "kph", "ft", "in", "lb", "meters",
+    "℃", "rpm", "psi", "hpa", "db", "dbm", "ppm", "ppb", "lux", "mph", "kph", "ft", "lb", "meters",
     "percent", "counts", "%rh", "a.u.",
 ];
 const PREFIXES: [(&str, f64); 11] = [

@@ -29,7 +29,7 @@ impl Block {
         let with = |delimiter| Ok(Self::with(delimiter, head(text, delimiter)?, header_line.unwrap_or(0)));
         let blocks = DELIMITERS.into_iter().map(with).collect::<Result<Vec<_>>>()?;
         let blocks = blocks.into_iter().flatten().filter(|block| !block.splits_decimal_commas());
-        let best = blocks.rev().max_by_key(Self::samples_in_a_row);
+        let best = blocks.rev().max_by_key(Self::fitness);
         // Dates and remarks have spaces too, so spaces come last.
         let block = match best {
             Some(best) if !best.has_crowded_cells() => Some(best),
@@ -63,20 +63,28 @@ impl Block {
         Some(Self { delimiter, head, kinds, columns, typical })
     }
 
-    /// Settings under one delimiter must not outdo rows under another, so it weighs columns by their rows.
-    fn samples_in_a_row(&self) -> (bool, usize) {
-        let is_at_end = 2 * self.head[self.typical[0]..].iter().filter(|it| self.agreeing(it) > 0).count()
-            >= self.head.len() - self.typical[0];
-        (is_at_end, self.kinds.iter().filter(|kind| kind.is_sample()).count())
+    /// Whether its rows go on to the end of the head, and are not just a few lines of a text that it misreads.
+    fn goes_on(&self) -> bool {
+        let later = &self.head[self.typical[0]..];
+        2 * later.iter().filter(|line| self.agreeing(line) > 0).count() >= later.len()
+    }
+
+    /// The delimiter that finds the most samples is the text's.
+    fn fitness(&self) -> (bool, usize) {
+        let samples = self.head.iter().flat_map(|line| self.columns.iter().map(|&column| line.kind(column)));
+        (self.goes_on(), samples.filter(|kind| kind.is_sample()).count())
     }
 
     /// Whether it takes one column of decimal commas, under its one name, for two columns.
     fn splits_decimal_commas(&self) -> bool {
-        let is_numeral = |line: &Line| {
-            line.width() <= 2 && !line.cell(0).contains('.') && {
-                let fraction = line.cell(1);
-                !fraction.contains('.') && !fraction.starts_with(['-', '+'])
+        let is_numeral = |line: &Line| match line.width() {
+            1 => true,
+            2 => {
+                !line.cell(0).contains('.')
+                    && !line.cell(1).contains('.')
+                    && !line.cell(1).starts_with(['-', '+'])
             }
+            _ => false,
         };
         let first = self.head.iter().position(|line| line.kind(0) == Kind::Number).unwrap_or(0);
         self.delimiter == b','
@@ -91,7 +99,7 @@ impl Block {
             let mut words = cell.split_whitespace();
             Kind::of(cell) == Kind::Text && words.clone().count() > 1 && words.all(numbers::starts_as_number)
         };
-        !self.samples_in_a_row().0 || self.head[self.typical[0]].cells().any(is_crowded)
+        !self.goes_on() || self.head[self.typical[0]].cells().any(is_crowded)
     }
 
     pub fn key(&self) -> usize {

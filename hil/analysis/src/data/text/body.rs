@@ -14,7 +14,6 @@ use crate::data::{
     names::plain,
     numbers,
     table::{Noun, Numbering, Table},
-    time,
 };
 
 /// What a spreadsheet's last lines start with, when they sum up the rows.
@@ -45,10 +44,7 @@ pub struct Body<'a> {
 impl<'a> Body<'a> {
     pub fn new(name: &str, block: &'a Block, header: &'a Header, request: &'a Request) -> Self {
         let headers = || header.names.iter().map(|name| name.as_deref().unwrap_or_default());
-        let is_time = |name: &str| match &request.time_column {
-            Some(given) => plain(given) == plain(name),
-            None => time::is_named(name),
-        };
+        let is_time = |name: &str| request.names_time(name);
         let is_verbatim =
             |name| request.decimal == Some(',') || (request.time_format.is_some() && is_time(name));
         let table = Table {

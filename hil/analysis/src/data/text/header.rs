@@ -11,7 +11,7 @@ use super::{
 };
 use crate::data::{
     Request,
-    names::{Finder, plain, with_unit},
+    names::{Finder, plain, split_unit, with_unit},
     time, units,
 };
 
@@ -65,10 +65,17 @@ impl Header {
             names[1..].iter_mut().for_each(|name| name.insert(0, 'x'));
         }
         let rows = &block.head[first_row..];
-        let (names, is_unnamed) = match at {
+        let (mut names, is_unnamed): (Vec<_>, _) = match at {
             Some(_) => (names.into_iter().map(Some).collect(), is_frame),
             None => without_names(block, rows),
         };
+        // A plot's label may give the unit of a time that has no name.
+        let labels = above.lines.iter().filter(|_| at.is_none()).filter_map(|line| line.cells().next_back());
+        if let Some(unit) =
+            labels.filter(|it| time::is_named(it)).map(|it| split_unit(it).1).find(|it| !it.is_empty())
+        {
+            names[block.key()].iter_mut().for_each(|name| *name = with_unit(name, unit));
+        }
         let side_rows = if at.is_none() { SIDE_ROWS.min(rows.len()) } else { 0 };
         let period_s = notes::period_s(&block.head[..first_row + side_rows]);
         Ok(Self { names, line: at.map(|at| block.head[at].clone()), is_unnamed, first_row, period_s })
@@ -189,7 +196,9 @@ impl Above<'_> {
         if self.block.key() > 0 && self.block.kinds[0] == Kind::Absent && says_names(line.cell(0)) {
             names[0].clear();
         }
-        let row_of_units = below.iter().find(|line| !says_units(line.cell(0)) && is_units(line));
+        let row_of_units = below.iter().find(|line| {
+            !says_units(line.cell(0)) && is_units(line) && line.width() > 1.min(self.block.last_column())
+        });
         let keyed = self.lines.iter().rev().take(MAX_ANNOTATIONS).find(|line| says_units(line.cell(0)));
         let unit = |column: usize| {
             let own =
@@ -203,7 +212,11 @@ impl Above<'_> {
         };
         self.tell_apart(&mut names, at);
         for (column, name) in names.iter_mut().enumerate() {
-            *name = with_unit(name, unit(column).unwrap_or_default().trim());
+            let unit = unit(column).unwrap_or_default().trim();
+            if name.is_empty() && !unit.is_empty() && self.block.columns.binary_search(&column).is_ok() {
+                *name = format!("x{column}");
+            }
+            *name = with_unit(name, unit);
         }
         if self.block.delimiter == SPACE && self.has_split_date() && names.len() < self.block.kinds.len() {
             names.insert(0, "date".into());

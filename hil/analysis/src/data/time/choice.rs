@@ -60,14 +60,13 @@ pub fn clocks(table: &mut Table, roles: &mut Roles, request: &Request) -> Result
         .collect();
     signs.retain(|&(_, sign)| !is_off || matches!(sign, Sign::Name(_)));
     let likelihood = |&&(column, sign): &&(usize, Sign)| {
-        let is_unread =
-            table.fields[column].numbers().next().is_none() && !table.fields[column].texts.is_empty();
-        (
-            !(steps[column].go_on() || is_unread),
-            sign == Sign::Shape,
-            !(steps[column].are_strict() || is_unread),
-            sign,
-        )
+        let (field, steps) = (&table.fields[column], &steps[column]);
+        // Dates that could not be read are refused, rather than passed over for a worse column.
+        let is_unread = field.numbers().next().is_none() && !field.texts.is_empty();
+        let has_holes = sign == Sign::Dates && field.numbers().count() < table.rows;
+        // The part of a second rises more strictly than the whole seconds do, and is no time by itself.
+        let is_weak = sign == Sign::Shape || (sign == Sign::Hint && steps.falling > 0);
+        (!(steps.go_on() || is_unread), is_weak, !(steps.are_strict() || is_unread), sign, has_holes)
     };
     let best = signs.iter().min_by_key(likelihood).copied().filter(|_| !is_off);
     let main = given.or(best.map(|(column, _)| column));
@@ -106,26 +105,28 @@ fn sign(table: &Table, column: usize, steps: &Steps, is_first: bool) -> Option<S
     if let Some(rank) = names::rank(&field.header) {
         return Some(Sign::Name(rank));
     }
-    let mut texts = field.texts.iter();
-    let has_unread_dates = || {
-        let first = texts.next().filter(|first| looks_dated(first) && !field.is_usual);
-        first.is_some_and(|first| texts.take(8).all(|text| text != first && looks_dated(text)))
-    };
-    let is_shaped = || {
-        steps.is_even()
-            || (steps.count >= 7 && unit::epoch_unit_s(steps.first).is_some() && steps.first > 1e9)
-    };
-    match () {
-        () if field.calendar.is_some() => steps.go_on().then_some(Sign::Dates),
-        () if table.is_exact => None,
-        () if { has_unread_dates }() => Some(Sign::Dates),
-        () if !steps.go_on() || !field.is_usual => None,
-        () if names::hints(&field.header) && (steps.count >= 7 || is_first) && !steps.is_backwards => {
-            Some(Sign::Hint)
-        }
-        () if names::hints(&field.header) && is_first => Some(Sign::Hint),
-        () => (is_first && is_shaped() && split_unit(&field.header).1.is_empty()).then_some(Sign::Shape),
+    if field.calendar.is_some() {
+        return steps.go_on().then_some(Sign::Dates);
     }
+    if table.is_exact || !field.is_usual {
+        return (!table.is_exact && has_unread_dates(field)).then_some(Sign::Dates);
+    }
+    if names::hints(&field.header) && steps.are_steady() && (is_first || steps.are_telling()) {
+        return Some(Sign::Hint);
+    }
+    let is_epoch = steps.are_telling()
+        && steps.are_steady()
+        && steps.first > 1e9
+        && unit::epoch_unit_s(steps.first).is_some();
+    (is_first && (steps.is_even() || is_epoch) && split_unit(&field.header).1.is_empty())
+        .then_some(Sign::Shape)
+}
+
+/// Whether a column of texts has what look like dates that differ from row to row, in a format that is not known.
+fn has_unread_dates(field: &Field) -> bool {
+    let mut texts = field.texts.iter();
+    let first = texts.next().filter(|first| looks_dated(first));
+    first.is_some_and(|first| texts.take(8).all(|text| text != first && looks_dated(text)))
 }
 
 fn set_counters_aside(table: &Table, roles: &mut Roles, steps: &[Steps], given: Option<usize>) {
@@ -134,16 +135,18 @@ fn set_counters_aside(table: &Table, roles: &mut Roles, steps: &[Steps], given: 
         if !roles.is_free(column) || Some(column) == given {
             continue;
         }
-        let counts = steps.count_rows()
-            && has_others
-            && !table.is_exact
-            && !names::is_named(header)
-            && !names::hints(header);
+        let could_count = has_others && !table.is_exact && !names::is_named(header) && !names::hints(header);
+        let counts = could_count && steps.count_rows();
+        let skips = could_count
+            && steps.are_whole
+            && steps.are_telling()
+            && steps.rising == steps.count
+            && column == 0;
         let is_named = words(header).iter().any(|word| COUNTERS.contains(&word.as_str()));
         // A table's first column may have no name and still be its time.
         let is_time =
             header.is_empty() && !steps.count_rows() && (steps.is_even() || !table.fields[column].is_usual);
-        if (INDICES.contains(&&*plain(header)) && !is_time) || (counts && is_named) {
+        if (INDICES.contains(&&*plain(header)) && !is_time) || ((counts || skips) && is_named) {
             roles.set(column, Role::Aside);
         } else if counts && column == 0 && steps.is_even() && split_unit(header).1.is_empty() {
             table.warn(format!(

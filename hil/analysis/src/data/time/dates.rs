@@ -54,8 +54,14 @@ pub fn looks_dated(cell: &str) -> bool {
         let parts = cell.split([' ', 'T']).next().unwrap_or_default().split([mark, '月']);
         parts.clone().count() == 3 && { parts }.all(|part| part.starts_with(|it: char| it.is_ascii_digit()))
     });
+    let is_compact = cell.split_once(['_', 'T', '-', ' ']).is_some_and(|(day, clock)| {
+        day.len() == 8
+            && clock.len() >= 4
+            && day.bytes().chain(clock.bytes().take(4)).all(|it| it.is_ascii_digit())
+    });
     let starts_with_digit = cell.starts_with(|it: char| it.is_ascii_digit());
-    (starts_with_digit && (has_clock || has_three_parts)) || (numbers >= 2 && words.any(is_month))
+    (starts_with_digit && (has_clock || has_three_parts || is_compact))
+        || (numbers >= 2 && words.any(is_month))
 }
 
 /// Whether the first text of a column is a clock time with no date.
@@ -257,12 +263,13 @@ fn offset_s(text: &str) -> Option<Option<f64>> {
     let sign = if rest.starts_with('-') { -1.0 } else { 1.0 };
     let mut rest = rest;
     let Some((number, count)) = take_after(&['+', '-'], &mut rest) else {
-        return rest.is_empty().then_some(is_utc.then_some(0.0));
+        // An interval of ISO 8601 stands for its start.
+        return (rest.is_empty() || rest.starts_with('/')).then_some(is_utc.then_some(0.0));
     };
     let minutes = match count {
         4 => (number / 100.0).floor() * 60.0 + number % 100.0,
         _ => 60.0 * number + take_after(&[':'], &mut rest).map_or(0.0, |(minutes, _)| minutes),
     };
-    (minutes <= 15.0 * 60.0 && (rest.is_empty() || rest.starts_with([' ', '['])))
+    (minutes <= 15.0 * 60.0 && (rest.is_empty() || rest.starts_with([' ', '[', '/'])))
         .then_some(Some(sign * 60.0 * minutes))
 }

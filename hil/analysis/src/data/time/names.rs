@@ -1,7 +1,10 @@
 //! What a column's name says about time.
 
 use super::duration::unit_s;
-use crate::data::names::{plain, split_unit, words};
+use crate::data::{
+    names::{plain, split_unit, words},
+    units,
+};
 
 /// The names that make a column the time, whatever it holds. The likeliest is first.
 const NAMES: [&str; 22] = [
@@ -53,13 +56,15 @@ const WORDS: [&str; 17] = [
 
 /// The name without the unit of `time (ms)`, `time_ms`, `time/ms` or `TimeMs`, and that unit.
 fn split(header: &str) -> (String, Option<f64>) {
-    let (name, unit) = split_unit(header);
-    let (name, stated_s) = (plain(name), unit_s(&plain(unit)));
+    let (written, unit) = split_unit(header);
+    let (name, stated_s) = (plain(written), unit_s(&plain(unit)));
     let mut suffixed = NAMES.into_iter().filter_map(|stem| Some((stem, unit_s(name.strip_prefix(stem)?)?)));
-    // `t_min` may well be a temperature.
-    match suffixed.find(|&(stem, unit_s)| stem != "t" || (unit_s <= 1.0 && name.len() < header.len())) {
-        Some((stem, unit_s)) => (stem.into(), stated_s.or(Some(unit_s))),
-        None => (name, stated_s),
+    // `t_min` and `Ts` may well be temperatures.
+    match suffixed.find(|&(stem, unit_s)| stem != "t" || (unit_s <= 1.0 && name.len() < written.len())) {
+        Some((stem, unit_s)) if unit.is_empty() || stated_s.is_some() => {
+            (stem.into(), stated_s.or(Some(unit_s)))
+        }
+        _ => (name, stated_s),
     }
 }
 
@@ -81,20 +86,24 @@ pub fn is_of_a_day(header: &str) -> bool {
 
 /// Whether a name speaks of time, as `Test Time` and `X (s)` do.
 pub fn hints(header: &str) -> bool {
-    stated_unit_s(header).is_some() || words(header).iter().any(|word| WORDS.contains(&word.as_str()))
+    let unit = split_unit(header).1;
+    stated_unit_s(header).is_some() || (speaks_of_time(header) && !units::is_known(unit))
+}
+
+fn speaks_of_time(header: &str) -> bool {
+    words(header).iter().any(|word| WORDS.contains(&word.as_str()))
 }
 
 /// The seconds in the unit that a header gives, in brackets or as its last word.
 pub fn stated_unit_s(header: &str) -> Option<f64> {
     let words = words(header);
-    let last = words.last().filter(|last| match words.len() {
+    // `level_min` is a minimum, `axis_d` an axis, and `speed m/s` and `speed (m/s)` are speeds.
+    let is_unit = |last: &&String| match words.len() {
         1 => last.len() > 1,
-        // `level_min` is a minimum, and `axis_d` an axis.
-        _ => {
-            unit_s(last) <= Some(1.0) || last.len() > 3 || words.iter().any(|it| WORDS.contains(&it.as_str()))
-        }
-    });
-    split(header).1.or_else(|| unit_s(last?))
+        _ => speaks_of_time(header) || (!header.contains(['/', '(', '[']) && unit_s(last) <= Some(1.0)),
+    };
+    let is_stated = |_: &&String| !units::is_known(split_unit(header).1);
+    split(header).1.or_else(|| unit_s(words.last().filter(is_unit).filter(is_stated)?))
 }
 
 /// The words of a name that are not about time, which say whose time it is.

@@ -8,6 +8,7 @@ use super::{
     duration::{DAY_S, unit_s},
     names,
     steps::Steps,
+    unit::spells_clock,
 };
 use crate::data::{
     Request,
@@ -17,11 +18,8 @@ use crate::data::{
     table::Table,
 };
 
-/// The names of the columns that give a date and a time by their parts, in order.
-const PARTS: [(&[&str], f64); 6] = [
-    (&["year", "yr", "yy", "yyyy"], 0.0),
-    (&["month", "mon", "mo", "mm"], 0.0),
-    (&["day", "dy", "dd"], 0.0),
+/// The names of the columns that give a clock time by its parts, in order, each with its unit in seconds.
+const CLOCK_PARTS: [(&[&str], f64); 3] = [
     (&["hour", "hr", "hh", "h"], 3600.0),
     (&["minute", "min", "mn", "mm", "mi"], 60.0),
     (&["second", "sec", "ss", "s"], 1.0),
@@ -120,30 +118,48 @@ fn spells_dates(field: &Field, request: &Request) -> bool {
 /// Puts the time that columns of years, months, days and so on give in the place of the years.
 fn join_parts(table: &mut Table, roles: &mut Roles) {
     let named: Vec<_> = table.fields.iter().map(|field| plain(split_unit(&field.header).0)).collect();
-    let mut columns = Vec::new();
-    for (spellings, _) in PARTS {
-        let is_part = |at: &usize| {
-            spellings.contains(&named[*at].as_str()) && roles.is_free(*at) && !columns.contains(at)
-        };
-        let Some(column) = (0..named.len()).find(is_part) else { break };
-        columns.push(column);
+    let mut used = Vec::new();
+    let mut take = |spellings: &[&str]| {
+        let is_part =
+            |at: &usize| spellings.contains(&named[*at].as_str()) && roles.is_free(*at) && !used.contains(at);
+        (0..named.len()).find(is_part).inspect(|&column| used.push(column))
+    };
+    let Some(year) = take(&["year", "yr", "yy", "yyyy"]) else { return };
+    let month = take(&["month", "mon", "mo", "mm"]);
+    let Some(day) = take(if month.is_some() { &["day", "dy", "dd"] } else { &["doy", "day", "julianday"] })
+    else {
+        return;
+    };
+    let mut clock: Vec<_> =
+        CLOCK_PARTS.iter().map_while(|&(names, unit_s)| Some((take(names)?, unit_s))).collect();
+    // After a day of the year, a logger writes 08:30 as 830.
+    let digits = Some(day + 1)
+        .filter(|&at| clock.len() < 2 && table.fields.get(at).is_some_and(|it| spells_clock(it, 1)));
+    if let Some(digits) = digits {
+        clock.clear();
+        used.push(digits);
     }
-    let [year, month, day, ref clock @ ..] = columns[..] else { return };
+
     let value = |column: usize, row: usize| table.fields[column].values[row];
     let day_s = |row: usize| {
-        let year = value(year, row) + if value(year, row) < 100.0 { 2000.0 } else { 0.0 };
-        Some(day_number(Date::new(year as i16, value(month, row) as i8, value(day, row) as i8).ok()?) * DAY_S)
+        let year = Some(value(year, row))
+            .filter(|it| it.is_finite())
+            .map(|it| if it < 100.0 { it + 2000.0 } else { it })?;
+        let first = Date::new(year as i16, month.map_or(1, |month| value(month, row) as i8), 1).ok()?;
+        Some((day_number(first) + value(day, row).floor() - 1.0) * DAY_S)
     };
-    let Some(origin_s) = (0..table.rows).find_map(day_s) else { return };
+    let Some(origin_s) = (0..table.rows).filter_map(day_s).find(|it| it.is_finite()) else { return };
     let seconds = |row: usize| {
-        let of_day_s: f64 =
-            clock.iter().zip(&PARTS[3..]).map(|(&column, part)| value(column, row) * part.1).sum();
+        let spelled_s =
+            digits.map_or(0.0, |at| 60.0 * (value(at, row) - 40.0 * (value(at, row) / 100.0).floor()));
+        let of_day_s =
+            clock.iter().fold(spelled_s, |sum, &(column, unit_s)| sum + value(column, row) * unit_s);
         day_s(row).map_or(f64::NAN, |day_s| day_s - origin_s + of_day_s)
     };
     let joined = Field::of_numbers(table.fields[year].header.clone(), (0..table.rows).map(seconds).collect());
     let calendar = Some(Calendar { origin_s: Some(origin_s), is_local: true });
     table.fields[year] = Field { calendar, is_usual: false, ..joined };
-    columns[1..].iter().for_each(|&column| roles.set(column, Role::Used));
+    used[1..].iter().for_each(|&column| roles.set(column, Role::Used));
 }
 
 /// The column that holds the part of a second past each whole second of `time`, with its unit in seconds.
@@ -153,39 +169,48 @@ pub fn fraction(
     time: usize,
     request: &Request,
 ) -> Result<Option<(usize, f64)>> {
-    let is_fraction = |column: usize, unit_s: f64| {
-        let mut numbers = table.fields[column].numbers().peekable();
-        numbers.peek().is_some()
-            && numbers.all(|it| it.fract() == 0.0 && (0.0..(1.0 / unit_s).round()).contains(&it))
+    let is_fraction = |&(column, unit_s): &(usize, f64)| {
+        let fits =
+            |it: f64| (0.0..(1.0 / unit_s).round()).contains(&it) && (unit_s == 1.0 || it.fract() == 0.0);
+        table.fields[column].numbers().next().is_some() && table.fields[column].numbers().all(fits)
     };
     if let Some(given) = &request.nanoseconds_column {
-        let column = roles.find(given)?;
-        ensure!(
-            column.is_none_or(|it| is_fraction(it, 1e-9)),
-            "`{given}` holds more than whole nanoseconds below a second"
-        );
-        return Ok(column.map(|column| (column, 1e-9)));
+        let found = roles.find(given)?.map(|column| (column, 1e-9));
+        ensure!(found.iter().all(is_fraction), "`{given}` holds more than whole nanoseconds below a second");
+        return Ok(found);
     }
     let seconds = &table.fields[time];
     if table.is_exact || !Steps::of(seconds.numbers()).are_whole {
         return Ok(None);
     }
-    let others = || (0..table.fields.len()).filter(|&column| column != time && roles.is_free(column));
-    let named = others().find_map(|column| {
+    let others = || {
+        (0..table.fields.len())
+            .filter(|&column| column != time && matches!(roles.get(column), Role::Free | Role::Aside))
+    };
+    let by_name = |column: usize| {
         let mut own = words(&table.fields[column].header);
-        let unit_s = unit_s(&own.pop()?).filter(|&unit_s| unit_s < 1.0)?;
-        let is_kin = own.iter().all(|word| words(&seconds.header).contains(word));
-        (is_kin && is_fraction(column, unit_s)).then_some((column, unit_s))
-    });
-    // With no name to go by, it starts again with each second, and rises within it.
-    let completes = |&column: &usize| {
+        let unit_s = match own.first()?.starts_with("frac") {
+            true => Some(1.0),
+            false => unit_s(&own.pop()?)
+                .filter(|&it| it < 1.0 && own.iter().all(|it| words(&seconds.header).contains(it))),
+        };
+        Some((column, unit_s?))
+    };
+    // With no name to go by, it rises through most of its range within each second, and starts again with the next.
+    let by_shape = |column: usize| {
         let pairs = || seconds.values.windows(2).zip(table.fields[column].values.windows(2)).take(4096);
         let within = || pairs().filter(|(seconds, _)| seconds[0] == seconds[1]);
-        let is_fine = within().all(|(_, own)| own[1] > own[0]) && within().any(|(_, own)| own[1] > 1e8);
-        let restarts = pairs()
-            .filter(|(seconds, _)| seconds[1] == seconds[0] + 1.0)
-            .all(|(_, own)| own[1] < own[0] + 1e8);
-        is_fine && restarts && is_fraction(column, 1e-9)
+        let most = within().map(|(_, own)| own[1]).fold(0.0, f64::max);
+        let unit_s =
+            [1.0, 1e-3, 1e-6, 1e-9].into_iter().find(|unit_s| (0.1..1.0).contains(&(most * unit_s)))?;
+        let mut across = pairs().filter(|(seconds, _)| seconds[1] == seconds[0] + 1.0).peekable();
+        let has_evidence = across.peek().is_some() || unit_s == 1e-9;
+        let restarts = has_evidence && across.all(|(_, own)| own[1] < own[0]);
+        (restarts && within().all(|(_, own)| own[1] > own[0])).then_some((column, unit_s))
     };
-    Ok(named.or_else(|| others().find(completes).map(|column| (column, 1e-9))))
+    let steady = |&(column, unit_s): &(usize, f64)| {
+        let whole = seconds.values.iter().zip(&table.fields[column].values);
+        Steps::of(whole.map(|(seconds, part)| seconds + part * unit_s)).is_even() || unit_s == 1e-9
+    };
+    Ok(others().filter_map(by_name).chain(others().filter_map(by_shape).filter(steady)).find(is_fraction))
 }

@@ -53,7 +53,12 @@ impl Steps {
 
     /// Whether it goes one way, but for a few restarts.
     pub fn go_on(&self) -> bool {
-        self.rising > 0 && 4 * self.falling < self.rising
+        4 * self.falling < self.rising
+    }
+
+    /// Whether it goes one way so steadily that it is no noisy signal.
+    pub fn are_steady(&self) -> bool {
+        20 * self.falling < self.rising
     }
 
     /// Whether hardly any value repeats the last.
@@ -67,8 +72,13 @@ impl Steps {
         !self.is_backwards && self.count >= LEAST_STEPS && (10 * self.even >= 9 * self.count || is_rounded)
     }
 
+    /// Whether there is evidence that it rises: many steps, or a few that are all alike.
+    pub fn are_telling(&self) -> bool {
+        !self.is_backwards && (self.count >= LEAST_STEPS || (self.count >= 2 && self.even == self.count))
+    }
+
     pub fn count_rows(&self) -> bool {
-        self.are_whole && !self.is_backwards && self.usual == Some(1.0) && 2 * self.even > self.count
+        self.are_whole && !self.is_backwards && self.usual == Some(1.0) && 3 * self.even > 2 * self.count
     }
 }
 

@@ -103,7 +103,7 @@ pub fn of(field: &Field, period_s: Option<f64>) -> Result<f64> {
 }
 
 /// Whether numbers are a clock's digits with no colons, of which `pairs` follow the hours.
-fn spells_clock(field: &Field, pairs: i32) -> bool {
+pub fn spells_clock(field: &Field, pairs: i32) -> bool {
     let values: Vec<_> = field.numbers().take(4096).collect();
     let is_clock = |value: &f64| {
         (0.0..=24.0 * 100f64.powi(pairs)).contains(value)
