@@ -105,6 +105,15 @@ fn a_row_that_has_lost_a_cell_is_refused_but_a_column_may_end_early() {
 }
 
 #[test]
+fn a_first_row_without_its_time_is_not_dropped_silently() {
+    let folder = Folder::new();
+    for (time, status) in [("", 2), ("#N/A", 2), ("about 0", 0)] {
+        folder.write("a.csv", format!("time,level,flow\n{time},1,2\n{}", rows("T,L,F")));
+        folder.run("convert a.csv").says(status, &["line 2"]);
+    }
+}
+
+#[test]
 fn a_byte_that_the_encoding_lacks_is_never_replaced_silently() {
     let folder = Folder::new();
     for text in [&b"time (\xB5s),level\n0,1\n5,2\n"[..], b"time (us),level\n0,1 \xB0C\n5,2 \xB0C\n"] {

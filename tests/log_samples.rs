@@ -21,6 +21,7 @@ fn separators_are_read_where_the_column_settles_them() {
     ] {
         assert_eq!(values(&read(&column(&cells))), [[1234.5, 2.0]], "{cells:?}");
     }
+    assert_eq!(values(&read(&column(&["(1,234.5)", "2.5-", "−3"]))), [[-1234.5, -2.5, -3.0]]);
     let doubtful = column(&["1,234", "5,678"]);
     assert_eq!(values(&read_as_advised(&doubtful, "--decimal point")), [[1234.0, 5678.0]]);
     assert_eq!(values(&read_as_advised(&doubtful, "--decimal comma")), [[1.234, 5.678]]);

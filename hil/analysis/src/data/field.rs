@@ -1,5 +1,7 @@
 //! One column of a file: a number, a text or nothing in each row.
 
+use super::numbers;
+
 /// A sample that the file gives and that cannot be used, such as an overload. An absent sample is NaN instead. Both
 /// end up missing, but `--hold` fills only the absent one.
 pub const UNUSABLE: f64 = f64::INFINITY;
@@ -78,6 +80,8 @@ pub struct Field {
     pub point_row: Option<usize>,
     /// One of its points cannot have been grouping thousands.
     pub has_decimal_point: bool,
+    /// The same of its commas.
+    pub has_decimal_comma: bool,
 }
 
 impl Field {
@@ -101,12 +105,18 @@ impl Field {
 
     /// Adds a cell. A plain number is read here, and [`super::spelling`] later reads the other ways to write one.
     pub fn push(&mut self, cell: &str) {
+        if let Some(number) = self.has_decimal_comma.then(|| numbers::parse_plain_comma(cell)).flatten() {
+            return self.values.push(number);
+        }
         let Some(number) = cell.parse().ok().filter(|number: &f64| !number.is_infinite()) else {
+            // The cell that settles the mark stays a text, as evidence of it.
+            self.has_decimal_comma |=
+                numbers::parse_plain_comma(cell).is_some() && numbers::parse_with(cell, '.').is_none();
             return self.push_text(cell);
         };
         if !self.has_decimal_point && cell.contains('.') {
             self.point_row.get_or_insert(self.values.len());
-            self.has_decimal_point = super::numbers::parse_with(cell, ',').is_none();
+            self.has_decimal_point = numbers::parse_with(cell, ',').is_none();
         }
         self.values.push(number);
     }

@@ -40,13 +40,26 @@ fn look_up(cell: &str, words: &[(&str, f64)]) -> Option<f64> {
 }
 
 pub fn starts_as_number(cell: &str) -> bool {
-    cell.trim_start_matches(SIGNS).trim_start_matches(['.', ',']).starts_with(|it: char| it.is_ascii_digit())
+    cell.trim_start_matches(SIGNS)
+        .trim_start_matches(['.', ',', '('])
+        .starts_with(|it: char| it.is_ascii_digit())
+}
+
+/// Spreadsheets may write a negative number as `(1.5)` or as `1.5-`.
+fn without_ledger_sign(numeral: &str) -> Option<&str> {
+    let size = numeral.strip_suffix('-').or_else(|| numeral.strip_prefix('(')?.strip_suffix(')'));
+    size.filter(|size| {
+        size.starts_with(|it: char| it.is_ascii_digit()) && size.ends_with(|it: char| it.is_ascii_digit())
+    })
 }
 
 /// Splits `22,7 °C` into its numeral and its unit, which is empty if there is none.
 pub fn split_quantity(cell: &str) -> Option<(&str, &str)> {
     if !starts_as_number(cell) {
         return None;
+    }
+    if without_ledger_sign(cell).is_some() {
+        return Some((cell, ""));
     }
     let unsigned = cell.strip_prefix(SIGNS).unwrap_or(cell);
     let rest = unsigned.trim_start_matches(|it: char| it.is_ascii_digit() || GROUPING.contains(&it));
@@ -64,6 +77,9 @@ pub fn split_quantity(cell: &str) -> Option<(&str, &str)> {
 
 /// Reads a numeral whose decimal `mark` is known. The other mark, a space or an apostrophe may group thousands.
 pub fn parse_with(numeral: &str, mark: char) -> Option<f64> {
+    if let Some(size) = without_ledger_sign(numeral) {
+        return Some(-parse_with(size, mark)?);
+    }
     let unsigned = numeral.strip_prefix(SIGNS).unwrap_or(numeral);
     let (mantissa, exponent) = unsigned.split_once(EXPONENTS).unwrap_or((unsigned, ""));
     let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
@@ -81,6 +97,16 @@ pub fn parse_with(numeral: &str, mark: char) -> Option<f64> {
     }
     let sign = if numeral.starts_with(['-', '−']) { -1.0 } else { 1.0 };
     plain.parse().ok().map(|size: f64| sign * size)
+}
+
+/// Reads a number that has a decimal comma and is otherwise plain, with no allocation.
+pub fn parse_plain_comma(cell: &str) -> Option<f64> {
+    let comma = cell.bytes().position(|byte| byte == b',')?;
+    let mut buffer = [0; 32];
+    let plain = buffer.get_mut(..cell.len())?;
+    plain.copy_from_slice(cell.as_bytes());
+    plain[comma] = b'.';
+    str::from_utf8(plain).ok()?.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 /// Reads a number by itself, with whichever mark fits, and gives its unit too.

@@ -34,7 +34,7 @@ struct Census<'a> {
     /// A numeral with a unit that cannot be scaled to the others', and one that is not 0 and has no unit.
     other_unit: Option<usize>,
     bare: Option<usize>,
-    /// A text that starts as a number does. It is more likely a damaged sample than an instrument's message.
+    /// A text that starts as a number does, or has digits and no words. It is more likely a damaged sample than an instrument's message.
     damaged: Option<usize>,
 }
 
@@ -86,7 +86,9 @@ impl<'a> Census<'a> {
                     census.different_strays.insert(text);
                 }
                 // Windows writes an infinity as `1.#INF`.
-                if numbers::starts_as_number(text) && !text.contains('#') {
+                let is_wordless = text.contains(char::is_numeric)
+                    && !text.contains(|it: char| it.is_alphabetic() || "<>".contains(it));
+                if (numbers::starts_as_number(text) || is_wordless) && !text.contains('#') {
                     census.damaged.get_or_insert(row);
                 }
             }

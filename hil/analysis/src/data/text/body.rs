@@ -45,8 +45,7 @@ impl<'a> Body<'a> {
     pub fn new(name: &str, block: &'a Block, header: &'a Header, request: &'a Request) -> Self {
         let headers = || header.names.iter().map(|name| name.as_deref().unwrap_or_default());
         let is_time = |name: &str| request.names_time(name);
-        let is_verbatim =
-            |name| request.decimal == Some(',') || (request.time_format.is_some() && is_time(name));
+        let is_verbatim = |name| request.time_format.is_some() && is_time(name);
         let table = Table {
             name: name.into(),
             fields: headers().map(|name| Field::of_numbers(name.into(), Vec::new())).collect(),
@@ -159,9 +158,10 @@ impl<'a> Body<'a> {
             "line {number} is past the limit of {} cells",
             limits::MAX_TENSOR_VALUES
         );
+        let has_grouping_points = self.request.decimal == Some(',');
         let cells = line.cells().chain(std::iter::repeat(""));
         for ((field, &is_verbatim), cell) in self.table.fields.iter_mut().zip(&self.verbatim).zip(cells) {
-            match is_verbatim {
+            match is_verbatim || (has_grouping_points && cell.contains('.')) {
                 true => field.push_text(cell),
                 false => field.push(cell),
             }

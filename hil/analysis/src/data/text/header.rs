@@ -47,13 +47,17 @@ impl Header {
         };
         let mut names = at.map(|at| above.headers(at)).unwrap_or_default();
 
-        // The first rows may lack their key, if that is a sample too.
+        // The first rows may lack their key. If that is a time, a word in its place starts an annotation instead.
         let is_timed = block.has_rising_key() || names.get(block.key()).is_some_and(|it| time::is_named(it));
         let is_row = |line: &Line| {
             let has_text = block.columns.iter().any(|&column| line.kind(column) == Kind::Text);
+            let has_samples = at.is_some() && block.agreeing(line) > 0;
             let fits = line.width() > block.last_column() && !line.is_comment() && !is_units(line);
-            fits && (!has_text || (at.is_some() && block.agreeing(line) > 0 && line.cell(0) != ""))
-                && !is_timed
+            fits && if is_timed {
+                has_samples && !has_text && line.kind(0) == Kind::Absent
+            } else {
+                has_samples || !has_text
+            }
         };
         let between = &block.head[at.map_or(0, |at| at + 1)..first_row];
         first_row -= between.iter().rev().take_while(|line| is_row(line)).count();

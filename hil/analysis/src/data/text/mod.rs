@@ -38,6 +38,11 @@ pub fn read(name: &str, text: &str, request: &Request) -> Result<Table> {
         let line = first.number;
         table.warn(format!("another table, from line {line} on, is left out; --header-line chooses a table"));
     }
+    let is_beneath_names =
+        |line: &&lines::Line| header.line.as_ref().is_some_and(|it| it.number < line.number);
+    if let Some(line) = above.iter().filter(is_beneath_names).find(|line| block.agreeing(line) > 0) {
+        table.warn(format!("line {} has numbers but no time, and is left out", line.number));
+    }
     let first = &block.head[header.first_row];
     if header.line.is_none()
         && first.width() > 1
