@@ -7,7 +7,11 @@ use serde::{Serializer, de::DeserializeOwned};
 
 /// Decodes a file as UTF-8, or as its byte-order mark says.
 pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    encoding_rs::UTF_8.decode(bytes).0
+    let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    if has_errors {
+        log::warn!("a config or a manifest has bytes that are not {}, which read as �; save it as UTF-8", encoding.name());
+    }
+    text
 }
 
 /// Parses TOML, and answers a misspelt key or value with the nearest right one.
