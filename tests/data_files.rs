@@ -166,6 +166,15 @@ fn a_failed_forecast_loses_nothing() {
 }
 
 #[test]
+fn a_byte_in_a_config_that_is_not_utf8_is_pointed_out() {
+    let config = [b"# 20 \xB5s\n", SPILL_CONFIG.as_bytes()].concat();
+    Folder::new()
+        .write("loop.toml", config)
+        .run("eval loop.toml --episodes 1")
+        .says(0, &["loop.toml", "not UTF-8"]);
+}
+
+#[test]
 fn configs_and_manifests_saved_on_windows_read_the_same() {
     let (folder, mut files) = (Folder::new(), Files::spill());
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));

@@ -6,14 +6,16 @@ use crate::support::logs::{assert_both, flow, level, lines, read, read_with, req
 
 const TICKS: usize = 12;
 
+/// Gives a row's sensor and tick, and how late in the tick it is read.
+type Order = fn(usize) -> (usize, usize, f32);
+
 fn sample(sensor: usize, tick: usize) -> (&'static str, f32) {
     [("level", level(tick)), ("flow", flow(tick))][sensor]
 }
 
 #[test]
 fn a_long_table_is_pivoted_in_any_order_of_its_rows() {
-    // Each gives a row's sensor and tick, and how late in the tick it is read.
-    let orders: [fn(usize) -> (usize, usize, f32); 4] = [
+    let orders: [Order; 4] = [
         |row| (row % 2, row / 2, 0.0),
         |row| (row % 2, row / 2, (row % 2) as f32 / 2.0),
         |row| (row % 2, row / 2, (row % 2) as f32 * 0.8),

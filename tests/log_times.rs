@@ -7,6 +7,9 @@ use crate::support::{
 
 const ROWS: usize = 30;
 
+/// Writes the time of a row.
+type Form<T> = fn(T) -> String;
+
 fn log(header: &str, time: impl Fn(usize) -> String) -> String {
     format!(
         "{header},level,flow\n{}",
@@ -21,7 +24,7 @@ fn night(row: usize, first_day: usize) -> [usize; 3] {
 
 #[test]
 fn dates_are_read_in_any_form_that_the_column_settles() {
-    let forms: [(&str, fn([usize; 3]) -> String); 15] = [
+    let forms: [(&str, Form<[usize; 3]>); 15] = [
         ("when", |[d, h, m]| format!("2026-02-{d:02}T{h:02}:{m:02}:00.000+01:00")),
         ("time", |[d, h, m]| format!("2026-02-{d:02} {h:02}:{m:02}:00 UTC")),
         ("time", |[d, h, m]| format!("{d:02}/02/2026 {h}:{m:02}")),
@@ -46,7 +49,7 @@ fn dates_are_read_in_any_form_that_the_column_settles() {
 
 #[test]
 fn numbers_are_in_the_unit_that_the_file_or_their_size_gives() {
-    let forms: [(&str, fn(usize) -> String); 11] = [
+    let forms: [(&str, Form<usize>); 11] = [
         ("Test_Time(ms)", |row| format!("{}", 250 * row)),
         ("time_boot_us", |row| format!("{}", 9_000_000 + 250_000 * row)),
         ("time/ms", |row| format!("{}", 250 * row)),
@@ -69,7 +72,7 @@ fn numbers_are_in_the_unit_that_the_file_or_their_size_gives() {
 
 #[test]
 fn an_implausible_unit_is_never_guessed() {
-    let forms: [(&str, f64, &str, fn(usize) -> String); 7] = [
+    let forms: [(&str, f64, &str, Form<usize>); 7] = [
         ("timestamp", 0.004, "--time-unit us", |row| format!("{}", 48_211_000 + 4000 * row)),
         ("timestamp", 0.004, "--time-unit us", |row| format!("{}", 1_748_211_000 + 4000 * row)),
         ("time", 0.25, "--time-unit ms", |row| format!("{}", 1003 + 250 * row)),
@@ -100,7 +103,7 @@ fn a_signal_that_rises_is_no_time() {
 
 #[test]
 fn a_change_of_the_clocks_needs_the_zone() {
-    // Each gives the month, the day, and how far the clock has moved by a row that is ten minutes after the last.
+    // Each has the rows, of ten minutes, by which its clocks move.
     for (zone, date, moved) in [
         ("Europe/Berlin", "2026-03-29", 6),
         ("Europe/Berlin", "2026-10-25", -6),

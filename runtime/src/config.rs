@@ -26,8 +26,9 @@ pub fn parse(text: &str) -> Result<Config, Error> {
 }
 
 fn read(name: &Path) -> Result<Config> {
+    let warn = |fault: &str| log::warn!("{} {fault}", name.display());
     if let Some(bytes) = name.to_str().and_then(|name| shipped::file(&format!("configs/{name}.toml"))) {
-        return Config::parse(&text::decode(bytes));
+        return Config::parse(&text::decode(bytes, warn));
     }
     ensure!(
         name.is_file(),
@@ -36,7 +37,8 @@ fn read(name: &Path) -> Result<Config> {
         shipped::show(&shipped::config_names())
     );
     let bytes = files::read_at_most(name, limits::MAX_TOML_BYTES)?;
-    let config = Config::parse(&text::decode(&bytes)).with_context(|| format!("in {}", name.display()))?;
+    let config =
+        Config::parse(&text::decode(&bytes, warn)).with_context(|| format!("in {}", name.display()))?;
     Ok(Config { folder: name.parent().unwrap_or(name).to_owned(), ..config })
 }
 

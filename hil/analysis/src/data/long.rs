@@ -41,6 +41,9 @@ const LABEL_WORDS: [&str; 21] = [
 const VALUE_NAMES: [&str; 9] =
     ["value", "values", "val", "reading", "state", "data", "wert", "varvalue", "measurement"];
 
+/// Only the likeliest columns of labels are tried, since each pair of them costs a pass over the rows.
+const MAX_LABELS: usize = 8;
+
 /// The sensors of a long table.
 pub struct Sensors {
     pub names: Vec<String>,
@@ -173,6 +176,7 @@ fn find_labels(
     };
     let mut labels: Vec<_> = columns.iter().copied().filter(is_label).collect();
     labels.sort_by_key(|&at| (rank(at).is_none(), fields[at].is_usual, rank(at)));
+    labels.truncate(MAX_LABELS);
     labels.first()?;
     let (all, most) = (Groups::one(table.rows), table.rows.div_ceil(2).max(2));
     let clashing = |groups: &Groups| times_s.map_or(0.0, |times_s| groups.clashing_share(times_s));

@@ -1,5 +1,7 @@
 //! A table from a Parquet file.
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use parquet::{
@@ -30,12 +32,21 @@ struct Leaf {
 }
 
 pub fn read(bytes: Vec<u8>) -> Result<Table> {
+    // The library panics on some damaged pages.
+    std::panic::catch_unwind(|| read_columns(bytes)).ok().context("it is a damaged Parquet file")?
+}
+
+fn read_columns(bytes: Vec<u8>) -> Result<Table> {
     let file = SerializedFileReader::new(Bytes::from(bytes)).context("it is not a whole Parquet file")?;
     let about = file.metadata().file_metadata();
     let columns = about.schema_descr().columns();
     limits::tensor_len(&[about.num_rows() as usize, columns.len()])?;
     let pandas = about.key_value_metadata().into_iter().flatten().find(|pair| pair.key == "pandas");
-    let pandas = pandas.and_then(|pair| serde_json::from_str(pair.value.as_ref()?).ok()).unwrap_or_default();
+    let pandas: Value =
+        pandas.and_then(|pair| serde_json::from_str(pair.value.as_ref()?).ok()).unwrap_or_default();
+    let durations_s = duration_units_s(&pandas);
+    let groups: Vec<_> =
+        (0..file.num_row_groups()).map(|at| file.get_row_group(at)).collect::<Result<_, _>>()?;
 
     let (mut fields, mut unread, mut cells) = (Vec::new(), Vec::new(), 0);
     for (at, column) in columns.iter().enumerate() {
@@ -50,18 +61,13 @@ pub fn read(bytes: Vec<u8>) -> Result<Table> {
             .cloned()
             .collect::<Vec<_>>()
             .join(".");
-        let mut leaf = Some(Leaf::default());
-        for group in 0..file.num_row_groups() {
-            let reader = file.get_row_group(group)?.get_column_reader(at)?;
-            let Some(own) = &mut leaf else { break };
-            if !own
-                .extend(reader, column, cells)
-                .with_context(|| format!("cannot read the column `{name}`"))?
-            {
-                leaf = None;
-            }
+        let (mut leaf, mut is_read) = (Leaf::default(), true);
+        for group in &groups {
+            let held = cells + leaf.counts.len() + leaf.field.values.len();
+            let read = leaf.extend(group.get_column_reader(at)?, column, held);
+            is_read &= read.with_context(|| format!("cannot read the column `{name}`"))?;
         }
-        match leaf.and_then(|leaf| leaf.into_fields(&name, column, &pandas)) {
+        match leaf.into_fields(&name, column, durations_s.get(&*name).copied()).filter(|_| is_read) {
             Some(own) => {
                 cells += own.iter().map(|field| field.values.len()).sum::<usize>();
                 fields.extend(own);
@@ -130,7 +136,12 @@ impl Leaf {
     }
 
     /// Gives a field, or one for each place of a list. Lists of several lengths give none.
-    fn into_fields(self, name: &str, column: &ColumnDescriptor, pandas: &Value) -> Option<Vec<Field>> {
+    fn into_fields(
+        self,
+        name: &str,
+        column: &ColumnDescriptor,
+        duration_s: Option<f64>,
+    ) -> Option<Vec<Field>> {
         let Self { counts, field, lengths } = self;
         let unit_ns = |unit: &TimeUnit| match unit {
             TimeUnit::MILLIS => 1_000_000,
@@ -150,8 +161,7 @@ impl Leaf {
             }
             (Some(LogicalType::Time(it)), _) => (with_unit(name, "s"), unit_ns(&it.unit) as f64 / 1e9),
             (_, ConvertedType::DECIMAL) => (name.into(), 10f64.powi(-column.type_scale())),
-            _ => duration_unit_s(name, pandas)
-                .map_or((name.into(), 1.0), |unit_s| (with_unit(name, "s"), unit_s)),
+            _ => duration_s.map_or((name.into(), 1.0), |unit_s| (with_unit(name, "s"), unit_s)),
         };
         if !field.texts.is_empty() {
             return lengths.is_empty().then(|| vec![Field { header, is_usual: true, ..field }]);
@@ -180,10 +190,14 @@ impl Leaf {
     }
 }
 
-/// Parquet has no type for a duration, so pandas notes it beside the data.
-fn duration_unit_s(name: &str, pandas: &Value) -> Option<f64> {
-    let column = pandas["columns"].as_array()?.iter().find(|column| column["field_name"] == name)?;
-    unit_s(column["numpy_type"].as_str()?.strip_prefix("timedelta64[")?.strip_suffix(']')?)
+/// The unit of each column of durations. Parquet has no type for them, so pandas notes them beside the data.
+fn duration_units_s(pandas: &Value) -> HashMap<&str, f64> {
+    let columns = pandas["columns"].as_array().into_iter().flatten();
+    let units = columns.filter_map(|column| {
+        let unit = column["numpy_type"].as_str()?.strip_prefix("timedelta64[")?.strip_suffix(']')?;
+        Some((column["field_name"].as_str()?, unit_s(unit)?))
+    });
+    units.collect()
 }
 
 struct Cells<'a> {

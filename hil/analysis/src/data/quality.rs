@@ -40,9 +40,11 @@ pub fn apply_columns(table: &mut Table, roles: &mut Roles, request: &Request) ->
     };
     columns.iter().for_each(|&column| roles.set(column, Role::Used));
     let is_sample = |table: &Table, at: usize| table.fields[at].is_usual && roles.get(at) != Role::Used;
+    let spelled: Vec<_> =
+        table.fields.iter().take_while(|_| !columns.is_empty()).map(|it| words(&it.header)).collect();
     for (place, &column) in columns.iter().enumerate() {
         let field = &table.fields[column];
-        let is_severity = table.is_unnamed || words(&field.header).iter().any(|word| word == "severity");
+        let is_severity = table.is_unnamed || spelled[column].iter().any(|word| word == "severity");
         let is_opc = !is_severity && field.numbers().any(|code| code >= OPC_GOOD);
         let is_bad = |cell: Cell| match (cell, good) {
             (Cell::Absent, _) => false,
@@ -62,17 +64,15 @@ pub fn apply_columns(table: &mut Table, roles: &mut Roles, request: &Request) ->
         let bad: Vec<_> =
             field.cells().enumerate().filter(|&(_, cell)| is_bad(cell)).map(|(row, _)| row).collect();
         let Some(&first) = bad.first() else { continue };
-        let mut own = words(&field.header);
+        let mut own = spelled[column].clone();
         own.retain(|word| !QUALITY_WORDS.contains(&word.as_str()));
         let samples = || (0..table.fields.len()).filter(|&at| is_sample(table, at));
-        let is_namesake = |&at: &usize| {
-            !own.is_empty() && own.iter().all(|it| words(&table.fields[at].header).contains(it))
-        };
+        let is_namesake = |&at: &usize| !own.is_empty() && own.iter().all(|it| spelled[at].contains(it));
         let mut judged: Vec<_> = samples().filter(is_namesake).collect();
         if judged.is_empty() {
             // Several such columns each follow their samples, and a single one judges its whole row.
             let has_twins = columns.iter().filter(|&&it| table.fields[it].header == field.header).count() > 1;
-            let before = samples().filter(|&at| at < column).next_back();
+            let before = samples().rfind(|&at| at < column);
             judged = if has_twins || (!own.is_empty() && given.is_none()) {
                 before.into_iter().collect()
             } else {

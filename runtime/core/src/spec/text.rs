@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Serializer, de::DeserializeOwned};
 
-/// Decodes a file as UTF-8, or as its byte-order mark says.
-pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    let (text, encoding, has_errors) = encoding_rs::UTF_8.decode(bytes);
+/// Decodes a file as UTF-8, or as its byte-order mark says. `warn` hears of bytes that are neither.
+pub fn decode(bytes: &[u8], warn: impl FnOnce(&str)) -> std::borrow::Cow<'_, str> {
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(bytes);
     if has_errors {
-        log::warn!("a config or a manifest has bytes that are not {}, which read as �; save it as UTF-8", encoding.name());
+        warn("has bytes that are not UTF-8, which read as �; save it as UTF-8");
     }
     text
 }

@@ -54,7 +54,8 @@ impl Bundle {
     #[doc(hidden)]
     pub fn gather(read: impl Fn(&str) -> Result<Vec<u8>>) -> Result<Self> {
         let text = read(MANIFEST_FILE)?;
-        let manifest = Manifest::parse(&text::decode(&text)).context(MANIFEST_FILE)?;
+        let decoded = text::decode(&text, |fault| log::warn!("{MANIFEST_FILE} {fault}"));
+        let manifest = Manifest::parse(&decoded).context(MANIFEST_FILE)?;
         let mut bundle = Self { manifest, files: BTreeMap::from([(MANIFEST_FILE.to_owned(), text)]).into() };
         let manifest = bundle.manifest.clone();
         manifest.sha256.keys().try_for_each(|name| bundle.add(name, &read))?;
@@ -92,7 +93,7 @@ impl Bundle {
     /// The manifest's keys as TOML that any parser reads, however the file was saved.
     #[doc(hidden)]
     pub fn plain_manifest(&self) -> Result<String> {
-        Ok(text::parse_toml::<toml::Table>(&text::decode(&self.files[MANIFEST_FILE]))?.to_string())
+        Ok(text::parse_toml::<toml::Table>(&text::decode(&self.files[MANIFEST_FILE], |_| ()))?.to_string())
     }
 
     /// Returns the SHA-256 of the `sha256sum` listing of the files, in order of name.

@@ -143,9 +143,8 @@ fn set_counters_aside(table: &Table, roles: &mut Roles, steps: &[Steps], given: 
             && steps.rising == steps.count
             && column == 0;
         let is_named = words(header).iter().any(|word| COUNTERS.contains(&word.as_str()));
-        // A table's first column may have no name and still be its time.
-        let is_time =
-            header.is_empty() && !steps.count_rows() && (steps.is_even() || !table.fields[column].is_usual);
+        // A frame's index may be its time.
+        let is_time = !table.fields[column].is_usual || (column == 0 && steps.is_even() && !steps.are_whole);
         if (INDICES.contains(&&*plain(header)) && !is_time) || ((counts || skips) && is_named) {
             roles.set(column, Role::Aside);
         } else if counts && column == 0 && steps.is_even() && split_unit(header).1.is_empty() {

@@ -24,6 +24,8 @@ const CLOCK_PARTS: [(&[&str], f64); 3] = [
     (&["minute", "min", "mn", "mm", "mi"], 60.0),
     (&["second", "sec", "ss", "s"], 1.0),
 ];
+/// The fraction of a second is looked for in this many columns to each side of the seconds.
+const MAX_COLUMNS_APART: usize = 8;
 /// The years of a number that spells a date, as 20260131 does.
 const SPELLED_YEARS: std::ops::Range<f64> = 1900.0..2100.0;
 
@@ -183,10 +185,9 @@ pub fn fraction(
     if table.is_exact || !Steps::of(seconds.numbers()).are_whole {
         return Ok(None);
     }
-    let others = || {
-        (0..table.fields.len())
-            .filter(|&column| column != time && matches!(roles.get(column), Role::Free | Role::Aside))
-    };
+    let nearby = time.saturating_sub(MAX_COLUMNS_APART)..table.fields.len().min(time + MAX_COLUMNS_APART + 1);
+    let others =
+        || nearby.clone().filter(|&it| it != time && matches!(roles.get(it), Role::Free | Role::Aside));
     let by_name = |column: usize| {
         let mut own = words(&table.fields[column].header);
         let unit_s = match own.first()?.starts_with("frac") {
