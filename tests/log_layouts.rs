@@ -114,6 +114,28 @@ fn a_first_row_without_its_time_is_not_dropped_silently() {
 }
 
 #[test]
+fn a_file_that_is_read_in_parts_keeps_its_rows_and_their_lines() {
+    const MANY: usize = 100_000;
+    let long = |note: &dyn Fn(usize) -> &'static str| {
+        let row = |row| format!("{row};{};{};{}", level(row), flow(row), note(row)).replace('.', ",");
+        format!("time;level;flow;note\n{}", lines(MANY, row))
+    };
+    for note in ["\"a\nb\nc\nd\ne\nf\"", "ok\n\n# paused", "ok\ntime;level;flow;note"] {
+        assert_both(&read(&long(&|_| note)), MANY, 1.0, note);
+    }
+    let folder = Folder::new();
+    for (note, status, phrase) in [
+        ("\n90000,5;1;2;;3", 2, "line 90003 has 5 cells"),
+        ("\n90000,5;1,,5;2;", 2, "line 90003: `1,,5`"),
+        ("\ntime;heat;load;note", 2, "line 90003 starts another table"),
+        ("\nPaused", 0, "from line 90003 on"),
+    ] {
+        folder.write("a.csv", long(&|row| if row == 90_000 { note } else { "" }));
+        folder.run("convert a.csv").says(status, &[phrase]);
+    }
+}
+
+#[test]
 fn a_byte_that_the_encoding_lacks_is_never_replaced_silently() {
     let folder = Folder::new();
     for text in [&b"time (\xB5s),level\n0,1\n5,2\n"[..], b"time (us),level\n0,1 \xB0C\n5,2 \xB0C\n"] {

@@ -128,6 +128,17 @@ impl Field {
         }
     }
 
+    /// Adds the rows of `later` below its own.
+    pub fn append(&mut self, later: &Self) {
+        self.point_row = self.point_row.or(later.point_row.map(|row| row + self.values.len()));
+        self.has_decimal_point |= later.has_decimal_point;
+        self.has_decimal_comma |= later.has_decimal_comma;
+        self.values.extend_from_slice(&later.values);
+        let before = self.texts.joined.len();
+        self.texts.joined.push_str(&later.texts.joined);
+        self.texts.ends.extend(later.texts.ends.iter().map(|end| before + end));
+    }
+
     pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
         let mut texts = self.texts.iter();
         self.values.iter().map(move |&value| match value {

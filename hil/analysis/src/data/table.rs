@@ -26,7 +26,7 @@ pub enum Cells {
     Instants(Vec<i64>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Table {
     /// Its file, as messages show it.
     pub name: String,
@@ -46,7 +46,7 @@ pub struct Table {
 }
 
 /// How the user finds a row in the file.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Numbering {
     pub noun: Noun,
     /// Each row whose number does not follow that of the row before, with its number.
@@ -72,6 +72,11 @@ impl Numbering {
         if self.jumps.last().is_none_or(|&(from, first)| first + (row - from) as u64 != number) {
             self.jumps.push((row, number));
         }
+    }
+
+    /// Adds the numbers of later rows, which count from `first_row` and `first_number`.
+    pub fn append(&mut self, later: &Self, first_row: usize, first_number: u64) {
+        later.jumps.iter().for_each(|(row, number)| self.set(first_row + row, first_number + number));
     }
 
     pub fn number(&self, row: usize) -> u64 {

@@ -22,6 +22,7 @@ const SUMMARIES: [&str; 10] =
 /// Where fewer of the rows than this are short, they are damaged. More are a writer's way to leave cells empty.
 const SHORT_SHARE: f64 = 0.1;
 
+#[derive(Clone)]
 pub struct Body<'a> {
     block: &'a Block,
     header: &'a Header,
@@ -68,10 +69,9 @@ impl<'a> Body<'a> {
         }
     }
 
-    pub fn read(mut self, text: &str) -> Result<Table> {
-        let first = &self.block.head[self.header.first_row];
-        let text = &text[first.byte..];
-        let (mut lines, mut line) = (Lines::new(text, self.block.delimiter, first.number), Line::default());
+    /// Adds the rows of a part of the text, whose first line has `first_number`. Returns whether the table goes on.
+    pub fn read(&mut self, text: &str, first_number: u64) -> Result<bool> {
+        let (mut lines, mut line) = (Lines::new(text, self.block.delimiter, first_number), Line::default());
         while lines.read(&mut line)? {
             ensure!(
                 !line.swallows_rows(self.block.delimiter, self.block.kinds.len()),
@@ -85,12 +85,36 @@ impl<'a> Body<'a> {
             } else if !self.is_row(&line) || (line.width() < self.block.kinds.len() && lines.is_cut()) {
                 self.leave_out(&line);
             } else if self.other_names.is_some() && self.request.header_line.is_some() {
-                break;
+                return Ok(false);
             } else {
                 self.add(&line)?;
             }
         }
-        Ok(self.finish())
+        Ok(true)
+    }
+
+    /// Adds the rows of the next part, which were read by themselves with lines numbered from 0. Returns false, and
+    /// adds nothing, if their meaning depends on the lines before, or if they are too many.
+    pub fn absorb(&mut self, later: Self, first_number: u64) -> bool {
+        let (rows, table) = (self.table.rows, &mut self.table);
+        let cells = (rows + later.table.rows) * table.fields.len();
+        if self.other_names.or(self.empty_line).is_some() || cells > limits::MAX_TENSOR_VALUES {
+            return false;
+        }
+        table.fields.iter_mut().zip(&later.table.fields).for_each(|(own, later)| own.append(later));
+        table.numbering.append(&later.table.numbering, rows, first_number);
+        table.rows += later.table.rows;
+        if let Some((number, count)) = later.left_out {
+            self.left_out.get_or_insert((first_number + number, 0)).1 += count;
+        }
+        for (own, (row, count)) in
+            self.short_rows.iter_mut().zip(later.short_rows).filter_map(|(own, it)| Some((own, it?)))
+        {
+            own.get_or_insert((rows + row, 0)).1 += count;
+        }
+        [self.other_names, self.empty_line] =
+            [later.other_names, later.empty_line].map(|it| Some(first_number + it?));
+        true
     }
 
     fn is_row(&self, line: &Line) -> bool {
@@ -190,7 +214,7 @@ impl<'a> Body<'a> {
         Ok(())
     }
 
-    fn finish(self) -> Table {
+    pub fn finish(self) -> Table {
         let (mut table, mut first_short, mut short) = (self.table, usize::MAX, 0);
         for (field, own) in table.fields.iter_mut().zip(self.short_rows) {
             if let Some((row, count)) = own {

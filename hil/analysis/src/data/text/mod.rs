@@ -8,6 +8,7 @@ mod body;
 mod header;
 mod lines;
 mod notes;
+mod parts;
 
 use anyhow::{Result, ensure};
 
@@ -26,7 +27,9 @@ pub fn read(name: &str, text: &str, request: &Request) -> Result<Table> {
     );
     let block = Block::find(text, request.header_line)?;
     let header = Header::find(&block, request)?;
-    let table = Body::new(name, &block, &header, request).read(text)?;
+    let (first, mut body) = (&block.head[header.first_row], Body::new(name, &block, &header, request));
+    parts::read(&mut body, &text[first.byte..], first.number)?;
+    let table = body.finish();
 
     let above = &block.head[..header.first_row];
     let rows_above = || {
@@ -43,7 +46,6 @@ pub fn read(name: &str, text: &str, request: &Request) -> Result<Table> {
     if let Some(line) = above.iter().filter(is_beneath_names).find(|line| block.agreeing(line) > 0) {
         table.warn(format!("line {} has numbers but no time, and is left out", line.number));
     }
-    let first = &block.head[header.first_row];
     if header.line.is_none()
         && first.width() > 1
         && first.cells().enumerate().all(|(at, it)| it.parse() == Ok(at))
