@@ -12,6 +12,7 @@ use crate::{
     clock::Monotonic,
     config,
     error::{Error, ErrorKind, OfKind},
+    recording::{Destination, Recorder},
     setup::Setup,
 };
 
@@ -22,6 +23,7 @@ use crate::{
 pub struct Filter {
     pipeline: Pipeline,
     setup: Setup,
+    recorder: Option<Recorder>,
     episode: Option<u32>,
     answer: Answer,
     has_particles: bool,
@@ -35,11 +37,24 @@ impl Filter {
 
     /// Starts the engine of a setup, checks it and warms it up.
     pub fn new(setup: Setup) -> Result<Self, Error> {
+        Self::start(setup, None)
+    }
+
+    /// Does as [`new`](Self::new), and records every step for `sbfm replay`. A step waits for a disk that falls behind,
+    /// so nothing is lost. Call [`finish`](Self::finish) to learn whether all was written.
+    pub fn recorded(setup: Setup, destination: Destination) -> Result<Self, Error> {
+        Self::start(setup, Some(destination))
+    }
+
+    fn start(setup: Setup, destination: Option<Destination>) -> Result<Self, Error> {
         setup.require_trustworthy()?;
-        let pipeline = Pipeline::new(&setup, setup.loop_engine()?.0, Monotonic::shared(), Arc::default());
-        let pipeline = pipeline.of_kind(ErrorKind::Config)?;
+        let (engine, choice) = setup.loop_engine()?;
+        let pipeline = Pipeline::new(&setup, engine, Monotonic::shared(), Arc::default());
+        let mut pipeline = pipeline.of_kind(ErrorKind::Config)?;
+        let recorder = Recorder::offline(&mut pipeline, &setup, choice.kind, destination);
+        let recorder = recorder.of_kind(ErrorKind::Recording)?;
         let answer = pipeline.shared().outlet().guard.last_answer().clone();
-        Ok(Self { pipeline, setup, episode: None, answer, has_particles: false })
+        Ok(Self { pipeline, setup, recorder, episode: None, answer, has_particles: false })
     }
 
     /// Shows the config, the bundle and the layout of the answers.
@@ -70,6 +85,10 @@ impl Filter {
                 .of_kind(ErrorKind::SampleLength);
         }
         self.has_particles = false;
+        // Only `prepare` writes the keyframes at which a recording starts a new file, and the caller need not call it.
+        if self.recorder.is_some() {
+            self.prepare()?;
+        }
         let outcome = self.pipeline.step(tick, sample).of_kind(ErrorKind::EngineFailed)?;
         self.has_particles = outcome.has_trusted_particles();
         let outlet = self.pipeline.shared().outlet();
@@ -96,5 +115,24 @@ impl Filter {
     pub fn prepare(&mut self) -> Result<(), Error> {
         self.has_particles = false;
         self.episode.map_or(Ok(()), |_| self.pipeline.prepare(NEVER_NS)).of_kind(ErrorKind::EngineFailed)
+    }
+
+    /// Ends the recording, if there is one, and says whether it is whole. Dropping a filter ends its recording too.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.end_recording()
+    }
+
+    fn end_recording(&mut self) -> Result<(), Error> {
+        let Some(recorder) = self.recorder.take() else { return Ok(()) };
+        self.pipeline.shared().shut_down();
+        recorder.finish_whole().of_kind(ErrorKind::Recording)
+    }
+}
+
+impl Drop for Filter {
+    fn drop(&mut self) {
+        if let Err(error) = self.end_recording() {
+            log::warn!("the recording is not whole: {error:#}");
+        }
     }
 }

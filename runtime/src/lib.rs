@@ -45,7 +45,7 @@ pub mod shipped;
 
 /// The global allocator that keeps tract's own operators from taking memory on each step.
 pub mod allocator {
-    pub use sbfm_engine::allocator::TickAllocator;
+    pub use sbfm_engine::allocator::{TickAllocator, release_recycled};
 }
 
 pub use self::{

@@ -54,7 +54,7 @@ pub(crate) fn recycling<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Gives the system back the blocks that this thread has kept. They would be lost when it ends.
-pub(crate) fn release_recycled() {
+pub fn release_recycled() {
     FREE.with(|bins| {
         for bin in bins {
             while let Some((layout, block)) = bin.layout.get().zip(bin.pop()) {
