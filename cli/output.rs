@@ -4,16 +4,15 @@ use std::io::{ErrorKind, Write};
 
 use anyhow::Result;
 use indicatif::ProgressBar;
+use sbfm_analysis::printout::Printout;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::terminal;
 
-const LABEL_WIDTH: usize = 13;
-
 pub struct Output {
     pub json: Map<String, Value>,
-    lines: Vec<String>,
+    printout: Printout,
     passed: bool,
 }
 
@@ -21,7 +20,7 @@ impl Output {
     pub fn new(report: impl Serialize) -> Result<Self> {
         Ok(Self {
             json: serde_json::from_value(serde_json::to_value(report)?)?,
-            lines: Vec::new(),
+            printout: Printout::default(),
             passed: true,
         })
     }
@@ -37,17 +36,17 @@ impl Output {
         self
     }
 
-    pub fn line(mut self, label: &str, text: impl std::fmt::Display) -> Self {
-        self.lines.push(format!("{label:LABEL_WIDTH$} {text}"));
-        self
+    pub fn with_printout(self, printout: Printout) -> Self {
+        Self { printout, ..self }
+    }
+
+    pub fn line(self, label: &str, text: impl std::fmt::Display) -> Self {
+        Self { printout: self.printout.line(label, text), ..self }
     }
 
     /// Several lines under one label.
     pub fn lines(self, label: &str, texts: impl IntoIterator<Item = String>) -> Self {
-        texts
-            .into_iter()
-            .enumerate()
-            .fold(self, |output, (index, text)| output.line(if index == 0 { label } else { "" }, text))
+        Self { printout: self.printout.lines(label, texts), ..self }
     }
 
     /// The numbers at `pointer` in the JSON, each with its standard error.
@@ -129,7 +128,7 @@ impl Output {
 
     /// Standard output comes first, so that the report gets out even if standard error is stuck.
     pub fn print(self, json: bool) -> Result<()> {
-        let text = if json { serde_json::to_string(&self.json)? } else { self.lines.join("\n") };
+        let text = if json { serde_json::to_string(&self.json)? } else { self.printout.to_string() };
         let printed = write!(std::io::stdout(), "{text}{}", if text.is_empty() { "" } else { "\n" });
         if let Some(error) = self.error() {
             let _ = writeln!(std::io::stderr(), "error: {error}");

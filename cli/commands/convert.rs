@@ -1,89 +1,10 @@
-use std::path::PathBuf;
+use anyhow::Result;
+pub use sbfm_analysis::conversion::Conversion as Arguments;
 
-use anyhow::{Result, ensure};
-use clap::Args;
-use sbfm_analysis::data::{ChannelSummary, Gaps, Logs, NpzWriter, Request, show_duration};
-use serde_json::json;
-
-use crate::{options, output::Output};
-
-#[derive(Args)]
-pub struct Arguments {
-    /// Tables, .npy or .npz files, or recordings
-    #[arg(required = true)]
-    data: Vec<PathBuf>,
-    /// Gets `observation` [ticks, channels], `episode_ends`, `channels`, `units` and `period_s`. Without it,
-    /// the files are only described
-    #[arg(long, value_name = "F.npz")]
-    out: Option<PathBuf>,
-    /// The columns to keep; unless given, all that hold numbers. NAME@+K is a column K ticks later
-    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
-    channels: Vec<String>,
-    /// One more channel, after the others
-    #[arg(long, value_name = "NAME")]
-    also: Vec<String>,
-    #[command(flatten)]
-    replace: options::Replace,
-    #[command(flatten)]
-    reading: Request,
-}
+use crate::output::Output;
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let Arguments { data, out, channels, also, replace, reading } = arguments;
-    let create = |path: &PathBuf| {
-        let is_npz = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz"));
-        ensure!(is_npz, "--out writes a NumPy archive, so its name must end in .npz");
-        NpzWriter::create(path, "convert", &data, replace.overwrite)
-    };
-    let writer = out.as_ref().map(create).transpose()?;
-    let trimmed = |names: Vec<String>| names.iter().map(|name| name.trim().to_owned()).collect();
-    let logs = Logs::read(&data, &Request { channels: trimmed(channels), also: trimmed(also), ..reading })?;
-    writer.map(|writer| logs.write(writer)).transpose()?;
-
-    let channels: Vec<_> = (0..logs.names.len()).map(|channel| logs.summary(channel)).collect();
-    for ChannelSummary { name, min, .. } in channels.iter().filter(|channel| channel.is_coarse()) {
-        log::warn!(
-            "`{name}` barely moves from {min}, and samples keep about 7 digits; if it has finer changes, subtract an offset first"
-        );
-    }
-    let lengths = || logs.episodes.iter().map(|episode| episode.nrows());
-    let (shortest, longest) = (lengths().min().unwrap_or(0), lengths().max().unwrap_or(0));
-    let out = out.map(|path| path.display().to_string());
-    let report = json!({
-        "out": out, "channels": channels, "episodes": logs.episodes.len(), "ticks": logs.ticks(),
-        "shortest_episode": shortest, "longest_episode": longest, "period_s": logs.period_s,
-        "time_column": logs.time_column, "gaps": logs.gaps, "ignored": logs.ignored,
-    });
-    let extent = match logs.episodes.len() {
-        1 => "one episode".to_owned(),
-        count => format!("{count} episodes of {shortest} to {longest}"),
-    };
-    let period = match (logs.period_s, &logs.time_column) {
-        (Some(period_s), Some(name)) => format!("{}, by `{name}`", show_duration(period_s)),
-        (Some(period_s), None) => show_duration(period_s),
-        (None, Some(_)) => "unknown: no episode has two rows".into(),
-        (None, None) => "unknown: there is no time column".into(),
-    };
-    Ok(Output::new(report)?
-        .lines("channels", channels.iter().map(describe_channel))
-        .lines("ignored", (!logs.ignored.is_empty()).then(|| format!("{:?}", logs.ignored)))
-        .line("ticks", format!("{} in {extent}", logs.ticks()))
-        .line("period", period)
-        .lines("gaps", describe_gaps(&logs.gaps))
-        .lines("wrote", out))
-}
-
-fn describe_channel(ChannelSummary { name, unit, missing, min, mean, max }: &ChannelSummary) -> String {
-    let unit = if unit.is_empty() { String::new() } else { format!(" {unit}") };
-    format!("{name}: {min} to {max}{unit}, mean {mean}; {missing} missing")
-}
-
-fn describe_gaps(Gaps { count, ticks, splits, longest }: &Gaps) -> impl Iterator<Item = String> {
-    let total = match count {
-        0 => "none".to_owned(),
-        _ => format!("{count}, of {ticks} tick(s) in all; {splits} of them start an episode"),
-    };
-    let listed =
-        longest.iter().map(|gap| format!("{} tick(s) before {} of {}", gap.ticks, gap.before, gap.file));
-    [total].into_iter().chain(listed)
+    let files = arguments.data.iter().map(Into::into).collect();
+    let described = arguments.run(files)?;
+    Ok(Output::new(described.json)?.with_printout(described.printout))
 }

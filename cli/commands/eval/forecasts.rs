@@ -1,7 +1,10 @@
 //! Scores forecasts against what the plant or the logs go on to do.
 
 use anyhow::{Context, Result, bail, ensure};
-use sbfm_analysis::baselines::{Climatology, Linear, Persistence};
+use sbfm_analysis::{
+    baselines::{Climatology, Linear, Persistence},
+    forecast::warn_of_invalid_ticks,
+};
 use sbfm_hil::{
     evaluate::Evaluation,
     forecaster::{Forecaster, truth_channels},
@@ -10,7 +13,7 @@ use sbfm_hil::{
 use sbfm_runtime::setup::Setup;
 
 use super::{Arguments, Method, Scored, Subject, method::Reference, source::Source};
-use crate::{commands::forecast::warn_of_invalid_ticks, output::progress};
+use crate::output::progress;
 
 pub fn score(subject: Subject, mut source: Source, setup: &Setup, arguments: &Arguments) -> Result<Scored> {
     ensure!(

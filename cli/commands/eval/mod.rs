@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
-use sbfm_analysis::model::Model;
+use sbfm_analysis::{baselines::read_training, model::Model};
 use sbfm_core::spec::config::Config;
 use sbfm_hil::{plant, score::Scores};
 use sbfm_runtime::{bundle, departure::Purpose, setup::Setup};
@@ -148,6 +148,6 @@ fn open_source(arguments: &Arguments, config: &Config) -> Result<Source> {
     let (bundle, play) = (bundle::of_config(config)?, &arguments.play);
     let mut scored = play.logs(config, &bundle.manifest, Purpose::Measure)?;
     scored.episodes.truncate(arguments.episodes.map_or(usize::MAX, |count| count as usize));
-    let train = scored.training(&arguments.train, &bundle.manifest, &play.reading)?;
+    let train = read_training(arguments.train.clone(), &scored, &bundle.manifest, &play.reading)?;
     Ok(Source::Logs { scored: scored.episodes, train: train.map(|logs| logs.episodes) })
 }

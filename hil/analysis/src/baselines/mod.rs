@@ -2,6 +2,7 @@
 
 mod linear;
 mod ridge;
+mod training;
 
 use anyhow::Result;
 use ndarray::Array2;
@@ -10,7 +11,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use sbfm_core::spec::Spec;
 use sbfm_hil::forecaster::{Forecaster, truth_channels, truth_in};
 
-pub use self::linear::Linear;
+pub use self::{linear::Linear, training::read_training};
 
 /// One particle that repeats the last sample.
 pub struct Persistence {
