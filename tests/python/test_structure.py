@@ -21,6 +21,7 @@ LAYERS = {
     "runtime": {"wire", "core", "engine", "shipped"},
     "board": {"wire", "core", "engine", "runtime"},
     "analysis": {"wire", "core", "engine", "runtime", "hil"},
+    "python": {"core", "runtime", "analysis", "shipped"},
 }
 
 
@@ -33,7 +34,7 @@ CRATE_ROOTS = [
     Path(target["src_path"])
     for package in PACKAGES
     for target in package["targets"]
-    if target["kind"] in (["lib"], ["bin"])
+    if target["kind"] in (["lib"], ["cdylib"], ["bin"])
 ] + [ROOT / "hil/wire/c/src/lib.rs"]
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
 from concurrent.futures import Future
@@ -17,7 +18,7 @@ READY = "waiting for a bench"
 
 
 class Runtime:
-    """The `sbfm` on PATH, in lockstep, on a pseudo-terminal that nobody else can open."""
+    """The `sbfm` command, in lockstep, on a pseudo-terminal that nobody else can open."""
 
     link: str
     """Give this to `Bench`."""
@@ -27,9 +28,10 @@ class Runtime:
     def __init__(self, config: str | os.PathLike[str], *options: str, link: str | None = None) -> None:
         """`config` is a shipped name or a file, and `options` are those of `sbfm run`. With a `link`,
         such as `udp://127.0.0.1:7450`, it listens there."""
-        binary = shutil.which("sbfm")
+        # This Python's own comes first, so that its environment need not be activated.
+        binary = shutil.which("sbfm", path=sysconfig.get_path("scripts")) or shutil.which("sbfm")
         if binary is None:
-            raise BenchError("`sbfm` is not on PATH; install it with `cargo install --locked --path .`")
+            raise BenchError("`sbfm` is not on PATH; run `pip install .` in a clone of sbfm")
         self._folder = tempfile.TemporaryDirectory(prefix="sbfm-")
         self.link, self.report = link or str(Path(self._folder.name, "port")), {}
         lockstep = ["pacing=lockstep", "observations.batch=1", "answers.batch=1", "answers.every=1"]
