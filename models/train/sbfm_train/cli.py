@@ -1,18 +1,22 @@
-"""`sbfm-train fit DATA` learns a user's logs, and `sbfm-train MODEL` makes one of the shipped models."""
+"""`sbfm-train fit` learns a user's logs, `convert` reads them, and `MODEL` makes a shipped model."""
 
 import argparse
+import json
 import sys
+import warnings
 from pathlib import Path
 
 import torch
 
 from . import baselines
 from .baselines.budget import DEFAULT_SECONDS, Budget
-from .fit.command import fit
-from .fit.options import Options, add_options
+from .fitting.command import fit
+from .fitting.options import Options, add_options, add_seed_and_effort
+from .fitting.summary import summary
 from .forecast import burgers, lorenz, maze, walk, weather
 from .pusht import stages as pusht
-from .run import SEED_LIMIT, Run
+from .reading import convert
+from .run import Run
 from .runtime import TrainingError
 from .smoke import task as smoke
 from .spill import regulation
@@ -25,36 +29,49 @@ MODELS |= dict.fromkeys(maze.MAZES, maze.make)
 
 
 def main() -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _warn(message)
+            if sys.argv[1:2] == ["convert"]:
+                print(convert(sys.argv[2:]))
+            else:
+                _train()
+    except (TrainingError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        resumes = any(word in MODELS for word in sys.argv[1:2])
+        sys.exit("stopped; the same command goes on from the last checkpoint" if resumes else "stopped")
+
+
+def _warn(message: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
+def _train() -> None:
     parser = _parser()
     options = parser.parse_args()
-    if not 0 < options.effort <= 100 or not 0 <= options.seed < SEED_LIMIT:
-        parser.error("--effort must be above 0 and at most 100, and --seed from 0 to 2^32")
     is_pusht = MODELS.get(options.model) is pusht.make
     if getattr(options, "demos", None) and not is_pusht:
         parser.error("--demos is only for the PushT models")
     if options.model in MODELS and options.data and options.model != "weather":
         parser.error("--data is only for the weather model")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        if options.model == "fit":
-            fit(Options.of(options), device)
-        elif getattr(options, "objective", None):
-            _make_baseline(options, device)
-        elif getattr(options, "seconds", None) is not None or getattr(options, "renoise", None) is not None:
-            parser.error("--seconds and --renoise need --objective")
-        else:
-            work = options.work or Path("runs", "pusht" if is_pusht else options.model)
-            out = options.out or work / options.model
-            print(f"training on {device}", file=sys.stderr)
-            run = Run(
-                options.model, options.seed, options.effort, work, out, device, options.demos, options.data
-            )
-            MODELS[options.model](run)
-    except (TrainingError, OSError) as error:
-        parser.exit(2, f"error: {error}\n")
-    except KeyboardInterrupt:
-        resumes = options.model in MODELS
-        sys.exit("stopped; the same command goes on from the last checkpoint" if resumes else "stopped")
+    if options.model == "fit":
+        report = fit(Options.of(options), device)
+        print(json.dumps(report) if options.json else summary(report), flush=True)
+        for warning in report["warnings"]:
+            _warn(warning)
+    elif getattr(options, "objective", None):
+        _make_baseline(options, device)
+    elif getattr(options, "seconds", None) is not None or getattr(options, "renoise", None) is not None:
+        parser.error("--seconds and --renoise need --objective")
+    else:
+        work = options.work or Path("runs", "pusht" if is_pusht else options.model)
+        out = options.out or work / options.model
+        print(f"training on {device}", file=sys.stderr)
+        run = Run(options.model, options.seed, options.effort, work, out, device, options.demos, options.data)
+        MODELS[options.model](run)
 
 
 def _make_baseline(options: argparse.Namespace, device: torch.device) -> None:
@@ -70,11 +87,15 @@ def _make_baseline(options: argparse.Namespace, device: torch.device) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
-    common.add_argument("--seed", type=int, default=0)
-    common.add_argument("--effort", type=float, default=1.0, help="multiplies the steps and simulated data")
+    add_seed_and_effort(common)
     parser = argparse.ArgumentParser(prog="sbfm-train", description="Train a model and export its bundle.")
     commands = parser.add_subparsers(dest="model", required=True)
-    add_options(commands.add_parser("fit", parents=[common], help="learn your own logs"))
+    fitting = commands.add_parser("fit", parents=[common], help="learn your own logs")
+    logs = "tables, .npy or .npz files, recordings, HDF5 or MAT files, or ROS bags"
+    fitting.add_argument("data", type=Path, nargs="+", metavar="DATA", help=logs)
+    add_options(fitting)
+    # It is listed here for the help. The reader parses its options itself.
+    commands.add_parser("convert", help="read logs as `sbfm convert` does, and also HDF5, MAT and ROS bags")
     for model in MODELS:
         add = commands.add_parser(model, parents=[common], help="make this shipped model").add_argument
         if task := baselines.TASKS.get(model):

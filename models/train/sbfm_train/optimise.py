@@ -55,7 +55,9 @@ def optimise(
             torch.cuda.set_rng_state_all(saved["gpu_rng"])
 
     steps = range(done, schedule.steps)
-    progress = tqdm(steps, desc=checkpoint.stem, initial=done, total=schedule.steps, mininterval=1)
+    progress = tqdm(
+        steps, desc=checkpoint.stem, initial=done, total=schedule.steps, mininterval=1, disable=None
+    )
     for step in progress:
         value = _descend(optimiser, loss, schedule.learning_rate, (step + 0.5) / schedule.steps)
         if step % 100 == 0:
@@ -88,7 +90,7 @@ def optimise_for(
 ) -> None:
     """The same descent for a span of CPU time, to compare objectives whose steps differ in cost."""
     optimiser, start = method(trained.parameters()), time.process_time()
-    with tqdm(desc=name, mininterval=1) as progress:
+    with tqdm(desc=name, mininterval=1, disable=None) as progress:
         while (share := (time.process_time() - start) / seconds) < 1:
             value = _descend(optimiser, loss, learning_rate, share)
             progress.set_postfix_str(f"{share:.0%}, loss={value.item():.4f}", refresh=False)

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from .fitting.options import SEED_LIMIT
 from .layers import AnyModule
 from .optimise import save_whole
 from .runtime import TrainingError, sbfm
 
-SEED_LIMIT = 2**32
 FIRST_SIMULATOR_SEED = 2**40
 """Keeps training episodes apart from those of the small seeds that people evaluate with."""
 FILES_A_STREAM = 2**16

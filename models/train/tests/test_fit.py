@@ -4,15 +4,20 @@ import json
 import sys
 import tomllib
 
+import h5py
 import numpy as np
+import pandas as pd
 import pytest
+import sbfm_train
+import torch
+from sbfm import Filter, forecast
 from sbfm_bench import Bench, Runtime
 from sbfm_train import cli
-from sbfm_train.fit.logs import Logs
-from sbfm_train.fit.norms import Norms
-from sbfm_train.fit.scores import choose_level
-from sbfm_train.fit.sizing import choose_width
-from sbfm_train.fit.summary import summary
+from sbfm_train.fitting.logs import Logs
+from sbfm_train.fitting.norms import Norms
+from sbfm_train.fitting.scores import choose_level
+from sbfm_train.fitting.sizing import choose_width
+from sbfm_train.fitting.summary import summary
 from sbfm_train.runtime import TrainingError, sbfm
 
 LOCKSTEP = "--set=pacing=lockstep"
@@ -80,6 +85,50 @@ def test_a_random_walk_gets_a_plain_warning(fit, tmp_path):
     assert "warning: the model does not beat the linear predictor on `x0`" in errors
     assert "5600 training, 1200 validation, 1200 test" in out
     assert all(word in out for word in ("persistence", "linear", "energy", "rmse"))
+
+
+@pytest.mark.filterwarnings("ignore:the model does not beat")
+def test_a_frame_and_an_hdf5_file_give_the_bundle_that_their_table_does(fit, tmp_path, capfd):
+    time, noise = np.arange(1500) * 10, np.random.default_rng(6).normal(size=1500)
+    frame = pd.DataFrame({"time_ms": time, "level": np.round(np.sin(time / 70) + 0.1 * noise, 3)})
+    frame.to_csv("log.csv", index=False)
+    with h5py.File("log.h5", "w") as file:
+        file.update(frame)
+    for name in ("csv", "h5"):
+        status, _, errors = fit(
+            f"log.{name} --horizon 4 --width 16 --effort 0.05 --resample 20ms --out {name}"
+        )
+        assert status == 0, errors
+    random_state = torch.get_rng_state()
+    fitted = sbfm_train.fit(frame, horizon=4, width=16, effort=0.05, resample="20ms")
+    assert capfd.readouterr() == ("", "") and torch.equal(random_state, torch.get_rng_state())
+    for file in fitted.bundle.glob("*.onnx"):
+        assert (
+            len({(tmp_path / name / "bundle" / file.name).read_bytes() for name in ("csv", "h5", "fitted")})
+            == 1
+        )
+
+    settings = {name: fitted.report[name] for name in ("warm_up", "particles", "seed")}
+    assert (
+        forecast(fitted.bundle, fitted.test, **settings).scores == fitted.report["channels"]["level"]["model"]
+    )
+    assert Filter(fitted.config).period_s == 0.02 and "test scores" in str(fitted)
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "phrase"),
+    [
+        ({"horizons": 4}, TypeError, "'horizons'"),
+        ({"horizon": 0}, TrainingError, "from 1 to 4096"),
+        ({"effort": -1}, TrainingError, "above 0"),
+        ({"channels": ["height"]}, TrainingError, "height"),
+        ({"resample": "often"}, TrainingError, "its unit"),
+        ({"horizon": 2}, TrainingError, "`period_us=`"),
+    ],
+)
+def test_the_function_refuses_bad_input(tmp_path, options, kind, phrase):
+    with pytest.raises(kind, match=phrase):
+        sbfm_train.fit({"level": np.random.default_rng(7).normal(size=700)}, tmp_path / "out", **options)
 
 
 def test_a_recording_is_fitted_and_played(fit):

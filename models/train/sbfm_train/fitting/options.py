@@ -2,27 +2,27 @@
 
 import argparse
 import math
+import re
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
+from ..runtime import TrainingError, command
+
+SEED_LIMIT = 2**32
+MAX_EFFORT = 100
 MAX_PERIOD_US = 2**32 - 1
-READING = {
-    "time-column": "NAME",
-    "time-unit": "UNIT",
-    "time-format": "FORMAT",
-    "episode-column": "NAME",
-    "flag-column": "NAME",
-    "sample-period": "PERIOD",
-    "resample": "PERIOD",
-    "max-gap": "TICKS",
-}
-"""Handed to `sbfm convert` as they are."""
+READING_HEADING = "Reading logs:"
+READING_PREFIX = "reading "
+"""Marks the parsed options that are handed to the reader as they are."""
 
 
 @dataclass(frozen=True)
 class Options:
-    data: list[Path]
+    data: list[Any]
+    """Paths, or from Python any logs that `sbfm.read` takes."""
     out: Path
     overwrite: bool
     channels: list[str]
@@ -39,21 +39,29 @@ class Options:
     seed: int
     effort: float
     json: bool
-    reading: list[str]
+    reading: dict[str, list[str] | bool]
+    """The values of each option for the reader, or True for a flag."""
 
     @staticmethod
     def of(parsed: argparse.Namespace) -> "Options":
-        given = {name: getattr(parsed, name.replace("-", "_")) for name in READING}
-        reading = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        given = {
+            name: value for name, value in vars(parsed).items() if name.startswith(READING_PREFIX) and value
+        }
+        reading = {name.removeprefix(READING_PREFIX): value for name, value in given.items()}
         own = {
             field.name: getattr(parsed, field.name) for field in fields(Options) if field.name != "reading"
         }
         return Options(**own, reading=reading)
 
 
+def add_seed_and_effort(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that all training has."""
+    parser.add_argument("--seed", type=_whole(0, SEED_LIMIT - 1), default=0)
+    parser.add_argument("--effort", type=_effort, default=1.0, help="multiplies the steps and simulated data")
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, nargs="+", metavar="DATA", help="tables, .npy or .npz files, or recordings")
     add("--out", type=Path, default=Path("fitted"), help="the folder to write (default: fitted)")
     add("--overwrite", action="store_true", help="replace an earlier fit there")
     roles = {
@@ -74,8 +82,26 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--width", type=_whole(4, 1024), help="of the network (default: what the data and the period allow)")
     add("--json", action="store_true", help="print the report as one JSON object")
     reading = parser.add_argument_group("reading logs", "as for `sbfm convert`")
-    for name, value in READING.items():
-        reading.add_argument(f"--{name}", metavar=value)
+    for name, value in _reading_options():
+        taken: dict[str, Any] = {"action": "append", "metavar": value} if value else {"action": "store_true"}
+        reading.add_argument(f"--{name}", dest=READING_PREFIX + name, **taken)
+
+
+def _reading_options() -> list[tuple[str, str]]:
+    """Asks the reader for the name of each of its options, and of that option's value if it takes one."""
+    try:
+        printed = subprocess.check_output([command(), "convert", "-h"], encoding="utf-8")
+    except TrainingError:
+        # The help must work without the command, and anything else will say that it is missing.
+        return []
+    return re.findall(r"^ +--([\w-]+)(?: <(.+?)>)?", printed.partition(READING_HEADING)[2], re.MULTILINE)
+
+
+def _effort(text: str) -> float:
+    effort, *more = _numbers(text)
+    if more or not 0 < effort <= MAX_EFFORT:
+        raise argparse.ArgumentTypeError(f"use a number above 0 and at most {MAX_EFFORT}")
+    return effort
 
 
 def _names(text: str) -> list[str]:

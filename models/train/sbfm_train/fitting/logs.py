@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .. import containers, reading
+from ..runtime import TrainingError, require_module, sbfm
 
 CUT_SHARES = (0.7, 0.85)
 SNAP_SHARE = 0.04
@@ -68,3 +72,25 @@ class Logs:
         row = round(share * len(self))
         nearest = int(self.ends[np.abs(self.ends - row).argmin()])
         return nearest if abs(nearest - row) <= SNAP_SHARE * len(self) else row
+
+
+def read_logs(
+    data: list[Any], options: dict[str, list[str] | bool], scratch: Path
+) -> tuple[Logs, dict[str, Any]]:
+    """Returns the logs and `sbfm convert`'s report. Files that the command opens need no Python module."""
+    if all(isinstance(log, Path) and containers.of(log) is None for log in data):
+        words = [f"--{name}" for name, values in options.items() if values is True]
+        words += [
+            f"--{name}={it}" for name, values in options.items() if isinstance(values, list) for it in values
+        ]
+        described = sbfm("convert", *(path.absolute() for path in data), *words, "--out", scratch)
+        return Logs.load(scratch), described
+    require_module()
+    from sbfm import SbfmError
+    from sbfm.sources import SeveralLogs
+
+    try:
+        logs = reading.read(SeveralLogs(data), **{name.replace("-", "_"): it for name, it in options.items()})
+    except SbfmError as error:
+        raise TrainingError(*error.args) from error
+    return Logs(logs.observation, logs.episode_ends, logs.channels, logs.units), logs.report

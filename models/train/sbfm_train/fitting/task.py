@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime import TrainingError, sbfm
-from .logs import Logs
+from ..runtime import TrainingError
+from .logs import Logs, read_logs
 from .options import MAX_PERIOD_US, Options
 
 HISTORY_HORIZONS = 4
@@ -69,11 +69,10 @@ def _read(options: Options, file: Path) -> tuple[Logs, dict[str, Any], int]:
     beside = [name + ACTION_LEAD for name in options.actions] + options.inputs + options.known
     beside += [f"{name}@+{options.horizon}" for name in options.known]
     # The actions' own columns are asked for so that they are not taken for channels, and then dropped.
-    also = [f"--also={name}" for name in beside + options.actions]
-    channels = [f"--channels={name}" for name in options.channels]
-    data = [path.absolute() for path in options.data]
-    described = sbfm("convert", *data, *channels, *also, *options.reading, "--out", file)
-    logs = Logs.load(file)
+    also = beside + options.actions
+    logs, described = read_logs(
+        options.data, {"channels": options.channels, "also": also, **options.reading}, file
+    )
     kept = logs.only(list(range(len(logs.names) - len(options.actions))))
     return kept, described, len(logs.names) - len(also)
 

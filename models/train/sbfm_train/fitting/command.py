@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from .options import Options
 from .scores import Scorer, choose_level, overall, shortfalls
 from .series import Series
 from .sizing import PERIOD_SHARE, choose_width, time_tick_us
-from .summary import summary
 from .task import Task, read_task
 from .training import train
 
@@ -28,7 +26,8 @@ LEVEL_TICKS = 20_000
 """Of the validation part, beyond the first warm-up, on which each level is tried."""
 
 
-def fit(options: Options, device: torch.device) -> None:
+def fit(options: Options, device: torch.device) -> dict[str, Any]:
+    """Writes the folder `options.out`, and returns the report."""
     _require_room(options)
     # PyTorch's threads gain little on networks this small, and spin against each other on a busy machine.
     torch.set_num_threads(1)
@@ -40,9 +39,7 @@ def fit(options: Options, device: torch.device) -> None:
         (work / "report.json").write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
         # Only now, so that a run that fails leaves an earlier one whole.
         _publish(work, options.out)
-    print(json.dumps(report) if options.json else summary(report), flush=True)
-    for warning in report["warnings"]:
-        print(f"warning: {warning}", file=sys.stderr)
+    return report
 
 
 def _publish(work: Path, out: Path) -> None:
@@ -57,8 +54,9 @@ def _publish(work: Path, out: Path) -> None:
 
 
 def _require_room(options: Options) -> None:
+    files = [data for data in options.data if isinstance(data, Path) and data.exists()]
     for path in (options.out / name for name in WRITTEN):
-        if path.exists() and any(data.exists() and data.samefile(path) for data in options.data):
+        if path.exists() and any(map(path.samefile, files)):
             raise TrainingError(f"{path} is also an input; choose another --out")
         if path.exists() and not options.overwrite:
             raise TrainingError(f"{path} exists; choose another --out, or pass --overwrite")

@@ -1,0 +1,200 @@
+"""HDF5 files, MAT files and ROS bags, through `sbfm-train convert` and `sbfm_train.read`."""
+
+import json
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import sbfm
+import scipy.io
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_typestore
+from sbfm_train import TrainingError, cli, read
+from sbfm_train.runtime import sbfm as command
+
+ROWS = 40
+TIME = np.arange(ROWS) * 0.5
+VALUES = np.random.default_rng(0).normal(size=(ROWS, 2)).astype(np.float32)
+FLOW, HEAD = VALUES.T
+START_NS = 1_700_000_000 * 10**9
+MATLAB_FILES = Path(scipy.io.__file__).parent / "matlab/tests/data"
+"""SciPy ships these, which MATLAB itself wrote."""
+
+
+@pytest.fixture
+def convert(monkeypatch, capfd):
+    """Runs the command. Gives its status, and what it printed to each stream."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["sbfm-train", "convert", *map(str, words)])
+        try:
+            cli.main()
+        except SystemExit as stop:
+            return stop.code, *capfd.readouterr()
+        return 0, *capfd.readouterr()
+
+    return run
+
+
+def write_hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+    return path
+
+
+def write_mat(path, arrays):
+    scipy.io.savemat(path, arrays)
+    return path
+
+
+def assert_is_the_log(logs, channels=("flow", "head"), period_s=0.5):
+    assert (logs.channels, logs.period_s) == (list(channels), pytest.approx(period_s))
+    assert np.array_equal(logs.observation, VALUES)
+
+
+def test_it_prints_and_writes_what_sbfm_convert_does_of_the_same_arrays(convert, tmp_path):
+    arrays = {"time": TIME, "flow": FLOW, "head": HEAD}
+    np.savez(tmp_path / "log.npz", **arrays)
+    out, options = tmp_path / "out.npz", ["--channels=head,flow", "--resample=1s"]
+    expected = command("convert", tmp_path / "log.npz", *options, "--out", out), out.read_bytes()
+    for file in (write_hdf5(tmp_path / "log.h5", arrays), write_mat(tmp_path / "log.mat", arrays)):
+        status, printed, errors = convert(file, *options, "--output", out, "--json")
+        assert (status, errors) == (0, "") and (json.loads(printed), out.read_bytes()) == expected
+    assert "20 in one episode" in convert(file, *options)[1]
+
+
+@pytest.mark.parametrize(
+    ("write", "arrays", "channels"),
+    [
+        (write_hdf5, {"run/time": TIME, "run/a/flow": FLOW, "run/b/head": HEAD, "gain": 2}, ["flow", "head"]),
+        (write_hdf5, {"time": TIME, "a/x": FLOW, "b/x": HEAD}, ["a/x", "b/x"]),
+        (
+            write_hdf5,
+            {"log": np.rec.fromarrays([TIME, FLOW, HEAD], names="time,flow,head")},
+            ["flow", "head"],
+        ),
+        (write_hdf5, {"time": TIME, "y": VALUES.T}, ["y_0", "y_1"]),
+        (
+            write_mat,
+            {"log": {"time": TIME, "signals": {"values": VALUES}}, "by": "me"},
+            ["values_0", "values_1"],
+        ),
+        (write_mat, {"log": np.rec.fromarrays([TIME, FLOW, HEAD], names="time,flow,head")}, ["flow", "head"]),
+    ],
+)
+def test_groups_structs_records_and_matrices_give_columns(tmp_path, write, arrays, channels):
+    assert_is_the_log(
+        read(write(tmp_path / ("log.h5" if write is write_hdf5 else "log.mat"), arrays)), channels
+    )
+
+
+def test_arrays_of_another_length_are_named_and_can_be_chosen(tmp_path):
+    arrays = {"fast/time": np.arange(99) * 0.1, "fast/x": np.sin(np.arange(99)), "slow/time": TIME}
+    file = write_hdf5(tmp_path / "log.h5", {**arrays, "slow/flow": FLOW, "slow/head": HEAD})
+    with pytest.warns(sbfm.SbfmWarning, match=r"not `slow/flow` \[40\]"):
+        assert read(file).channels == ["x"]
+    assert_is_the_log(read(file, channels=["flow", "slow/head"]), ["flow", "slow/head"])
+    with pytest.raises(TrainingError, match="differ in length"):
+        read(file, channels="flow,x")
+
+
+def test_units_and_packing_are_taken_from_attributes(tmp_path):
+    with h5py.File(tmp_path / "log.nc", "w") as file:
+        file.update({"time": [0, 6, 12, 18], "air": np.int16([100, -1, 300, 250])})
+        file["time"].attrs["units"] = "hours since 1900-01-01"
+        file["air"].attrs.update(units=b"K", scale_factor=0.5, add_offset=200.0, _FillValue=np.int16([-1]))
+    logs = read(tmp_path / "log.nc")
+    assert (logs.units, logs.period_s) == (["K"], 6 * 3600)
+    assert np.array_equal(logs.observation[:, 0], [250, np.nan, 350, 325], equal_nan=True)
+
+
+@pytest.mark.parametrize("name", ["testdouble_4.2c_SOL2", "testdouble_7.4_GLNX86", "testhdf5_7.4_GLNX86"])
+def test_each_version_of_matlabs_own_files_is_read(name):
+    logs = read(MATLAB_FILES / f"{name}.mat", channels="testdouble")
+    assert logs.observation[:, 0] == pytest.approx(np.pi / 4 * np.arange(9))
+
+
+def write_bag(path, messages, storage="SQLITE3"):
+    """`messages` makes a row's messages by topic. Those with a header arrive after a varying delay."""
+    store = get_typestore(Stores.ROS1_NOETIC if storage is None else Stores.LATEST)
+    types = {name.rpartition("/")[2]: kind for name, kind in store.types.items()}
+    plugin = storage and rosbag2.StoragePlugin[storage]
+    writer = rosbag2.Writer(path, version=9, storage_plugin=plugin) if storage else rosbag1.Writer(path)
+    serialize, connections = store.serialize_cdr if storage else store.serialize_ros1, {}
+    with writer:
+        for row in range(ROWS):
+            time_ns = START_NS + row * 500_000_000
+            header = types["Header"](*[row] * (not storage), types["Time"](*divmod(time_ns, 10**9)), "base")
+            for topic, message in messages(types, header, row).items():
+                kind = message.__msgtype__
+                if topic not in connections:
+                    connections[topic] = writer.add_connection(topic, kind, typestore=store)
+                delay_ns = row % 3 * 200_000_000 * hasattr(message, "header")
+                writer.write(connections[topic], time_ns + delay_ns, serialize(message, kind))
+    return path
+
+
+def tank(types, _, row):
+    number = types["Float32"]
+    return {"/flow": number(FLOW[row]), "/head": number(HEAD[row]), "/say": types["String"]("fine")}
+
+
+@pytest.mark.parametrize("storage", ["SQLITE3", "MCAP"])
+def test_a_bag_is_read_as_its_folder_or_its_file(tmp_path, storage):
+    folder = write_bag(tmp_path / "bag", tank, storage)
+    for path in (folder, *folder.glob("bag*")):
+        assert_is_the_log(read(path), ["/flow", "/head"])
+    assert read(folder, channels="/head").channels == ["/head"]
+
+
+def test_a_bag_of_ros_1_is_read(tmp_path):
+    assert_is_the_log(read(write_bag(tmp_path / "tank.bag", tank, None)), ["/flow", "/head"])
+
+
+def test_joints_go_by_their_names_and_their_stamps(tmp_path):
+    def joints(types, header, row):
+        order, none = slice(None, None, -1 if row % 2 else 1), np.zeros(0)
+        return {
+            "/arm": types["JointState"](
+                header, ["hip", "knee"][order], VALUES[row, order].astype(float), none, none
+            )
+        }
+
+    assert_is_the_log(read(write_bag(tmp_path / "bag", joints)), ["/arm/position/hip", "/arm/position/knee"])
+
+
+def test_our_own_recording_is_no_bag(tmp_path):
+    command("eval", "spill", "--episodes=1", "--record", tmp_path / "run.mcap")
+    assert read(tmp_path / "run.mcap").channels == ["intensity"]
+
+
+@pytest.mark.parametrize("name", ["log.h5", "log.mat", "log.db3", "log.bag"])
+def test_a_damaged_or_absent_file_gets_one_line(convert, tmp_path, name):
+    for phrase in ("No such file", "cannot read"):
+        status, _, errors = convert(tmp_path / name)
+        assert status == 2 and phrase in errors and name in errors and errors.count("\n") == 1, errors
+        (tmp_path / name).write_bytes(bytes(range(256)))
+
+
+def test_a_file_with_nothing_to_read_says_what_it_has(convert, tmp_path):
+    file = write_hdf5(tmp_path / "log.h5", {"spectrum": FLOW * 1j})
+    assert "`spectrum` [40] of complex numbers" in convert(file)[2]
+    assert (
+        "topics are ['/flow', '/head', '/say']"
+        in convert(write_bag(tmp_path / "bag", tank), "--channels=/x")[2]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "library", "extra"),
+    [("a.h5", "h5py", "hdf5"), ("a.mat", "scipy", "mat"), ("a.db3", "rosbags", "ros")],
+)
+def test_a_missing_library_names_its_extra(convert, monkeypatch, tmp_path, name, library, extra):
+    for module in [it for it in sys.modules if it.startswith((library, f"sbfm_train.containers.{extra}"))]:
+        monkeypatch.delitem(sys.modules, module)
+    monkeypatch.setitem(sys.modules, library, None)
+    (tmp_path / name).touch()
+    status, _, errors = convert(tmp_path / name)
+    assert status == 2 and f"pip install './models/train[{extra}]'" in errors
