@@ -18,6 +18,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
         ("control.py", "regulation --episodes 2", 8),
         ("tasks.py", "lorenz --episodes 2", 6),
         ("tasks.py", "walk --episodes 2", 6),
+        ("python_step.py", "spill --rounds 2", 4),
         ("pusht.py", "--episodes 2 --only SDE,", 4),
     ],
 )
