@@ -14,6 +14,7 @@ from .arrays import Array, table, warn_of_matlab_object
 
 MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 """How the names of MATLAB's classes of numbers begin. It keeps its texts as integers too."""
+DIMENSIONLESS = "1"
 MATLAB_STORES = ("#refs#", "#subsystem#")
 """The groups that hold what MATLAB's variables refer to."""
 
@@ -61,6 +62,7 @@ def _arrays(name: str, dataset: h5py.Dataset) -> Iterator[Array]:
     else:
         # NetCDF writes the unit of times as "hours since 1900-01-01".
         unit = _text(dataset, "units", "unit", "Units", "Unit").partition(" since ")[0]
+        unit = "" if unit == DIMENSIONLESS else unit
         shape = dataset.shape + dataset.dtype.shape
         yield Array(name, shape, _kind(dataset.dtype.base), partial(_unpacked, dataset), unit)
 
