@@ -1,7 +1,14 @@
 //! Logs and prints on a thread of its own. Standard error blocks when its pipe is full or its terminal is stopped,
 //! and no thread that a running loop needs may block with it.
 
-use std::{sync::LazyLock, thread, time::Duration};
+use std::{
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::Duration,
+};
 
 use crossbeam_channel::{Sender, bounded};
 
@@ -13,6 +20,7 @@ const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
 type Notice = Box<dyn FnOnce() + Send>;
 
+static IS_IMMEDIATE: AtomicBool = AtomicBool::new(false);
 static QUEUE: LazyLock<Sender<Notice>> = LazyLock::new(|| {
     let (sender, waiting) = bounded::<Notice>(MOST_WAITING);
     let thread = thread::Builder::new().name("sbfm-notices".into()).stack_size(STACK_BYTES);
@@ -21,8 +29,17 @@ static QUEUE: LazyLock<Sender<Notice>> = LazyLock::new(|| {
     sender
 });
 
+/// Has notices called at once from now on, with no thread. This is for a program whose log never blocks, and which may
+/// fork: its children would lack the thread.
+pub fn make_immediate() {
+    IS_IMMEDIATE.store(true, Ordering::Relaxed);
+}
+
 /// Has `notice` called after all earlier ones, and never waits.
 pub fn later(notice: impl FnOnce() + Send + 'static) {
+    if IS_IMMEDIATE.load(Ordering::Relaxed) {
+        return notice();
+    }
     drop(QUEUE.try_send(Box::new(notice)));
 }
 

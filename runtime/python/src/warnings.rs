@@ -10,6 +10,7 @@ use std::{
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use pyo3::prelude::*;
+use sbfm_runtime::notices;
 
 static WAITING: Waiting = Waiting(Mutex::new(Vec::new()));
 
@@ -36,6 +37,7 @@ impl Log for Waiting {
 }
 
 pub fn start() {
+    notices::make_immediate();
     if log::set_logger(&WAITING).is_ok() {
         log::set_max_level(LevelFilter::Warn);
     }

@@ -1,7 +1,7 @@
 //! Runs Rust code while other Python threads go on.
 
 use pyo3::prelude::*;
-use sbfm_runtime::{allocator, notices};
+use sbfm_runtime::allocator;
 
 use crate::warnings;
 
@@ -23,13 +23,9 @@ pub fn without_gil<T: Send>(py: Python, work: impl FnOnce() -> T + Send) -> T {
     py.detach(work)
 }
 
-/// Does as [`without_gil`], and then passes on the warnings of the work. That is too slow for a step.
+/// Does as [`without_gil`], and then passes on the warnings of the work.
 pub fn with_warnings<T: Send>(py: Python, work: impl FnOnce() -> PyResult<T> + Send) -> PyResult<T> {
-    let result = without_gil(py, || {
-        let result = work();
-        notices::flush();
-        result
-    });
+    let result = without_gil(py, work);
     let warned = warnings::pass_on(py);
     result.and_then(|value| warned.map(|()| value))
 }

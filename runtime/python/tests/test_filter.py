@@ -113,6 +113,16 @@ def test_a_recording_replays_and_reads_back(spills, tmp_path):
         sbfm.Filter("spill", record=file)
 
 
+def test_a_long_recording_starts_new_files_though_it_is_never_prepared(tmp_path):
+    samples = np.random.default_rng(1).uniform(0.5, 1.5, 60_000).astype(np.float32)
+    with sbfm.Filter("spill", record=tmp_path / "run.mcap", settings={"recording.file_mb": 1}) as filter_:
+        filter_.begin()
+        for sample in samples:
+            filter_.step(sample)
+    files = list(tmp_path.iterdir())
+    assert len(files) > 1 and np.array_equal(sbfm.read(files).observation[:, 0], samples)
+
+
 def test_a_filter_that_is_never_closed_still_ends_its_recording(tmp_path):
     script = "import sbfm; f = sbfm.Filter('spill', record='run.mcap'); f.begin(); f.step(1); f.step(1.1)"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=PATIENCE_S)
@@ -162,6 +172,19 @@ def test_a_doubtful_config_warns_at_the_callers_line():
     with pytest.warns(sbfm.SbfmWarning, match="was trained for") as caught:
         sbfm.Filter("spill", settings={"period_us": 1000})
     assert caught[0].filename == __file__
+
+
+def test_a_forked_process_warns_too():
+    script = """if True:
+        import os, sbfm
+        sbfm.Filter("spill", settings={"period_us": 1000})
+        if os.fork() == 0:
+            sbfm.Filter("spill", settings={"period_us": 2000})
+        else:
+            os.wait()
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=PATIENCE_S)
+    assert "period is 0.001 s" in done.stderr and "period is 0.002 s" in done.stderr
 
 
 def test_a_step_lets_other_threads_run():
