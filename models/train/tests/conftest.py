@@ -2,6 +2,22 @@ import subprocess
 import sys
 
 import pytest
+from sbfm_train import cli
+
+
+@pytest.fixture
+def run_here(monkeypatch, capfd):
+    """Runs the command in this process. Gives its status, and what it printed to each stream."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["sbfm-train", *map(str, words)])
+        try:
+            cli.main()
+        except SystemExit as stop:
+            return stop.code, *capfd.readouterr()
+        return 0, *capfd.readouterr()
+
+    return run
 
 
 @pytest.fixture(scope="session")

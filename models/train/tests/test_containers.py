@@ -11,7 +11,7 @@ import sbfm
 import scipy.io
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
-from sbfm_train import TrainingError, cli, read
+from sbfm_train import TrainingError, read
 from sbfm_train.runtime import sbfm as command
 
 ROWS = 40
@@ -24,18 +24,8 @@ MATLAB_FILES = Path(scipy.io.__file__).parent / "matlab/tests/data"
 
 
 @pytest.fixture
-def convert(monkeypatch, capfd):
-    """Runs the command. Gives its status, and what it printed to each stream."""
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["sbfm-train", "convert", *map(str, words)])
-        try:
-            cli.main()
-        except SystemExit as stop:
-            return stop.code, *capfd.readouterr()
-        return 0, *capfd.readouterr()
-
-    return run
+def convert(run_here):
+    return lambda *words: run_here("convert", *words)
 
 
 def write_hdf5(path, arrays):

@@ -1,7 +1,6 @@
 """From logs to a running loop, as docs/how-to/logs.md has it."""
 
 import json
-import sys
 import tomllib
 
 import h5py
@@ -12,7 +11,6 @@ import sbfm_train
 import torch
 from sbfm import Filter, forecast
 from sbfm_bench import Bench, Runtime
-from sbfm_train import cli
 from sbfm_train.fitting.logs import Logs
 from sbfm_train.fitting.norms import Norms
 from sbfm_train.fitting.scores import choose_level
@@ -24,19 +22,10 @@ LOCKSTEP = "--set=pacing=lockstep"
 
 
 @pytest.fixture
-def fit(tmp_path, monkeypatch, capfd):
-    """Runs the command in an empty folder. Gives its status, and what it printed to each stream."""
+def fit(tmp_path, monkeypatch, run_here):
+    """Runs the command in an empty folder."""
     monkeypatch.chdir(tmp_path)
-
-    def run(words):
-        monkeypatch.setattr(sys, "argv", ["sbfm-train", "fit", *words.split()])
-        try:
-            cli.main()
-        except SystemExit as stop:
-            return stop.code, *capfd.readouterr()
-        return 0, *capfd.readouterr()
-
-    return run
+    return lambda words: run_here("fit", *words.split())
 
 
 def write_tank_log(file, ticks):
