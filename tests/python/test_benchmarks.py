@@ -19,6 +19,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
         ("tasks.py", "lorenz --episodes 2", 6),
         ("tasks.py", "walk --episodes 2", 6),
         ("python_step.py", "spill --rounds 2", 4),
+        ("reading.py", "--rows 800", 4),
         ("pusht.py", "--episodes 2 --only SDE,", 4),
     ],
 )
