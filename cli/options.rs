@@ -10,7 +10,7 @@ use clap::Args;
 use sbfm_analysis::data;
 use sbfm_core::spec::config::{Config, EngineKind, Precision};
 use sbfm_hil::faults::{Fault, Kind};
-use sbfm_runtime::{config, recording::Destination};
+use sbfm_runtime::{Saving, Setup, config, recording::Destination};
 
 /// These take the place of the config's settings.
 #[derive(Args)]
@@ -131,6 +131,19 @@ impl Record {
 
     pub fn destination(&self) -> Option<Destination> {
         self.record.clone().map(|path| Destination::new(path, self.replace.overwrite))
+    }
+}
+
+#[derive(Args)]
+pub struct Save {
+    /// Save the bundle in this folder at the end, with what the online correction has learnt
+    #[arg(long, value_name = "FOLDER")]
+    pub save_bundle: Option<PathBuf>,
+}
+
+impl Save {
+    pub fn saving(&self, setup: &Setup, replace: &Replace) -> Result<Option<Saving>> {
+        Ok(self.save_bundle.as_ref().map(|folder| Saving::new(setup, folder, replace.overwrite)).transpose()?)
     }
 }
 

@@ -32,16 +32,19 @@ pub struct Arguments {
     #[command(flatten)]
     record: options::Record,
     #[command(flatten)]
+    save: options::Save,
+    #[command(flatten)]
     options: forecast::Options,
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let Arguments { bundle, data, out, train, model, set, record, options } = arguments;
+    let Arguments { bundle, data, out, train, model, set, record, save, options } = arguments;
     let setup = forecast::load(model.apply(set.apply(Config::offline(&bundle)?)?))?;
     let [out_path, record_path] = [&out, &record.record].map(|path| std::path::absolute(path.as_ref()?).ok());
     ensure!(out_path.is_none() || out_path != record_path, "--out and --record name the same file");
     let files = |paths: &[PathBuf]| paths.iter().map(Into::into).collect();
-    let job = Forecast::read(setup, files(&data), files(&train), options, record.destination())?;
+    let mut job = Forecast::read(setup, files(&data), files(&train), options, record.destination())?;
+    job.saving = save.saving(&job.setup, &record.replace)?;
     let (episodes, ticks) = (job.logs.episodes.len(), job.logs.ticks());
     let create = |path: &PathBuf| {
         let writer =

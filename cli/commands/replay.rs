@@ -4,12 +4,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use sbfm_analysis::data::{NpzWriter, ParticleFile};
 use sbfm_core::spec::config::EngineKind;
 use sbfm_runtime::{
-    bundle, files,
+    Saving, Setup, bundle, files,
     recording::{
         self, Destination, Extent, Reader,
         replay::{Options, Replay, Report},
@@ -47,6 +47,8 @@ pub struct Arguments {
     #[arg(long, value_name = "K", default_value = "1", requires = "out")]
     every: NonZeroUsize,
     #[command(flatten)]
+    save: options::Save,
+    #[command(flatten)]
     replace: options::Replace,
 }
 
@@ -62,6 +64,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         seed: arguments.seed,
         record: None,
     };
+    let saving = arguments.save.save_bundle.as_ref().map(|_| saving(&runs, &options, &arguments)).transpose()?;
     let (mut replayed, mut passed) = (Vec::new(), true);
     for run in &runs {
         let reports = replay_run(&run.files, &options, &arguments)?;
@@ -70,6 +73,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         passed &= compared.peek().is_some() && compared.all(|(_, report)| report.passed);
         replayed.extend(reports);
     }
+    let last = replayed.iter().rfind(|(_, report)| report.ticks > 0);
+    saving.flatten().zip(last).map(|(saving, (_, report))| saving.save(&report.learnt)).transpose()?;
 
     let files = replayed.iter().map(|(file, report)| {
         let mut entry = json!(report);
@@ -89,6 +94,14 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let gates = !arguments.regenerate && (arguments.model.is_none() || arguments.tolerance.is_some());
     let output = replayed.iter().fold(output, |output, (file, report)| describe(output, file, report));
     Ok(output.passed(passed || !gates))
+}
+
+/// Prepares to save the bundle that the one run is replayed with.
+fn saving(runs: &[recording::Run], options: &Options, arguments: &Arguments) -> Result<Option<Saving>> {
+    let [run] = runs else { bail!("--save-bundle takes one recording at a time") };
+    let reader = Reader::open(&run.files[0])?;
+    let setup = Setup::new(reader.config, options.model.clone().unwrap_or(reader.bundle))?;
+    arguments.save.saving(&setup, &arguments.replace)
 }
 
 /// Replays each of a run's files alone, and writes their particles as one array.

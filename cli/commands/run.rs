@@ -37,6 +37,8 @@ pub struct Arguments {
     #[command(flatten)]
     record: options::Record,
     #[command(flatten)]
+    save: options::Save,
+    #[command(flatten)]
     faults: options::Faults,
 }
 
@@ -47,6 +49,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     }
     print_only_the_first_panic();
     let setup = Setup::load(arguments.settings.open(&arguments.config)?.with_link(arguments.link))?;
+    let saving = arguments.save.saving(&setup, &arguments.record.replace)?;
 
     let faults = arguments.faults.of_one_end(true)?;
     let dice = Dice::new(&faults, setup.config.seed);
@@ -71,7 +74,9 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     };
     let report = live::run(&setup, options);
     notices::later(move || line.iter().for_each(|line| line.finish_and_clear()));
-    let mut output = Output::new(report?)?;
+    let report = report?;
+    saving.zip(report.totals.as_ref()).map(|(saving, totals)| saving.save(&totals.learnt)).transpose()?;
+    let mut output = Output::new(report)?;
     output.json.insert("scores".into(), serde_json::to_value(score.scores())?);
     Ok(output.live_summary())
 }

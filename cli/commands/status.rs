@@ -25,6 +25,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
             )
             .line("engine", format!("{} ({})", status.engine, status.engine_reason))
             .line("particles", status.particles)
+            .lines("channel", status.channels.iter().map(|(name, standing)| format!("{name}: {standing}")))
             .lines("real time", status.realtime_refused)
             .counts("noticed", &format!("/loops/{index}/counters"))
             .passed(!status.stalled);

@@ -1,9 +1,9 @@
 //! The runtime for a program that has its own loop. `docs/how-to/library.md` is the manual.
 
-use std::{path::Path, sync::Arc};
+use std::{path::{Path, PathBuf}, sync::Arc};
 
 use anyhow::anyhow;
-pub use sbfm_core::tick::guard::Answer;
+pub use sbfm_core::{adaptation::Standing, tick::guard::Answer};
 use sbfm_core::tick::pipeline::{NEVER_NS, Pipeline};
 use sbfm_wire::SafeReason;
 pub use sbfm_wire::Status;
@@ -13,6 +13,7 @@ use crate::{
     config,
     error::{Error, ErrorKind, OfKind},
     recording::{Destination, Recorder},
+    saving::Saving,
     setup::Setup,
 };
 
@@ -27,6 +28,8 @@ pub struct Filter {
     episode: Option<u32>,
     answer: Answer,
     has_particles: bool,
+    /// The folder that was last saved in, which may be saved in again.
+    saving: Option<(PathBuf, Saving)>,
 }
 
 impl Filter {
@@ -54,7 +57,7 @@ impl Filter {
         let recorder = Recorder::offline(&mut pipeline, &setup, choice.kind, destination);
         let recorder = recorder.of_kind(ErrorKind::Recording)?;
         let answer = pipeline.shared().outlet().guard.last_answer().clone();
-        Ok(Self { pipeline, setup, recorder, episode: None, answer, has_particles: false })
+        Ok(Self { pipeline, setup, recorder, episode: None, answer, has_particles: false, saving: None })
     }
 
     /// Shows the config, the bundle and the layout of the answers.
@@ -99,9 +102,26 @@ impl Filter {
         Ok(outcome.status.map(|_| &self.answer))
     }
 
-    /// Shows the particles as [particles, steps, channels] in physical units, if the last step made some that can be trusted.
+    /// Shows the corrected particles as [particles, steps, channels] in physical units, if the last step made some that can be trusted.
     pub fn particles(&self) -> Option<&[f32]> {
         self.has_particles.then(|| self.pipeline.controller().particles())
+    }
+
+    /// Says how good the forecasts of each observed channel have lately been, in the bundle's order.
+    pub fn standings(&self) -> impl Iterator<Item = Standing> {
+        let adaptation = &self.pipeline.controller().adaptation;
+        (0..self.setup.manifest.observation.names.len()).map(|channel| adaptation.standing(channel))
+    }
+
+    /// Saves the bundle with what the online correction has learnt. Unless it may `overwrite`, the folder must be new,
+    /// empty or the bundle's own.
+    pub fn save_bundle(&mut self, folder: impl AsRef<Path>, overwrite: bool) -> Result<(), Error> {
+        let saving = match self.saving.take().filter(|(saved_in, _)| saved_in == folder.as_ref()) {
+            Some((_, saving)) => saving,
+            None => Saving::new(&self.setup, folder.as_ref(), overwrite)?,
+        };
+        let (_, saving) = self.saving.insert((folder.as_ref().to_owned(), saving));
+        saving.save(&self.pipeline.learnt())
     }
 
     /// Drops or branches particles for the next plan, to the config's `particles` or one of its `fewer_particles`.

@@ -19,6 +19,7 @@ pub mod filter;
 pub mod live;
 pub mod recording;
 mod resizable;
+mod saving;
 pub mod setup;
 mod socket;
 
@@ -51,5 +52,6 @@ pub mod allocator {
 pub use self::{
     error::{Error, ErrorKind},
     filter::Filter,
+    saving::Saving,
     setup::Setup,
 };

@@ -10,7 +10,7 @@ use sbfm_hil::{
     forecaster::{Forecaster, truth_channels},
     score::Scores,
 };
-use sbfm_runtime::{departure::Purpose, recording::Destination, setup::Setup};
+use sbfm_runtime::{Saving, departure::Purpose, recording::Destination, setup::Setup};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -49,6 +49,8 @@ pub fn load(config: Config) -> Result<Setup> {
 pub struct Forecast {
     pub setup: Setup,
     pub logs: Logs,
+    /// Where the bundle is saved at the end, with what the online correction has learnt.
+    pub saving: Option<Saving>,
     train: Option<Logs>,
     options: Options,
     record: Option<Destination>,
@@ -82,7 +84,7 @@ impl Forecast {
         logs.episodes.truncate(options.episodes.map_or(usize::MAX, NonZeroUsize::get));
         logs.review_period(&setup.config, manifest, Purpose::Use)?;
         let train = read_training(train, &logs, manifest, reading)?;
-        Ok(Self { setup, logs, train, options, record })
+        Ok(Self { setup, logs, saving: None, train, options, record })
     }
 
     pub fn longest_episode(&self) -> usize {
@@ -118,7 +120,8 @@ impl Forecast {
         if let Some(train) = train {
             baselines.push(("linear", evaluate(Box::new(Linear::fit(&train.episodes, setup, warm_up)?))));
         }
-        let model = Model::start(setup, self.record.clone())?;
+        let mut model = Model::start(setup, self.record.clone())?;
+        model.saving = self.saving.clone();
         let (engine, mut evaluation) = (model.engine, evaluate(Box::new(model)));
         for (index, episode) in logs.episodes.iter().enumerate() {
             evaluation.run(index as u32, episode.view(), None, |tick, particles| {

@@ -14,6 +14,7 @@ use sbfm_core::{
 };
 use sbfm_hil::{forecaster::Forecaster, rollout::Policy};
 use sbfm_runtime::{
+    Saving,
     clock::Monotonic,
     recording::{Destination, Recorder},
     setup::Setup,
@@ -26,6 +27,8 @@ pub struct Model {
     pipeline: Pipeline,
     particles: usize,
     recorder: Option<Recorder>,
+    /// Where the bundle is saved at the end.
+    pub saving: Option<Saving>,
     /// From the observation to the answer, on the ticks that brought a plan.
     pub plan_time: Durations,
 }
@@ -36,7 +39,7 @@ impl Model {
         let mut pipeline = Pipeline::new(setup, engine, Monotonic::shared(), Arc::<Counters>::default())?;
         let recorder = Recorder::offline(&mut pipeline, setup, choice.kind, record)?;
         let (particles, plan_time) = (setup.particles, Durations::default());
-        Ok(Self { engine: choice.kind, pipeline, particles, recorder, plan_time })
+        Ok(Self { engine: choice.kind, pipeline, particles, recorder, saving: None, plan_time })
     }
 
     fn step(&mut self, tick: u32, sample: &[f32]) -> Result<Outcome> {
@@ -64,8 +67,9 @@ impl Forecaster for Model {
         Ok(outcome.has_trusted_particles().then(|| self.pipeline.controller().particles()))
     }
 
-    fn finish(self: Box<Self>) -> Result<BTreeMap<&'static str, u64>> {
+    fn finish(mut self: Box<Self>) -> Result<BTreeMap<&'static str, u64>> {
         self.pipeline.shared().shut_down();
+        self.saving.map(|saving| saving.save(&self.pipeline.learnt())).transpose()?;
         self.recorder.map(Recorder::finish_whole).transpose()?;
         Ok(self.pipeline.shared().counters.totals())
     }

@@ -72,6 +72,8 @@ class Bench:
         )
         self._episode, self._tick = -1, 0
         self._is_running = False
+        self.alarms: tuple[str, ...] = ()
+        """The channels whose forecasts have lost their skill, as of the last step but one."""
         self._waiting: deque[Values | None] = deque()
         units = {name: f"u8[{','.join(map(str, shape))}]" for name, shape in self.images.items()}
         self._link = Link(link, baud, timeout_s, stop_bits)
@@ -162,6 +164,8 @@ class Bench:
         while frame := self._link.receive(deadline_s):
             if frame.kind == Kind.REFUSE or (frame.kind == Kind.SAFE and frame.body[0] == SHUTDOWN):
                 raise BenchError(f"the runtime stopped or restarted before it answered {what}")
+            if frame.kind == Kind.ALARM:
+                self.alarms = Fields(frame.body).lines()
             if is_wanted(frame):
                 return frame
         raise BenchError(

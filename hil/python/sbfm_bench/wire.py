@@ -30,6 +30,7 @@ class Kind(IntEnum):
     SAFE = 8
     BYE = 9
     PASS = 10
+    ALARM = 11
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,10 @@ class Fields:
         self._offset += length
         return self._body[self._offset - length : self._offset].decode()
 
+    def lines(self) -> tuple[str, ...]:
+        """Reads a text whose every line ends in a line feed. One that the body lacks has no lines."""
+        return tuple(self.text().split("\n")[:-1]) if self._offset < len(self._body) else ()
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -110,6 +115,7 @@ class Terms:
         fields = Fields(body)
         (nonce,), _observed, _actions = fields.numbers("I36x"), fields.text(), fields.text()
         latency, observed_as, batch, answered_as, every, bits, lead_count = fields.numbers("HBHBHBH")
+        leads, channels, more_statistics = fields.numbers(f"{lead_count}H"), fields.lines(), fields.lines()
         return Terms(
             nonce,
             latency,
@@ -117,7 +123,7 @@ class Terms:
             batch,
             ENCODINGS[answered_as],
             every,
-            statistics=tuple(name for bit, name in enumerate(STATISTICS) if bits >> bit & 1),
-            leads=fields.numbers(f"{lead_count}H"),
-            forecast_channels=tuple(line.partition("\t")[0] for line in fields.text().split("\n")[:-1]),
+            statistics=(*(name for bit, name in enumerate(STATISTICS) if bits >> bit & 1), *more_statistics),
+            leads=leads,
+            forecast_channels=tuple(line.partition("\t")[0] for line in channels),
         )

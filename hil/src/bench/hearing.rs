@@ -38,6 +38,10 @@ impl Bench {
             }
             // The ledger also takes replies that are not heeded, since an episode's last ones come after its end.
             Message::Answers(rows) => self.take_answers(frame.header, rows, is_heeded, now_ns),
+            Message::Alarm(channels) => {
+                let had_alarm = std::mem::replace(&mut self.has_alarm, !channels.is_empty());
+                self.tally.alarms += u64::from(self.has_alarm && !had_alarm);
+            }
             Message::Pass => _ = self.ledger.answer(frame.header.episode, frame.header.tick, now_ns),
             Message::Accept(_) | Message::Safe(..) => {}
             // Our own kinds of frame: an echo is no sign of a runtime.

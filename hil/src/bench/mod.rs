@@ -56,6 +56,8 @@ pub struct Report {
     pub invalid_answers: u64,
     /// Other than at the end of an episode.
     pub safe_outputs: u64,
+    /// How often the runtime raised the alarm of lost skill.
+    pub alarms: u64,
     /// How often the runtime went quiet and the bench fell back.
     pub timeouts: u64,
     /// Ticks on which the plant was owed an action, and was left to itself.
@@ -86,6 +88,7 @@ pub struct Bench {
     counters: Arc<Counters>,
     has_heard_runtime: bool,
     has_left: bool,
+    has_alarm: bool,
     /// The counts so far. [`Bench::report`] adds the rest.
     tally: Report,
 }
@@ -127,6 +130,7 @@ impl Bench {
             counters: Arc::default(),
             has_heard_runtime: false,
             has_left: false,
+            has_alarm: false,
             tally: Report::default(),
             options,
             terms,

@@ -6,6 +6,8 @@ use super::{Scores, Sums};
 
 /// Central intervals of 10, 20, … 90 %.
 const LEVELS: usize = 9;
+/// The fewest particles that span the widest of them.
+const BAND_PARTICLES: usize = 19;
 /// The steps that `energy_near` covers. The long horizon would otherwise drown them.
 const NEAR_STEPS: usize = 10;
 
@@ -79,6 +81,9 @@ impl ParticleScore {
         sums.report(&mut scores, "particle_rmse", |sum| (sum[PARTICLE_SQUARES] / sum[COUNT]).sqrt());
         sums.report(&mut scores, "jump", |sum| (sum[JUMP_SQUARES] / sum[JUMP_COUNT]).sqrt());
         if self.particles > 1 {
+            if self.particles >= BAND_PARTICLES {
+                sums.report(&mut scores, "coverage_90", |sum| sum[INSIDE + LEVELS - 1] / sum[COUNT]);
+            }
             // N particles cut the line into N + 1 equally likely pieces.
             let nominal = |outside: usize| 1.0 - 2.0 * outside as f64 / (self.particles + 1) as f64;
             sums.report(&mut scores, "coverage_error", |sum| {

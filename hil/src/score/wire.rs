@@ -22,6 +22,8 @@ type ByTick = VecDeque<(u32, Vec<f32>)>;
 pub struct WireScore {
     leads: Vec<u32>,
     statistics: Vec<Statistic>,
+    /// The values for each lead and channel, of which `statistics` are the first.
+    width: usize,
     /// For each forecast channel, the observed one that it foretells.
     truth_channels: Vec<Option<usize>>,
     /// A forecast is scored once it is this old, when all its truths have come.
@@ -39,6 +41,7 @@ impl WireScore {
                 + MAX_PENDING_TICKS as u32,
             leads,
             statistics: terms.statistics.iter().collect(),
+            width: terms.statistic_count(),
             truth_channels: crate::forecaster::truth_channels(manifest),
             ..Self::default()
         }
@@ -90,11 +93,11 @@ impl WireScore {
             .leads
             .iter()
             .flat_map(|&lead| self.truth_channels.iter().map(move |&channel| (lead, channel)));
-        for ((lead, channel), values) in cells.zip(values.chunks(self.statistics.len().max(1))) {
+        for ((lead, channel), values) in cells.zip(values.chunks(self.width.max(1))) {
             let pair = channel.and_then(|channel| {
                 observed(made, channel).zip(observed(made.saturating_add(lead), channel))
             });
-            let Some((last, truth)) = pair else { continue };
+            let Some((last, truth)) = pair.filter(|_| !values[0].is_nan()) else { continue };
             let sums = self.sums.current();
             let error = |statistic| {
                 Some(truth - f64::from(values[self.statistics.iter().position(|&sent| sent == statistic)?]))

@@ -32,6 +32,8 @@ pub struct Accept<'a> {
     pub statistics: Statistics,
     pub leads: Leads,
     pub forecast_channels: &'a str,
+    /// The name and a line feed for each further statistic, which rows hold after `statistics`. Most loops have none.
+    pub more_statistics: &'a str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,6 +101,8 @@ pub enum Message<'a> {
     Bye,
     /// In lockstep, stands in for an answer or a Safe when the runtime has no command to give.
     Pass,
+    /// The name and a line feed for each channel whose forecast has lost its skill. With none, the alarm has cleared.
+    Alarm(&'a str),
 }
 
 impl<'a> Hello<'a> {
@@ -132,7 +136,13 @@ impl<'a> Accept<'a> {
         out.put(&[self.statistics.0])?;
         out.count(self.leads.len())?;
         self.leads.iter().try_for_each(|lead| out.put(&lead.to_le_bytes()))?;
-        out.text(self.forecast_channels)
+        out.text(self.forecast_channels)?;
+        if self.more_statistics.is_empty() { Ok(()) } else { out.text(self.more_statistics) }
+    }
+
+    /// Counts the values that a row holds for each lead and channel.
+    pub fn statistic_count(&self) -> usize {
+        self.statistics.iter().count() + self.more_statistics.lines().count()
     }
 
     fn read(from: &mut Reader<'a>) -> Result<Self, Error> {
@@ -152,6 +162,10 @@ impl<'a> Accept<'a> {
                 leads
             },
             forecast_channels: from.text()?,
+            more_statistics: match from.0 {
+                [] => "",
+                _ => Some(from.text()?).filter(|names| !names.is_empty()).ok_or(Error::Malformed)?,
+            },
         })
     }
 }
@@ -169,6 +183,7 @@ impl<'a> Message<'a> {
             Self::Safe(..) => 8,
             Self::Bye => 9,
             Self::Pass => 10,
+            Self::Alarm(_) => 11,
         }
     }
 
@@ -184,6 +199,7 @@ impl<'a> Message<'a> {
             Self::Refuse(refusal, why) => out.put(&[*refusal as u8]).and_then(|()| out.text(why)),
             Self::Observations(rows) | Self::Answers(rows) => out.put(rows),
             Self::Safe(reason, actions) => out.put(&[*reason as u8]).and_then(|()| out.put(actions)),
+            Self::Alarm(channels) => out.text(channels),
             Self::Begin | Self::End | Self::Bye | Self::Pass => Ok(()),
         }
     }
@@ -200,6 +216,7 @@ impl<'a> Message<'a> {
             8 => Self::Safe(from.choice(&SafeReason::ALL)?, from.rest()),
             9 => Self::Bye,
             10 => Self::Pass,
+            11 => Self::Alarm(from.text()?),
             unknown => return Err(Error::Kind(unknown)),
         })
     }

@@ -75,6 +75,7 @@ impl Session {
             Message::Answers(_) | Message::Safe(..) | Message::Pass => {
                 self.armed && frame.header.episode == self.episode
             }
+            Message::Alarm(_) => self.armed,
             // The rest are repeats, and echoes of the bench's own frames.
             _ => false,
         }

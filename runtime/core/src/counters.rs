@@ -45,6 +45,8 @@ counts! {
     WithheldAnswers = "withheld_answers",
     /// Episodes in which the loop stayed safe after `max_stops` faults.
     LatchedEpisodes = "latched_episodes",
+    /// Times that a channel's forecast lost its skill.
+    Alarms = "alarms",
     Resets = "resets",
     EngineFailures = "engine_failures",
     WatchdogTrips = "watchdog_trips",

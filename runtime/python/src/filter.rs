@@ -132,7 +132,7 @@ impl Filter {
             return Ok(None);
         };
         let terms = &self.spec.terms;
-        let shape = [terms.leads.len(), terms.forecast_channels.len(), terms.statistics.iter().count()];
+        let shape = [terms.leads.len(), terms.forecast_channels.len(), terms.statistic_count()];
         Ok(Some(Answer {
             status: answer.status,
             actions: PyArray1::from_slice(py, &answer.actions).unbind(),
@@ -198,8 +198,8 @@ impl Filter {
 
     /// The names along the last axis of a forecast.
     #[getter]
-    fn statistics(&self) -> Vec<&'static str> {
-        self.spec.terms.statistics.iter().map(|statistic| statistic.name()).collect()
+    fn statistics(&self) -> Vec<&str> {
+        self.spec.terms.statistic_names().collect()
     }
 
     /// The time from one sample to the next: the config's, or else the one that the bundle was trained for.

@@ -23,6 +23,7 @@ use anyhow::{Result, anyhow};
 use crossbeam_channel::{Sender, bounded};
 pub use sbfm_core::math::timing::{Misses, PercentilesUs};
 use sbfm_core::{
+    adaptation::Standing,
     engine::Engine,
     math::timing::Durations,
     protocol::{Gate, Server, Tally},
@@ -105,6 +106,8 @@ pub struct Report {
     /// What the loop did, or `None` if the engine took the tick thread with it.
     #[serde(flatten)]
     pub totals: Option<Totals>,
+    /// How each observed channel stood at the end, by name.
+    pub channels: BTreeMap<String, Standing>,
     /// How often each thing went wrong, by name.
     pub counters: BTreeMap<&'static str, u64>,
     /// The real-time treatment that the tick thread got.
@@ -131,6 +134,9 @@ pub struct Totals {
     pub plan_us: PercentilesUs,
     /// The tick thread's calls to the system allocator, once it was ready.
     pub allocations: u64,
+    /// What the online correction had learnt by the end, for [`Saving::save`](crate::Saving::save).
+    #[serde(skip)]
+    pub learnt: Vec<f32>,
 }
 
 struct Ready {
@@ -206,6 +212,7 @@ fn supervise(setup: &Setup, mut options: Options) -> Result<Report> {
         nfe: setup.manifest.calls_per_plan(),
         error: ended.as_ref().err().or(recording.as_ref().err()).map(|error| format!("{error:#}")),
         totals: ended.ok(),
+        channels: progress.standings(),
         counters: shared.counters.totals(),
         realtime,
         recording: recording.ok().flatten(),
@@ -248,7 +255,7 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
         .of_kind(ErrorKind::Config)?;
     let progress = Arc::new(Progress::default());
     progress.wanted_particles.store(setup.particles, Ordering::Relaxed);
-    let log = StatusLog::new(counters, progress.clone());
+    let log = StatusLog::new(setup, counters, progress.clone());
     let listeners = options.listener.into_iter().chain([Box::new(log) as _]).collect();
     let recorder =
         Recorder::start(&mut pipeline, setup, choice.kind, options.record, listeners, WhenFull::Drop)
@@ -286,7 +293,7 @@ fn serve(setup: &Setup, options: Options, ready: Sender<Ready>) -> Result<Totals
     let allocations = allocator::system_calls() - before;
     let Tally { ticks, episodes, misses, ref latency, ref plan_latency, .. } = *server.tally();
     let [latency_us, plan_us] = [latency, plan_latency].map(Durations::percentiles_us);
-    Ok(Totals { episodes, ticks, misses, latency_us, plan_us, allocations })
+    Ok(Totals { episodes, ticks, misses, latency_us, plan_us, allocations, learnt: server.learnt() })
 }
 
 /// Waits for the recorder, which a bench in lockstep can outrun, and returns whether it has caught up. This holds no

@@ -2,6 +2,7 @@
 //! stores a few numbers for it, and never waits for it.
 
 use std::{
+    collections::BTreeMap,
     io::Write,
     os::{fd::AsFd, unix::net::UnixListener},
     sync::{
@@ -14,6 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::event::PollFlags;
 use sbfm_core::{
+    adaptation::Standing,
     clock::Clock,
     counters::Counters,
     math::timing::PercentilesUs,
@@ -44,10 +46,15 @@ pub(super) struct Progress {
     pub wanted_particles: AtomicUsize,
     /// From the recorder's thread.
     pub last_second: Mutex<(State, Option<PercentilesUs>)>,
+    pub standings: Mutex<BTreeMap<String, Standing>>,
     pub ended: AtomicBool,
 }
 
 impl Progress {
+    pub fn standings(&self) -> BTreeMap<String, Standing> {
+        self.standings.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     /// For the tick thread, each time that it goes round, whether or not a bench is there.
     pub fn went_round(&self, tally: &Tally) {
         self.rounds.store(self.rounds.load(Relaxed) + 1, Relaxed);
@@ -107,6 +114,7 @@ impl Monitor {
         let Self { status, progress, .. } = self;
         (status.state, status.latency_us) =
             *progress.last_second.lock().unwrap_or_else(PoisonError::into_inner);
+        status.channels = progress.standings();
         status.armed = self.gate.is_armed();
         status.episodes = progress.episodes.load(Relaxed);
         status.particles = progress.particles.load(Relaxed);

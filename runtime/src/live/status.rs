@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use sbfm_core::{
-    counters::Count, math::timing::PercentilesUs, spec::config::EngineKind, tick::journal::State,
+    adaptation::Standing, counters::Count, math::timing::PercentilesUs, spec::config::EngineKind, tick::journal::State,
 };
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +64,8 @@ pub struct Status {
     pub missed: u64,
     /// The most answers in a row that were missed.
     pub longest_miss_run: u64,
+    /// How good the forecasts of each observed channel have lately been, by name.
+    pub channels: BTreeMap<String, Standing>,
     /// How often each thing has gone wrong, by name.
     pub counters: BTreeMap<String, u64>,
 }
@@ -106,6 +108,9 @@ impl fmt::Display for Status {
             _ => self.state.serialize(&mut *out)?,
         }
         write!(out, " on {}; {} ticks, {} missed", self.engine, self.ticks, self.missed)?;
+        if self.channels.values().any(|standing| standing.alarm) {
+            write!(out, "; ALARM: skill is lost")?;
+        }
         match self.latency_us {
             Some(us) => write!(out, "; answers in {:.0} µs, p99 {:.0} µs", us.p50, us.p99),
             None => Ok(()),

@@ -1,4 +1,4 @@
-//! Sums up each second: for the log in at most two lines, and for the monitor.
+//! Sums up each second: for the log in a few lines, and for the monitor.
 
 use std::{
     collections::BTreeMap,
@@ -13,9 +13,10 @@ use sbfm_core::{
 use sbfm_wire::SafeReason;
 
 use super::monitor::Progress;
-use crate::notices;
+use crate::{notices, setup::Setup};
 
 pub(super) struct StatusLog {
+    channels: Vec<String>,
     counters: Arc<Counters>,
     told: BTreeMap<&'static str, u64>,
     state: State,
@@ -28,8 +29,9 @@ pub(super) struct StatusLog {
 }
 
 impl StatusLog {
-    pub fn new(counters: Arc<Counters>, progress: Arc<Progress>) -> Self {
+    pub fn new(setup: &Setup, counters: Arc<Counters>, progress: Arc<Progress>) -> Self {
         Self {
+            channels: setup.manifest.observation.names.clone(),
             told: counters.totals(),
             counters,
             state: State::Starting,
@@ -49,6 +51,15 @@ impl Listener for StatusLog {
             Event::Safe { reason, .. } if reason != SafeReason::EpisodeOver => self.safe = Some(reason),
             Event::Tick(tick) if tick.status.is_some() => {
                 self.latency.get_or_insert_default().record((tick.react_us * 1e3) as u64)
+            }
+            Event::Standing { channel, standing } => {
+                let name = self.channels[channel].clone();
+                let mut standings = self.progress.standings.lock().unwrap_or_else(PoisonError::into_inner);
+                match (standings.insert(name.clone(), standing).is_some_and(|last| last.alarm), standing.alarm) {
+                    (false, true) => notices::later(move || log::warn!("`{name}`: {standing}")),
+                    (true, false) => notices::later(move || log::info!("`{name}` has its skill again: {standing}")),
+                    _ => {}
+                }
             }
             _ => {}
         }

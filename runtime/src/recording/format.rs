@@ -20,7 +20,11 @@ use crate::backend::backend;
 const FORMAT: &str = "1";
 pub const METADATA: &str = "sbfm";
 pub const CONFIG_ATTACHMENT: &str = "config.json";
+/// The key of the metadata that holds the online correction's version. A recording without it had no correction.
+pub const ADAPTATION_KEY: &str = "adaptation";
 pub const BUNDLE_PREFIX: &str = "bundle/";
+
+const STANDING_SHARES: [&str; 4] = ["coverage", "skill_over_persistence", "skill_over_climatology", "outside_training"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Topic {
@@ -55,9 +59,9 @@ impl Topic {
                 arrays(&["observation", "action", "forecast"]),
             ],
             Self::Event => [
-                typed("number", &["episode", "lost", "particles"]),
+                [typed("number", &["episode", "lost", "particles", "channel"]), typed("number", &STANDING_SHARES)].concat(),
                 typed("string", &["event", "cause", "reason", "state"]),
-                [typed("boolean", &["announced", "withheld"]), arrays(&["values"])].concat(),
+                [typed("boolean", &["announced", "withheld", "alarm"]), arrays(&["values"])].concat(),
             ],
             Self::Keyframe => [typed("string", &["event"]), arrays(&["values"]), Vec::new()],
             Self::Counters => [typed("number", counters), Vec::new(), Vec::new()],

@@ -12,7 +12,7 @@ mod series;
 mod writer;
 
 #[doc(hidden)]
-pub use self::series::{is_stub, place_in_run, runs};
+pub use self::series::{Run, is_stub, place_in_run, runs};
 pub use sbfm_core::tick::{
     controller::ResetCause,
     journal::{Event, Listener, Record, State, Tick, Timing},

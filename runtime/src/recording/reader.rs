@@ -94,9 +94,13 @@ impl<R: Read> Reader<R> {
             counters: None,
         };
         let (mut origin, mut config, mut files) = (None, None, BTreeMap::new());
+        let mut had_adaptation = false;
         loop {
             match items.next()? {
-                Some(Item::Metadata(metadata)) => origin = Some(Origin::from_metadata(metadata)?),
+                Some(Item::Metadata(metadata)) => {
+                    had_adaptation = metadata.contains_key(format::ADAPTATION_KEY);
+                    origin = Some(Origin::from_metadata(metadata)?);
+                }
                 Some(Item::Attachment(name, bytes)) if name == format::CONFIG_ATTACHMENT => {
                     let found: Config = serde_json::from_slice(&bytes).context("its config")?;
                     config.insert(found).validate().context("its config")?;
@@ -110,8 +114,9 @@ impl<R: Read> Reader<R> {
                 _ => break,
             }
         }
-        let (origin, config) =
+        let (origin, mut config) =
             origin.zip(config).context("it does not start with sbfm's metadata and config")?;
+        config.adaptation.on &= had_adaptation;
         Ok(Self { origin, config, bundle: Bundle::from_files(&files).context("its bundle")?, items })
     }
 

@@ -18,7 +18,7 @@ use sbfm_core::{
         controller::Position,
         guard::Stops,
         journal::{Event, Record},
-        pipeline::{NEVER_NS, Pipeline, digest},
+        pipeline::{NEVER_NS, Pipeline},
     },
 };
 use sbfm_engine::bundle::Bundle;
@@ -80,6 +80,9 @@ pub struct Report {
     pub unchecked_ticks: u64,
     /// Whether the file ended without being closed, as after a kill.
     pub cut_short: bool,
+    /// What the online correction had learnt by the end, for [`Saving::save`](crate::Saving::save).
+    #[serde(skip)]
+    pub learnt: Vec<f32>,
 }
 
 /// The time of the record in hand, which only stamps a new recording.
@@ -121,6 +124,7 @@ pub struct Replay {
     started: bool,
     /// From a jump to the next keyframe or episode.
     is_landing: bool,
+    may_begin: bool,
     ticks: u64,
     gaps: u64,
     unchecked_ticks: u64,
@@ -174,6 +178,7 @@ impl Replay {
             in_step: true,
             started: false,
             is_landing: false,
+            may_begin: true,
             ticks: 0,
             gaps: 0,
             unchecked_ticks: 0,
@@ -196,11 +201,12 @@ impl Replay {
         self.comparison.first_difference.as_ref()
     }
 
-    /// Says that records were left out. The replay takes up at the next keyframe or start of an episode.
+    /// Says that records were left out. The replay takes up at the next keyframe, or at the next start of an episode if
+    /// it `may_begin` there.
     #[doc(hidden)]
-    pub fn jump(&mut self) {
+    pub fn jump(&mut self, may_begin: bool) {
         self.pipeline.shared().outlet().go_safe(SafeReason::EpisodeOver);
-        (self.is_landing, self.started, self.in_step) = (true, false, true);
+        (self.is_landing, self.may_begin, self.started, self.in_step) = (true, may_begin, false, true);
     }
 
     /// Recomputes one record. If it is a tick, `each` is called, with the particles if there is their full count.
@@ -219,7 +225,8 @@ impl Replay {
         record: &Record,
         each: impl FnOnce(Option<Particles>) -> Result<()>,
     ) -> Result<()> {
-        self.is_landing &= !matches!(record.event, Event::Begin { .. } | Event::Keyframe { .. });
+        let begins = self.may_begin && matches!(record.event, Event::Begin { .. });
+        self.is_landing &= !(begins || matches!(record.event, Event::Keyframe { .. }));
         let has_particles =
             !self.is_landing && self.apply(record).with_context(|| format!("after {} ticks", self.ticks))?;
         if let Event::Tick(_) = record.event {
@@ -287,6 +294,7 @@ impl Replay {
             gaps: self.gaps,
             unchecked_ticks: self.unchecked_ticks,
             cut_short: reader.cut_short(),
+            learnt: self.pipeline.learnt(),
         })
     }
 
@@ -303,7 +311,7 @@ impl Replay {
                 self.started |= matches!(event, Event::Begin { .. });
                 if let (Event::Tick(recorded), Some(outcome)) = (event, self.pipeline.redo(record)?) {
                     let digest =
-                        outcome.has_particles().then(|| digest(self.pipeline.controller().particles()));
+                        outcome.has_particles().then(|| self.pipeline.controller().digest());
                     let outlet = self.pipeline.shared().outlet();
                     let replayed = outcome.status.map(|_| outlet.guard.last_answer());
                     self.comparison.tick(

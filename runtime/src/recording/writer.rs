@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Result;
 use mcap::{Attachment, Compression, WriteOptions, records};
-use sbfm_core::{counters::Counters, spec::terms::Terms, tick::journal::Record};
+use sbfm_core::{adaptation, counters::Counters, spec::terms::Terms, tick::journal::Record};
 
 use super::{
     format::{self, Origin, Topic},
@@ -30,6 +30,7 @@ impl Head {
     pub fn new(setup: &Setup, origin: &Origin, now_ns: u64) -> Result<Self> {
         let mut metadata = origin.to_metadata();
         metadata.insert("seed".into(), setup.config.seed.to_string());
+        metadata.insert(format::ADAPTATION_KEY.into(), adaptation::VERSION.to_string());
         metadata.insert("bundle_sha256".into(), hex::encode(setup.terms.bundle_hash));
         metadata
             .insert("forecast".into(), setup.terms.answer_names()[setup.terms.actions.len()..].join("\n"));

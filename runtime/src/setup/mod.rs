@@ -6,9 +6,10 @@ mod start;
 
 use std::ops::Deref;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sbfm_core::spec::config::{Actions, Config, EngineKind, Fallback, LinkSettings};
 pub use sbfm_core::spec::{Spec, terms::Terms};
+use sbfm_wire::Encoding;
 
 pub use self::choice::Choice;
 use crate::{
@@ -63,7 +64,11 @@ impl Setup {
         config.apply_method(&mut bundle.manifest).of_kind(ErrorKind::Config)?;
         let fixed = bundle.fixed_particles().of_kind(ErrorKind::Bundle)?;
         config.particles = config.particles.or(fixed);
-        let spec = Spec::new(config, manifest, bundle.hash()).of_kind(ErrorKind::Config)?;
+        let mut spec = Spec::new(config, manifest, bundle.hash()).of_kind(ErrorKind::Config)?;
+        if let Some(learnt) = &bundle.manifest.adaptation {
+            let values = Encoding::F32.read(&bundle.files()[&learnt.file]).collect();
+            spec.start_from(values).with_context(|| format!("in {}", learnt.file)).of_kind(ErrorKind::Bundle)?;
+        }
         Ok(Self { spec, bundle, fixed_particles: fixed.is_some() })
     }
 

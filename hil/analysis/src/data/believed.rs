@@ -1,6 +1,6 @@
 //! Logs as a bundle observes them.
 
-use std::path::{Path, PathBuf};
+use std::{ops::RangeInclusive, path::{Path, PathBuf}};
 
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::{Array2, ArrayViewMut1, s};
@@ -9,7 +9,6 @@ use sbfm_core::{
         config::Config,
         manifest::{Channels, Manifest},
     },
-    tick::controller::max_gap_ticks,
 };
 use sbfm_runtime::departure::{Departure, Purpose};
 
@@ -42,7 +41,7 @@ pub fn read_for(
         let (count, ticks) = (logs.gaps.count, logs.gaps.ticks);
         log::warn!("the times have {count} gap(s), of {ticks} tick(s) in all; `sbfm convert` lists them");
     }
-    forget_unbelieved(&mut logs.episodes, observed, max_gap_ticks(manifest))
+    forget_unbelieved(&mut logs.episodes, manifest)
         .with_context(|| format!("in {}", shown.join(", ")))?;
     Ok(logs)
 }
@@ -74,7 +73,8 @@ impl Logs {
 }
 
 /// A few wild samples are a sensor's faults, but mostly wild ones are the wrong units.
-fn forget_unbelieved(episodes: &mut [Array2<f32>], observed: &Channels, glitch_ticks: usize) -> Result<()> {
+fn forget_unbelieved(episodes: &mut [Array2<f32>], manifest: &Manifest) -> Result<()> {
+    let (observed, glitch_ticks) = (&manifest.observation, manifest.max_gap_ticks());
     for (channel, name) in observed.names.iter().enumerate() {
         let (mut given, mut wild, mut lasting) = (0, 0, 0);
         for episode in episodes.iter_mut() {
@@ -84,7 +84,14 @@ fn forget_unbelieved(episodes: &mut [Array2<f32>], observed: &Channels, glitch_t
                 (wild, lasting) = (wild + own_wild, lasting + own_lasting);
             }
         }
-        let (range, unit) = (observed.range(channel), observed.unit(channel));
+        if let Some(plausible) = manifest.trained.plausible_range(observed, channel).filter(|_| !observed.is_relative(channel)) {
+            let columns = episodes.iter_mut().map(|episode| episode.column_mut(channel));
+            let glitches: usize = columns.map(|column| forget_glitches(column, &plausible, glitch_ticks)).sum();
+            if glitches > 0 {
+                log::warn!("{glitches} sample(s) of `{name}` leave {plausible:?} only briefly, and count as missing");
+            }
+        }
+        let (range, unit) = (observed.sample_range(channel), observed.unit(channel));
         let fault = format!(
             "{wild} of {given} samples of `{name}` are outside what the bundle takes ({range:?} {unit})"
         );
@@ -110,8 +117,8 @@ fn screen(
     channel: usize,
     glitch_ticks: usize,
 ) -> [usize; 2] {
-    let (min, max) = observed.range(channel).into_inner();
-    let is_wild = |value: &f32| value.is_finite() && observed.normalise(channel, *value).is_none();
+    let (min, max) = observed.sample_range(channel).into_inner();
+    let is_wild = |value: &f32| value.is_finite() && observed.believed(channel, *value).is_nan();
     let (mut tick, mut counts) = (0, [0, 0]);
     while tick < column.len() {
         let run = (tick..column.len()).take_while(|&tick| is_wild(&column[tick])).count();
@@ -122,4 +129,19 @@ fn screen(
         (tick, counts) = (tick + run + 1, [counts[0] + run, counts[1] + if lasts { run } else { 0 }]);
     }
     counts
+}
+
+/// Makes each run of up to `glitch_ticks` implausible samples NaN, and counts those.
+fn forget_glitches(mut column: ArrayViewMut1<f32>, plausible: &RangeInclusive<f32>, glitch_ticks: usize) -> usize {
+    let (mut tick, mut count) = (0, 0);
+    while tick < column.len() {
+        let is_wild = |value: f32| value.is_finite() && !plausible.contains(&value);
+        let run = (tick..column.len()).take_while(|&tick| is_wild(column[tick])).count();
+        if run <= glitch_ticks {
+            column.slice_mut(s![tick..tick + run]).fill(f32::NAN);
+            count += run;
+        }
+        tick += run + 1;
+    }
+    count
 }

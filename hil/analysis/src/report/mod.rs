@@ -14,6 +14,7 @@ mod recompute;
 mod run_reader;
 mod scene;
 mod selection;
+mod standings;
 mod survey;
 mod timeline;
 mod view;
@@ -26,6 +27,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use sbfm_core::{
+    adaptation::Standing,
     math::timing::{Misses, PercentilesUs},
     spec::config::{EngineKind, Pacing},
 };
@@ -60,6 +62,8 @@ pub struct Summary {
     pub faults: BTreeMap<String, u64>,
     /// Of the forecasts as they were sent, on every tick.
     pub scores: Scores,
+    /// How each observed channel stood at the end, by name.
+    pub channels: BTreeMap<String, Standing>,
     pub recomputed_ticks: u64,
     /// Of whole forecasts, on the recomputed ticks.
     pub particle_scores: Scores,
@@ -105,6 +109,7 @@ pub fn make(files: &[PathBuf], options: &Options, advance: &dyn Fn(f64)) -> Resu
         latency_us: survey.latency.answered.percentiles_us(),
         faults: survey.timeline.lanes.iter().map(|(name, lane)| (name.clone(), lane.total)).collect(),
         scores: survey.score.scores(),
+        channels: survey.standings.last().collect(),
         recomputed_ticks: recomputed.ticks,
         particle_scores: recomputed.score.scores(),
         notes: run.notes.clone(),
@@ -129,6 +134,7 @@ pub fn make(files: &[PathBuf], options: &Options, advance: &dyn Fn(f64)) -> Resu
         counters: &survey.counters,
         timeline: &survey.timeline,
         latency: &survey.latency,
+        standings: &survey.standings,
         view: &view,
         ranks: &recomputed.ranks,
         clips: &recomputed.clips,

@@ -12,17 +12,18 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, write::GzEncoder};
 use serde::Serialize;
 
-use super::{Summary, clip::Clip, latency::Latency, ranks::Ranks, timeline::Timeline, view::View};
+use super::{Summary, clip::Clip, latency::Latency, ranks::Ranks, standings::Standings, timeline::Timeline, view::View};
 
 const TEMPLATE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
 /// They share one scope, and the last one starts the page.
-const SCRIPTS: [&str; 10] = [
+const SCRIPTS: [&str; 11] = [
     include_str!("page/elements.js"),
     include_str!("page/chart.js"),
     include_str!("page/overview.js"),
     include_str!("page/timeline.js"),
     include_str!("page/distributions.js"),
+    include_str!("page/standings.js"),
     include_str!("page/fans.js"),
     include_str!("page/pictures.js"),
     include_str!("page/scenes.js"),
@@ -39,6 +40,7 @@ pub struct Data<'a> {
     pub counters: &'a BTreeMap<String, u64>,
     pub timeline: &'a Timeline,
     pub latency: &'a Latency,
+    pub standings: &'a Standings,
     pub view: &'a View,
     pub ranks: &'a Ranks,
     pub clips: &'a [Clip],

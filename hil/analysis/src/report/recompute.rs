@@ -56,10 +56,11 @@ impl<'a> Recomputed<'a> {
         advance: &dyn Fn(f64),
     ) -> Result<()> {
         let tick_share = 1.0 / selection.spans.iter().map(|span| span.end - span.start).sum::<u64>() as f64;
+        let has_lone_episodes = !run.setup.learns_across_episodes();
         let mut ahead = Lookahead::new(run);
         for span in &selection.spans {
             ahead.seek(span.start)?;
-            replay.jump();
+            replay.jump(span.start == 0 || has_lone_episodes);
             (self.held, self.is_scoring) = (None, false);
             while let Some(entry) = ahead.next_entry()? {
                 match entry.record.event {

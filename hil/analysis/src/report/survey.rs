@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::Result;
 use sbfm_core::{
+    adaptation::Standing,
     counters::Count,
     math::timing::Misses,
     tick::journal::{Event, Listener, Record, State, Tick, Timing},
@@ -18,9 +19,12 @@ use serde::Serialize;
 use super::{
     latency::Latency,
     run_reader::RunReader,
+    standings::Standings,
     timeline::{Moment, Severity, Timeline},
 };
 
+/// The timeline marks a channel while more than this share of its samples lie outside the range of training.
+const OUTSIDE_SHARE: f32 = 0.1;
 /// The counters of faults that leave no event or tick of their own.
 const COUNTED_ONLY: [Count; 10] = [
     Count::BadFrames,
@@ -48,10 +52,13 @@ pub struct Survey {
     pub counters: BTreeMap<String, u64>,
     /// The places of each unbroken part of an episode in the window.
     pub passages: Vec<Range<u64>>,
-    /// The places before which there is a keyframe or the start of an episode.
+    /// The places before which a replay can take up: a keyframe, or the start of an episode that stands alone.
     pub entries: Vec<u64>,
     pub last_ns: u64,
+    pub standings: Standings,
     answer_every: u32,
+    /// Nothing is learnt from one episode for the next.
+    has_lone_episodes: bool,
     /// The last tick, or else the episode that has begun.
     at: Moment,
     /// `None` if the ticks before the next were not ours to answer, or are not on record.
@@ -67,6 +74,8 @@ impl Survey {
             timeline: Timeline::new(*window_ns.start()),
             score: JournalScore::new(&run.setup),
             entries: vec![0],
+            standings: Standings::new(&run.setup.manifest.observation.names),
+            has_lone_episodes: !run.setup.learns_across_episodes(),
             answer_every: run.setup.terms.answer_every.into(),
             ..Self::default()
         };
@@ -105,8 +114,12 @@ impl Survey {
             Event::Begin { episode, announced, .. } => {
                 (self.at.episode, self.at.tick) = (episode, 0);
                 (self.next_tick, self.is_in_passage) = (announced.then_some(0), false);
-                self.note_entry();
+                if self.has_lone_episodes {
+                    self.note_entry();
+                }
             }
+            Event::Standing { channel, standing } if is_shown => self.stand(channel, standing),
+            Event::Standing { .. } => {}
             Event::Keyframe { position, .. } => {
                 (self.at.episode, self.at.tick) = (position.episode, position.next_tick.saturating_sub(1));
                 self.note_entry();
@@ -136,6 +149,13 @@ impl Survey {
             Event::Safe { reason: SafeReason::BenchLeft, .. } if self.next_tick.is_none() => {}
             Event::Safe { reason, .. } => self.mark(&format!("safe: {}", words(reason)), Severity::Fault, 1),
         }
+    }
+
+    fn stand(&mut self, channel: usize, standing: Standing) {
+        let Some(name) = self.standings.add(channel, self.at.time_ns, standing) else { return };
+        let (lost, outside) = (format!("lost skill: {name}"), format!("outside training: {name}"));
+        self.mark(&lost, Severity::Fault, standing.alarm.into());
+        self.mark(&outside, Severity::Link, standing.outside_training.is_some_and(|share| share > OUTSIDE_SHARE).into());
     }
 
     fn note_entry(&mut self) {

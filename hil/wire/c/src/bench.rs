@@ -59,6 +59,8 @@ pub struct SbfmBench {
     /// These count what `sbfm_receive` has dropped.
     pub bad_frames: u32,
     pub late_answers: u32,
+    /// The number of channels whose forecasts have lost their skill, as the last Alarm said.
+    pub alarm_channels: u32,
 
     pub(crate) sequence: u8,
     pub(crate) has_begun: bool,

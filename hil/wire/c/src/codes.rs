@@ -15,6 +15,7 @@ pub const SBFM_END: u8 = 7;
 pub const SBFM_SAFE: u8 = 8;
 pub const SBFM_BYE: u8 = 9;
 pub const SBFM_PASS: u8 = 10;
+pub const SBFM_ALARM: u8 = 11;
 
 /// An encoding.
 pub const SBFM_F32: u8 = 0;

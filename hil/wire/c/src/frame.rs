@@ -52,7 +52,7 @@ pub struct SbfmFrame {
     pub tick: u32,
     /// Of a Refuse or a Safe.
     pub code: u8,
-    /// The rows of Observations or Answers, the text of a Refuse, or the actions of a Safe.
+    /// The rows of Observations or Answers, the text of a Refuse or an Alarm, or the actions of a Safe.
     pub body: SbfmBytes,
     /// These five are of a Hello or an Accept.
     pub nonce: u32,
@@ -60,9 +60,10 @@ pub struct SbfmFrame {
     pub bundle_hash: [u8; 32],
     pub observation_channels: SbfmBytes,
     pub action_channels: SbfmBytes,
-    /// These two are of an Accept.
+    /// These three are of an Accept.
     pub forecast_channels: SbfmBytes,
     pub layout: SbfmLayout,
+    pub more_statistics: SbfmBytes,
 }
 
 impl From<Frame<'_>> for SbfmFrame {
@@ -81,6 +82,7 @@ impl From<Frame<'_>> for SbfmFrame {
             Message::Accept(accept) => Self {
                 forecast_channels: SbfmBytes::of(accept.forecast_channels),
                 layout: accept.into(),
+                more_statistics: SbfmBytes::of(accept.more_statistics),
                 ..greeting(&accept.agreed)
             },
             Message::Refuse(refusal, why) => Self { code: *refusal as u8, body: SbfmBytes::of(why), ..bare },
@@ -90,6 +92,7 @@ impl From<Frame<'_>> for SbfmFrame {
             Message::Observations(rows) | Message::Answers(rows) => {
                 Self { body: SbfmBytes::of(rows), ..bare }
             }
+            Message::Alarm(channels) => Self { body: SbfmBytes::of(channels), ..bare },
             Message::Begin | Message::End | Message::Bye | Message::Pass => bare,
         }
     }
@@ -123,6 +126,7 @@ impl SbfmFrame {
                     .and_then(|leads| Leads::from_slice(leads).ok())
                     .ok_or(SBFM_ERROR_ARGUMENT)?,
                 forecast_channels: text(self.forecast_channels)?,
+                more_statistics: text(self.more_statistics)?,
             }),
             SBFM_REFUSE => Message::Refuse(choice(&Refusal::ALL, self.code)?, text(self.body)?),
             SBFM_BEGIN => Message::Begin,
@@ -132,6 +136,7 @@ impl SbfmFrame {
             SBFM_SAFE => Message::Safe(choice(&SafeReason::ALL, self.code)?, bytes(self.body)?),
             SBFM_BYE => Message::Bye,
             SBFM_PASS => Message::Pass,
+            SBFM_ALARM => Message::Alarm(text(self.body)?),
             _ => return Err(SBFM_ERROR_KIND),
         };
         Ok(Frame {

@@ -102,6 +102,11 @@ impl SbfmBench {
                 (self.unread_answers, self.unread_tick) = (SbfmBytes::of(rows), frame.header.tick);
                 return Ok(None);
             }
+            // It is no event, so that a bench which does not look for alarms gets none that it does not know.
+            Message::Alarm(channels) => {
+                self.alarm_channels = channels.lines().count() as u32;
+                return Ok(None);
+            }
             // A Pass is the only other frame that a session heeds.
             _ => SbfmEvent { tick: frame.header.tick, ..SbfmEvent::default() },
         };
@@ -111,7 +116,7 @@ impl SbfmBench {
     /// Takes on the rows that an Accept describes, if the setup has room for them.
     fn adopt(&mut self, accept: &Accept) -> Result<()> {
         let channels = Width::of(accept.forecast_channels).map_err(code)?.values;
-        let forecast_values = channels.saturating_mul(accept.leads.len() * accept.statistics.iter().count());
+        let forecast_values = channels.saturating_mul(accept.leads.len() * accept.statistic_count());
         if !self.setup.forecast.is_null() && forecast_values > self.setup.forecast_capacity {
             return Err(SBFM_ERROR_WIDTH);
         }
@@ -125,7 +130,7 @@ impl SbfmBench {
         }
         (self.layout, self.forecast_values) = (accept.into(), forecast_values);
         // A restarted runtime may lay its rows out otherwise.
-        (self.batched_rows, self.batched_bytes) = (0, 0);
+        (self.batched_rows, self.batched_bytes, self.alarm_channels) = (0, 0, 0);
         Ok(())
     }
 

@@ -100,6 +100,11 @@ impl Server {
         self.session.gate = gate;
     }
 
+    /// Returns what the online correction has learnt.
+    pub fn learnt(&mut self) -> Vec<f32> {
+        self.session.ticker.pipeline.learnt()
+    }
+
     pub fn tally(&self) -> &Tally {
         &self.session.ticker.tally
     }

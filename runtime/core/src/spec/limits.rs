@@ -10,6 +10,8 @@ pub const MAX_FEWER_COUNTS: usize = 64;
 pub const MAX_BATCHES: usize = 64;
 /// The most directions in which PFM probes its variance on each step.
 pub const MAX_PROBES: usize = 256;
+/// The most entries in `quantiles` under `[answers]`.
+pub const MAX_QUANTILES: usize = 128;
 pub const MAX_SOLVER_STEPS: usize = 1_000;
 /// The most values in any one tensor: the particles, the context or a network's activation.
 pub const MAX_TENSOR_VALUES: usize = 1 << 28;

@@ -1,10 +1,13 @@
 //! What a loop is meant to do: its config, its bundle's manifest, and the terms that they put on the wire.
 
 pub mod config;
+mod design;
 pub mod limits;
 pub mod manifest;
 pub mod terms;
 pub mod text;
+
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
@@ -29,6 +32,8 @@ pub struct Spec {
     pub particles: usize,
     /// How the networks are used.
     pub method: Method,
+    /// What the online correction starts from, if anything.
+    learnt: Arc<[f32]>,
 }
 
 impl Spec {
@@ -54,7 +59,7 @@ impl Spec {
         );
         limits::tensor_len(&manifest.particle_shape(particles))?;
         let terms = Terms::new(&config, &manifest, bundle_hash)?;
-        Ok(Self { config, manifest, terms, particles, method })
+        Ok(Self { config, manifest, terms, particles, method, learnt: Arc::default() })
     }
 
     /// Returns the shape of the particles: [particles, steps, channels].

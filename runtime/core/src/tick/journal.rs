@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rtrb::{Consumer, Producer, RingBuffer};
+use sbfm_adaptation::Standing;
 use sbfm_wire::{SafeReason, Status};
 use serde::{Deserialize, Serialize};
 
@@ -68,7 +69,7 @@ pub struct Tick {
     pub plan_late: bool,
     /// The answer's status, or `None` if no answer was made.
     pub status: Option<Status>,
-    /// The CRC-32 of all the particles, if there were any.
+    /// The CRC-32 of all the model's own particles, if there were any.
     pub digest: Option<u32>,
     /// The time from reading the observation to sending the answer.
     pub react_us: f32,
@@ -106,8 +107,15 @@ pub enum Event {
     },
     /// The loop has changed its state.
     State { state: State },
-    /// The loop's whole state. The record's values are the controller's, the guard's and those that watch for frozen
-    /// sensors.
+    /// How good the forecasts of an observed channel have lately been.
+    Standing {
+        /// The channel's place among the observed ones.
+        channel: usize,
+        #[serde(flatten)]
+        standing: Standing,
+    },
+    /// The loop's whole state. The record's values are the controller's, the guard's, those that watch for frozen
+    /// sensors, and the online correction's.
     Keyframe {
         position: Position,
         plan_tick: Option<u32>,

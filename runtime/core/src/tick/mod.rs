@@ -9,3 +9,4 @@ pub mod journal;
 pub mod outlet;
 pub mod pipeline;
 mod redo;
+mod standings;

@@ -258,6 +258,11 @@ impl Outlet {
         self.send(0, message, Urgency::Normal);
     }
 
+    /// Tells the bench which channels have lost their skill.
+    pub(crate) fn sound_alarm(&mut self, tick: u32, channels: &str) {
+        self.send(tick, Message::Alarm(channels), Urgency::Normal);
+    }
+
     /// Returns when a batch that has not filled must leave all the same.
     pub(crate) fn flush_by_ns(&self) -> Option<u64> {
         (!self.rows.is_empty()).then(|| self.first_due_ns.saturating_sub(self.terms.period_ns() / 2))

@@ -14,6 +14,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, ensure};
+use sbfm_adaptation::State as _;
 use sbfm_wire::{SafeReason, Status};
 
 use crate::{
@@ -26,6 +27,7 @@ use crate::{
         guard::{Guard, Stops},
         journal::{Event, Journal, JournalReader, Keyframes, Record, State, Tick, Timing, WhenFull},
         outlet::{Answered, Outlet},
+        standings::Standings,
     },
 };
 
@@ -104,6 +106,7 @@ impl Outcome {
 pub struct Pipeline {
     controller: Controller,
     freeze: Freeze,
+    standings: Standings,
     shared: Arc<Shared>,
     pub(super) spec: Spec,
     is_recorded: bool,
@@ -131,6 +134,7 @@ impl Pipeline {
         Ok(Self {
             controller: Controller::new(spec, runner),
             freeze: Freeze::new(&spec.manifest.observation),
+            standings: Standings::new(spec),
             is_recorded: false,
             shared: Arc::new(Shared { outlet, due_ns: AtomicU64::new(NEVER_NS), counters, clock }),
             spec: spec.clone(),
@@ -142,7 +146,7 @@ impl Pipeline {
         let mut outlet = self.shared.outlet();
         let row_values =
             self.spec.terms.sample_values + self.spec.terms.actions.len() + self.spec.terms.forecast_values();
-        let values = self.controller.saved_len() + outlet.guard.saved_len() + self.freeze.saved().len();
+        let values = self.controller.saved_len() + outlet.guard.saved_len() + self.freeze.saved().len() + self.controller.adaptation.saved_len();
         self.is_recorded = recorded;
         let keyframes =
             recorded.then_some(Keyframes { values, ticks: self.spec.config.recording.keyframe_ticks });
@@ -208,7 +212,7 @@ impl Pipeline {
         // Reading an output may wait for a GPU, so all are read before the outlet is locked.
         let proposal = (trust == Some(Trust::Trusted)).then(|| self.controller.proposal());
         let has_particles = matches!(trust, Some(Trust::Trusted | Trust::Rejected));
-        let recorded = (self.is_recorded && has_particles).then(|| self.controller.particles());
+        let recorded = (self.is_recorded && has_particles).then(|| self.controller.fetch_particles());
 
         let mut outlet = self.shared.outlet();
         let timing = match deadline.filter(|_| updated.is_ok()) {
@@ -241,12 +245,13 @@ impl Pipeline {
             timing,
             plan_late,
             status,
-            digest: recorded.map(digest),
+            digest: recorded.map(|()| self.controller.digest()),
             react_us: react_ns as f32 / 1e3,
         });
         outlet.note_tick(now_ns, event, sample, status.is_some());
         self.account(&mut outlet, &outcome, sight == Sight::Whole);
         reset.into_iter().for_each(|cause| note_reset(&mut outlet, cause));
+        self.standings.tell(&self.controller.adaptation, &mut outlet, tick);
         drop(outlet);
         updated.map_err(|error| self.fail(error))?;
         // The next plan may start on the worker before there is any slack.
@@ -274,6 +279,7 @@ impl Pipeline {
         let mut outlet = self.shared.outlet();
         let (plan_tick, stops) = outlet.guard.save(&mut values);
         values.extend_from_slice(self.freeze.saved());
+        self.controller.adaptation.save(&mut values);
         if let Some(journal) = &mut outlet.journal {
             let event = Event::Keyframe { position: self.controller.position(), plan_tick, stops };
             journal.send(Record { time_ns: self.shared.clock.now_ns(), event, values });
@@ -286,6 +292,13 @@ impl Pipeline {
         self.controller.save(out)
     }
 
+    /// Returns what the online correction has learnt, for [`Spec::start_from`].
+    pub fn learnt(&mut self) -> Vec<f32> {
+        let mut values = Vec::new();
+        self.controller.adaptation.learnt().save(&mut values);
+        values
+    }
+
     pub fn restore(
         &mut self,
         position: Position,
@@ -295,7 +308,12 @@ impl Pipeline {
     ) -> Result<()> {
         let mut outlet = self.shared.outlet();
         let len = self.controller.saved_len();
-        let fits = values.get(len + outlet.guard.saved_len()..).is_some_and(|rest| self.freeze.restore(rest));
+        let fits = values.get(len + outlet.guard.saved_len()..).is_some_and(|rest| {
+            // A recording from before the online correction has none of its values.
+            let start = rest.len().checked_sub(self.controller.adaptation.saved_len()).unwrap_or(rest.len());
+            let (frozen, adapted) = rest.split_at(start);
+            self.freeze.restore(frozen) && (adapted.is_empty() || self.controller.adaptation.restore(adapted))
+        });
         ensure!(fits, "a keyframe does not fit the bundle");
         outlet.guard.restore(plan_tick, stops, &values[len..]);
         drop(outlet);
@@ -371,8 +389,4 @@ impl Pipeline {
 fn note_reset(outlet: &mut Outlet, cause: ResetCause) {
     outlet.counters.bump(Count::Resets);
     outlet.note(Event::Reset { cause });
-}
-
-pub fn digest(particles: &[f32]) -> u32 {
-    crc32fast::hash(bytemuck::cast_slice(particles))
 }

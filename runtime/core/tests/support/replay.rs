@@ -36,7 +36,7 @@ impl Replay {
             |values: &[f32]| values.iter().map(|it| it.is_finite().then(|| it.to_bits())).collect::<Vec<_>>();
         match (record.event, self.pipeline.redo(record).unwrap()) {
             (Event::Tick(tick), Some(outcome)) => {
-                let digest = outcome.has_particles().then(|| digest(self.pipeline.controller().particles()));
+                let digest = outcome.has_particles().then(|| self.pipeline.controller().digest());
                 let answer = self.pipeline.shared().outlet().guard.last_answer().clone();
                 let values =
                     outcome.status.map_or(Vec::new(), |_| [answer.actions, answer.forecast].concat());

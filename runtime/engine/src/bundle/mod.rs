@@ -59,6 +59,7 @@ impl Bundle {
         let mut bundle = Self { manifest, files: BTreeMap::from([(MANIFEST_FILE.to_owned(), text)]).into() };
         let manifest = bundle.manifest.clone();
         manifest.sha256.keys().try_for_each(|name| bundle.add(name, &read))?;
+        manifest.adaptation.iter().try_for_each(|learnt| bundle.add(&learnt.file, &read))?;
         for (file, checks) in Part::ALL.into_iter().filter_map(|part| manifest.files_of(part)) {
             [file].into_iter().chain(checks).try_for_each(|name| bundle.add(name, &read))?;
             let onnx = OnnxFile::decode(file, &bundle.files[file]).with_context(|| format!("in {file}"))?;

@@ -6,7 +6,6 @@ mod call;
 mod chain;
 mod draft;
 mod executor;
-mod function;
 mod fuse;
 mod layers;
 mod lower;
@@ -25,7 +24,7 @@ mod walk;
 mod weights;
 
 use anyhow::Result;
-use sbfm_core::engine::Engine;
+use sbfm_core::{engine::Engine, math::function::Function};
 
 use self::{
     arena::Arena,
@@ -34,7 +33,6 @@ use self::{
     chain::Chain,
     draft::Draft,
     executor::Executor,
-    function::Function,
     lower::Lowering,
     matmul::{MatMul, Weights},
     operands::apart,

@@ -12,7 +12,7 @@ const seek = (clip, isReached) => player.seek(clip, isReached);
 main.hidden = false;
 byId("playback").hidden = !player;
 for (const show of [showHeading, showTiles, showTables, showIncidents]) show(data, seek);
-const drawCalibration = showCalibration(data);
+const [drawCalibration, drawStandings] = [showCalibration(data), showStandings(data)];
 
 let drawnWidth = null;
 function draw() {
@@ -21,6 +21,7 @@ function draw() {
   drawnWidth = main.clientWidth;
   drawLatency(data);
   drawCalibration();
+  drawStandings();
   const moveCursor = drawTimeline(data, seek);
   if (!player) return;
   player.onTime = moveCursor;

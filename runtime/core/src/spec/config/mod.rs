@@ -16,7 +16,7 @@ pub use self::{
     engine::{EngineKind, Precision},
     method::Method,
     safety::{Safety, Timeouts},
-    sections::{Allow, Answers, LinkSettings, Observations, Realtime, Recording},
+    sections::{Adaptation, Allow, Answers, LinkSettings, Observations, Realtime, Recording},
 };
 use crate::spec::{limits, text};
 
@@ -84,6 +84,9 @@ pub struct Config {
     /// The departures from training that are meant.
     #[serde(default, skip_serializing_if = "Allow::is_nothing")]
     pub allow: Allow,
+    /// Whether forecasts are corrected online.
+    #[serde(default, skip_serializing_if = "Adaptation::is_default")]
+    pub adaptation: Adaptation,
     /// When plans are made.
     #[serde(default)]
     pub planning: Planning,

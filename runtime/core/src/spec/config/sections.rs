@@ -1,6 +1,6 @@
 //! The tables of a config, with their defaults.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::{Result, ensure};
 use sbfm_wire::{Encoding, Statistic};
@@ -83,10 +83,19 @@ impl Default for Observations {
 #[serde(deny_unknown_fields, default)]
 pub struct Answers {
     /// The ticks after the observation that are forecast. Unless given, it is the tick at which the answer takes
-    /// effect.
+    /// effect, and also the horizon's last if there is a limit.
     pub leads: Option<Vec<u16>>,
     /// What is sent of the particles, for each lead and channel.
     pub statistics: Vec<Statistic>,
+    /// Further quantiles to send, as shares between 0 and 1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub quantiles: Vec<f64>,
+    /// A limit for each named channel. The answers then hold the chance of rising above it by each lead.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub above: BTreeMap<String, f32>,
+    /// As `above`, for the chance of falling below a limit.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub below: BTreeMap<String, f32>,
     /// The size of each forecast value. Actions are always f32.
     pub encoding: Encoding,
     /// One tick in so many is answered.
@@ -100,10 +109,33 @@ impl Default for Answers {
         Self {
             leads: None,
             statistics: Statistic::OF_PARTICLES.into(),
+            quantiles: Vec::new(),
+            above: BTreeMap::new(),
+            below: BTreeMap::new(),
             encoding: Encoding::F32,
             every: 1,
             batch: 1,
         }
+    }
+}
+
+/// `[adaptation]`: the online correction of forecasts.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Adaptation {
+    /// Whether forecasts are corrected by what their truths have shown. If not, they are the model's own.
+    pub on: bool,
+}
+
+impl Default for Adaptation {
+    fn default() -> Self {
+        Self { on: true }
+    }
+}
+
+impl Adaptation {
+    pub(super) fn is_default(&self) -> bool {
+        self.on
     }
 }
 

@@ -57,6 +57,8 @@ pub struct Channels {
     clip: Option<f32>,
     /// For how many ticks each named channel or image may repeat its value before it counts as frozen.
     pub max_unchanged_ticks: BTreeMap<String, u32>,
+    /// The channels that are divided by their running level before all else. Their other keys describe that ratio.
+    pub relative: Vec<String>,
 
     pub(super) horizon: usize,
     /// The step that is for the tick after the newest observation.
@@ -184,9 +186,32 @@ impl Channels {
             & out.iter().fold(true, |all, value| all & value.is_finite())
     }
 
-    /// Returns the value, or NaN if it is not believed.
+    /// Gives a normalised value what it would have had with its physical value multiplied by this.
+    pub fn rescaling(&self, channel: usize, log_factor: f32) -> impl Fn(f32) -> f32 + use<> {
+        let (mean, scale, clip) = (self.mean(channel), self.scale(channel), self.clip.unwrap_or(f32::MAX));
+        let (gain, offset) = match self.transform {
+            Transform::None => (log_factor.exp(), log_factor.exp_m1() * mean / scale),
+            Transform::Log => (1.0, log_factor / scale),
+        };
+        move |value| (value * gain + offset).max(-clip).min(clip)
+    }
+
+    pub fn is_relative(&self, channel: usize) -> bool {
+        self.relative.contains(&self.names[channel % self.names.len()])
+    }
+
+    /// Returns the samples that may be believed. For a relative channel that depends on its level.
+    pub fn sample_range(&self, channel: usize) -> RangeInclusive<f32> {
+        if self.is_relative(channel) { 0.0..=f32::MAX } else { self.range(channel) }
+    }
+
+    /// Returns the sample, or NaN if it cannot be believed.
     pub fn believed(&self, channel: usize, value: f32) -> f32 {
-        self.normalise(channel, value).map_or(f32::NAN, |_| value)
+        let is_believed = match self.is_relative(channel) {
+            true => self.sample_range(channel).contains(&value),
+            false => self.normalise(channel, value).is_some(),
+        };
+        if is_believed { value } else { f32::NAN }
     }
 
     /// Gives every value its numbers, so that the tick need not work out which are whose.
@@ -233,11 +258,11 @@ impl Channels {
         let misplaced = self.history > 0
             || self.clip.is_some()
             || self.padding != Padding::Zeros
-            || !self.max_unchanged_ticks.is_empty()
+            || self.max_unchanged_ticks.len() + self.relative.len() > 0
             || self.images.len() + self.image_mean.len() + self.image_scale.len() > 0;
         ensure!(
             !misplaced,
-            "`history`, `clip`, `padding`, `max_unchanged_ticks` and the keys of images belong in [observation]"
+            "`history`, `clip`, `padding`, `max_unchanged_ticks`, `relative` and the keys of images belong in [observation]"
         );
         ensure!(self.min_spread.is_none_or(|spread| spread >= 0.0), "`min_spread` must not be negative");
         let mut seen = HashSet::new();

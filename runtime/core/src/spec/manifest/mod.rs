@@ -29,6 +29,8 @@ pub use self::{
 use crate::spec::{limits, text};
 
 const FORMAT: i64 = 1;
+const MAX_GAP_SHARE: usize = 8;
+const LEAST_MAX_GAP_TICKS: usize = 4;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,6 +47,7 @@ pub struct Manifest {
     pub encoder: Option<Encoder>,
     pub decoder: Option<Decoder>,
     pub posterior: Option<Posterior>,
+    pub adaptation: Option<Learnt>,
     #[serde(default)]
     pub flow: Flow,
     pub diffusion: Option<Diffusion>,
@@ -116,6 +119,15 @@ pub struct Update {
     pub start: Option<f32>,
 }
 
+/// `[adaptation]`: what the online correction learnt in an earlier run.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Learnt {
+    pub version: u32,
+    /// Little-endian f32 values.
+    pub file: String,
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct TensorNames {
@@ -147,7 +159,12 @@ impl Manifest {
         manifest.observation.validate_as_observation().context("in [observation]")?;
         manifest.particle.validate_as_particle().context("in [particle]")?;
         manifest.flow.validate().context("in [flow]")?;
-        manifest.trained.validate().context("in [trained]")?;
+        manifest.trained.validate(&manifest.observation).context("in [trained]")?;
+        manifest.validate_relative().context("in [observation]")?;
+        if let Some(Learnt { version, .. }) = manifest.adaptation {
+            let ours = sbfm_adaptation::VERSION;
+            ensure!(version == ours, "[adaptation] has version {version}, and this sbfm reads {ours}; upgrade sbfm");
+        }
         manifest.validate_tensors()?;
         manifest.validate_method()?;
         // A config may yet replace these.
@@ -171,6 +188,19 @@ impl Manifest {
         let latent = limits::tensor_len(&self.latent_axes()).context("in [decoder]")?;
         ensure!(latent > 0, "`latent_channels` must be at least 1");
         self.validate_solver()
+    }
+
+    fn validate_relative(&self) -> Result<()> {
+        let (observed, particle) = (&self.observation, &self.particle);
+        for name in &observed.relative {
+            ensure!(observed.position(name).is_some(), "`relative` names `{name}`, which is no channel");
+            ensure!(observed.shape.is_empty(), "a channel on a grid cannot be `relative`");
+            ensure!(
+                particle.position(name).is_none() || (particle.transform == Transform::Log && !particle.actions.contains(name)),
+                "`{name}` is `relative`, so the particles can hold it only as a forecast, with `transform = \"log\"`"
+            );
+        }
+        Ok(())
     }
 
     fn validate_tensors(&self) -> Result<()> {
@@ -214,6 +244,12 @@ impl Manifest {
     /// Returns H, the steps of a particle that are still to come. Only the networks see those before them.
     pub fn horizon(&self) -> usize {
         self.particle.horizon - self.particle.first_step
+    }
+
+    /// Returns the longest gap that particles are shifted over, and that missing samples are filled in for. After a
+    /// longer one, the particles are drawn afresh.
+    pub fn max_gap_ticks(&self) -> usize {
+        (self.horizon() / MAX_GAP_SHARE).max(LEAST_MAX_GAP_TICKS)
     }
 
     /// Returns the shape of so many particles: [N, H steps, D values].

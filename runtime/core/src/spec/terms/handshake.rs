@@ -21,7 +21,7 @@ pub fn channel_list<'a>(
 
 impl Terms {
     pub fn accept(&self, nonce: u32) -> Accept<'_> {
-        let [observation_channels, action_channels, forecast_channels] =
+        let [observation_channels, action_channels, forecast_channels, more_statistics] =
             self.lists.each_ref().map(String::as_str);
         let (period_us, bundle_hash) = (self.period_us, self.bundle_hash);
         Accept {
@@ -34,6 +34,7 @@ impl Terms {
             statistics: self.statistics,
             leads: self.leads.clone(),
             forecast_channels,
+            more_statistics,
         }
     }
 

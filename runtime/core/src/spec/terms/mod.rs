@@ -3,6 +3,7 @@
 mod budget;
 mod encoding;
 mod handshake;
+mod more;
 
 use anyhow::{Context, Result, bail, ensure};
 use sbfm_wire::{Encoding, Leads, MAX_LEADS, Statistic, Statistics};
@@ -11,6 +12,7 @@ pub use self::{
     budget::LinkLoad,
     encoding::{F16_MIN_NORMAL, f16_step},
     handshake::channel_list,
+    more::MoreStatistic,
 };
 use crate::spec::{
     config::{Config, NS_PER_US, Pacing},
@@ -29,6 +31,8 @@ pub struct Terms {
     pub answer_every: u16,
     pub answer_batch: u16,
     pub statistics: Statistics,
+    /// What rows hold after `statistics`, for each lead and channel.
+    pub more_statistics: Vec<MoreStatistic>,
     pub leads: Leads,
     /// The number of values in a sample: the observed channels, and then the images' bytes.
     pub sample_values: usize,
@@ -40,7 +44,8 @@ pub struct Terms {
     /// The observations' and the answers' time on the link, together, and the part of it that adapters add.
     pub wire_ns: u64,
     pub delay_ns: u64,
-    lists: [String; 3],
+    /// The handshake's texts: the observed, action and forecast channels, and the names of `more_statistics`.
+    lists: [String; 4],
 }
 
 impl Terms {
@@ -54,7 +59,10 @@ impl Terms {
              `worker_ticks` under [planning]"
         );
         let default_lead = usize::from(config.latency_ticks).min(farthest) as u16;
-        let leads = Leads::from_slice(config.answers.leads.as_deref().unwrap_or(&[default_lead]));
+        let has_limits = config.answers.above.len() + config.answers.below.len() > 0;
+        let default_leads = [default_lead, farthest as u16];
+        let default_leads = &default_leads[..if has_limits && default_lead < default_leads[1] { 2 } else { 1 }];
+        let leads = Leads::from_slice(config.answers.leads.as_deref().unwrap_or(default_leads));
         let leads = leads.ok().with_context(|| format!("`leads` may list at most {MAX_LEADS}"))?;
         if let Some(lead) = leads.iter().find(|&&lead| !(1..=farthest).contains(&lead.into())) {
             bail!("the lead {lead} is outside the bundle's horizon; use leads from 1 to {farthest}");
@@ -67,6 +75,7 @@ impl Terms {
                 statistic.name()
             );
         }
+        let more_statistics = MoreStatistic::all(config, particle).context("in [answers]")?;
         let list = |channels: &Channels, names: &[String]| {
             let unit = |name: &str| channels.position(name).map_or("", |channel| channels.unit(channel));
             channel_list(names.iter().map(|name| (&**name, unit(name))), &channels.shape, &channels.images)
@@ -91,7 +100,9 @@ impl Terms {
                 list(observed, &observed.names),
                 list(particle, &particle.actions),
                 list(particle, &particle.names),
+                more_statistics.iter().map(|statistic| statistic.name() + "\n").collect(),
             ],
+            more_statistics,
             actions: particle.action_values(),
             forecast_channels: (0..particle.count()).map(|channel| particle.name(channel)).collect(),
             link_load: None,
@@ -122,7 +133,17 @@ impl Terms {
 
     /// Counts the values in an answer's forecast: one for each lead, channel and statistic.
     pub fn forecast_values(&self) -> usize {
-        self.leads.len() * self.forecast_channels.len() * self.statistics.iter().count()
+        self.leads.len() * self.forecast_channels.len() * self.statistic_count()
+    }
+
+    /// Counts the values for each lead and channel.
+    pub fn statistic_count(&self) -> usize {
+        self.statistics.iter().count() + self.more_statistics.len()
+    }
+
+    /// Names the values for each lead and channel.
+    pub fn statistic_names(&self) -> impl Iterator<Item = &str> {
+        self.statistics.iter().map(|statistic| statistic.name()).chain(self.lists[3].lines())
     }
 
     /// Names each value of an answer: the actions, then the forecast.
@@ -134,7 +155,7 @@ impl Terms {
             .collect();
         for lead in &self.leads {
             for channel in &self.forecast_channels {
-                let statistics = self.statistics.iter().map(Statistic::name);
+                let statistics = self.statistic_names();
                 names.extend(statistics.map(|statistic| format!("{channel} {statistic} at lead {lead}")));
             }
         }

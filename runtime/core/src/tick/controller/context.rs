@@ -49,11 +49,31 @@ impl Context {
     }
 
     /// Adds the ticks `first..=tick`, of which only the last has a sample. Returns whether that was whole.
-    pub fn push(&mut self, first: u32, tick: u32, sample: &[f32]) -> bool {
+    pub fn push(&mut self, first: u32, tick: u32, values: &[f32], images: &[f32]) -> bool {
         // However long the gap, only a window of it matters.
         let first = first.max(tick.saturating_sub((self.history - 1) as u32));
-        let (values, images) = sample.split_at(self.channels.count());
         self.push_channels(first, tick, values) & self.push_images((tick - first + 1) as usize, images)
+    }
+
+    /// Returns the number of values in a sample's channels.
+    pub fn width(&self) -> usize {
+        self.newest.len()
+    }
+
+    /// Shows the window without its images.
+    pub fn channel_rows(&self) -> &[f32] {
+        &self.window[..self.history * self.width()]
+    }
+
+    /// Changes a channel's newest `ticks` as if their samples had been multiplied by a factor.
+    pub fn rescale(&mut self, channel: usize, log_factor: f32, ticks: usize) {
+        let (width, rescaled) = (self.width(), self.channels.rescaling(channel, log_factor));
+        let rows = &mut self.window[self.history.saturating_sub(ticks) * width..self.history * width];
+        match width {
+            // This loop is vectorised.
+            1 => rows.iter_mut().for_each(|value| *value = rescaled(*value)),
+            _ => rows.chunks_exact_mut(width).for_each(|row| row[channel] = rescaled(row[channel])),
+        }
     }
 
     /// Fills the whole window with its newest tick.

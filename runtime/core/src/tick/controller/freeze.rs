@@ -43,7 +43,7 @@ impl Freeze {
             Some(Watched {
                 sensor,
                 places,
-                believed: if sensor < width { observed.range(sensor) } else { 0.0..=255.0 },
+                believed: if sensor < width { observed.sample_range(sensor) } else { 0.0..=255.0 },
                 max_unchanged_ticks: *observed.max_unchanged_ticks.get::<String>(name)? as f32,
             })
         };

@@ -1,8 +1,8 @@
 //! The controller: a state machine that reads no clock and does no I/O.
 //!
 //! Call [`Controller::begin`] for each episode. Then, for each tick, [`Controller::observe`], and
-//! [`Controller::update`] unless there is no time for it. [`Controller::prepare`] may be called at any
-//! point, and only makes the next update quicker. After an error, call [`Controller::reset`].
+//! [`Controller::update`] unless there is no time for it. [`Controller::prepare`] may be called between
+//! two ticks, and only makes the next update quicker. After an error, call [`Controller::reset`].
 //!
 //! A plan, or forecast, is made from every `every`-th observation. With `worker_ticks` it is started
 //! after that tick and taken so many ticks later, whichever thread computes it.
@@ -16,6 +16,7 @@ mod sampler;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use sbfm_adaptation::Adaptation;
 use sbfm_wire::Statistic;
 use serde::{Deserialize, Serialize};
 
@@ -28,21 +29,12 @@ pub use self::{
 };
 use crate::{
     engine::buffer,
-    math::summary::Summary,
+    math::summary::{ROWS, Summary},
     spec::{
         Spec,
-        manifest::{Manifest, Padding},
+        manifest::Padding,
     },
 };
-
-const MAX_GAP_SHARE: usize = 8;
-const LEAST_MAX_GAP_TICKS: usize = 4;
-
-/// Returns the longest gap that particles are shifted over, and that missing samples are filled in for. After a longer
-/// one, the particles are drawn afresh.
-pub fn max_gap_ticks(manifest: &Manifest) -> usize {
-    (manifest.horizon() / MAX_GAP_SHARE).max(LEAST_MAX_GAP_TICKS)
-}
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -101,6 +93,8 @@ pub enum Trust {
 pub enum Sight {
     Whole,
     FilledIn,
+    /// Some sensor has been missing for too long, and the channels of the others are still forecast.
+    Partial,
     /// No sample has been whole for too long, so the model only feeds on its own forecasts.
     Blind,
 }
@@ -112,7 +106,11 @@ pub struct Proposal<'a> {
     /// The number of particles.
     pub count: usize,
     pub summary: &'a Summary,
-    /// The particles, [N, H, D]. It is empty if there are no actions, since a GPU would have to send them.
+    /// The summary's rows as corrected, for the steps that are answered.
+    pub rows: [&'a [f32]; ROWS],
+    /// For each channel, whether it has no forecast. It is empty if all have one.
+    pub blind: &'a [bool],
+    /// The particles, [N, H, D]. It is empty if no answer needs them, since a GPU would have to send them.
     pub particles: &'a [f32],
     /// The endpoints' means and variances, each [N, H, D] for a PFM method, and otherwise empty.
     pub endpoint_means: &'a [f32],
@@ -125,6 +123,7 @@ pub struct Controller {
     /// A summary for each number of particles that the run can have.
     summaries: BTreeMap<usize, Summary>,
     health: Health,
+    pub adaptation: Adaptation,
     at: Position,
     is_planning: bool,
     /// The number of particles that the plan under way will leave.
@@ -142,6 +141,8 @@ pub struct Controller {
     /// The episode's first whole sample fills the context, since the model has never been shown an empty one.
     pads_by_repeating: bool,
     has_actions: bool,
+    /// Answers hold more than the summary tells.
+    reads_particles: bool,
     has_endpoints: bool,
     all_particles: usize,
     latent_values: usize,
@@ -156,6 +157,7 @@ impl Controller {
             context: Context::new(manifest),
             summaries: spec.config.particle_counts().map(summary).collect(),
             health: Health::new(manifest),
+            adaptation: spec.adaptation(),
             at: Position::default(),
             is_planning: false,
             planned_particles: None,
@@ -167,9 +169,10 @@ impl Controller {
             update_steps: manifest.update.as_ref().map(|update| update.steps),
             every: planning.every.into(),
             worker_ticks: planning.worker_ticks.into(),
-            max_gap_ticks: max_gap_ticks(manifest) as u32,
+            max_gap_ticks: manifest.max_gap_ticks() as u32,
             pads_by_repeating: manifest.observation.padding == Padding::Repeat,
             has_actions: !manifest.particle.actions.is_empty(),
+            reads_particles: !manifest.particle.actions.is_empty() || !spec.terms.more_statistics.is_empty(),
             has_endpoints: manifest.posterior.is_some(),
             all_particles: spec.particles,
             latent_values: manifest.latent_values(),
@@ -183,6 +186,7 @@ impl Controller {
         let particles = self.at.wanted_particles;
         self.at = Position { episode, belief, particles, wanted_particles: particles, ..Position::default() };
         self.context.clear();
+        self.adaptation.begin();
         if announced && self.before_episode && self.update_steps.is_some() {
             let work = self.draw(0, self.prior_steps);
             self.runner.start(self.job(work), &self.context.window);
@@ -195,15 +199,25 @@ impl Controller {
     /// is a value that is not finite or not believed.
     pub fn observe(&mut self, tick: u32, sample: &[f32]) -> Sight {
         self.hand_over();
-        let whole = self.context.push(self.at.next_tick, tick, sample);
-        if whole && self.pads_by_repeating && !self.at.has_had_a_sample() {
+        let (first, has_had_a_sample) = (self.at.next_tick, self.at.has_had_a_sample());
+        let filled_ticks = if self.pads_by_repeating && has_had_a_sample { u32::MAX } else { first };
+        let (channels, images) = sample.split_at(self.context.width());
+        let moved = |channel, log_move: f32| self.context.rescale(channel, -log_move, filled_ticks as usize);
+        let channels = self.adaptation.observe((tick - first) as usize, channels, moved);
+        let whole = self.context.push(first, tick, channels, images);
+        self.at.next_tick = tick + 1;
+        // The other channels do not wait for one that has been missing from the start.
+        let is_first = !has_had_a_sample && (whole || (tick >= self.max_gap_ticks && self.sees_in_part()));
+        if is_first && self.pads_by_repeating {
             self.context.repeat_newest();
         }
-        self.at.next_tick = tick + 1;
-        if whole {
-            self.at.whole_until = tick + 1;
-        }
+        self.at.whole_until = if whole { tick + 1 } else { self.at.whole_until.max(is_first.into()) };
         self.sight()
+    }
+
+    /// Whether forecasts go on while some sensor is missing. A policy's actions may depend on any of them.
+    fn sees_in_part(&self) -> bool {
+        !self.has_actions && self.adaptation.sees_any()
     }
 
     fn sight(&self) -> Sight {
@@ -211,14 +225,18 @@ impl Controller {
         let lacks_first = (self.pads_by_repeating || self.has_actions) && !self.at.has_had_a_sample();
         match self.at.next_tick - self.at.whole_until {
             0 => Sight::Whole,
-            ticks if ticks > self.max_gap_ticks || lacks_first => Sight::Blind,
-            _ => Sight::FilledIn,
+            _ if lacks_first => Sight::Blind,
+            ticks if ticks < self.max_gap_ticks => Sight::FilledIn,
+            _ if self.sees_in_part() => Sight::Partial,
+            ticks if ticks == self.max_gap_ticks => Sight::FilledIn,
+            _ => Sight::Blind,
         }
     }
 
     /// Starts the worker's next plan, or does the part of the next tick's update that needs no observation.
     pub fn prepare(&mut self) -> Result<()> {
         self.hand_over();
+        self.adaptation.learn();
         let Position { next_tick, particles_from, belief, episode, .. } = self.at;
         let in_step = belief == Belief::Carried && next_tick - particles_from == self.every - 1;
         // Another request may yet overtake this one, so only a plan may drop particles.
@@ -292,20 +310,32 @@ impl Controller {
         self.at.particles.unwrap_or(self.all_particles)
     }
 
-    /// Shows the particles as [N, H, D] in physical units. Call it straight after an update that gave particles.
+    /// Shows the corrected particles as [N, H, D] in physical units. Call it straight after an update that gave some.
     pub fn particles(&self) -> &[f32] {
-        self.runner.output(buffer::RESULT)
+        self.adaptation.particles(self.summary(), self.runner.output(buffer::RESULT))
+    }
+
+    /// Returns the CRC-32 of the model's own particles, straight after an update that gave some.
+    pub fn digest(&self) -> u32 {
+        crc32fast::hash(bytemuck::cast_slice(self.runner.output(buffer::RESULT)))
+    }
+
+    /// Has the particles brought to the host, so that [`Self::digest`] waits for no engine.
+    pub fn fetch_particles(&self) {
+        self.runner.output(buffer::RESULT);
     }
 
     /// Fetches what the guard needs, straight after an update that gave particles.
     pub fn proposal(&self) -> Proposal<'_> {
         let (endpoint_means, endpoint_variances) =
             if self.has_endpoints { self.endpoints() } else { Default::default() };
-        let particles = if self.has_actions { self.particles() } else { &[] };
+        let particles = if self.reads_particles { self.particles() } else { &[] };
         Proposal {
             tick: self.plan_tick(),
             count: self.particle_count(),
             summary: self.summary(),
+            rows: self.adaptation.rows(self.summary()),
+            blind: self.adaptation.blind(),
             particles,
             endpoint_means,
             endpoint_variances,
@@ -427,6 +457,7 @@ impl Controller {
         let particles = self.planned_particles.unwrap_or(self.all_particles);
         let poisoned = std::mem::take(&mut self.at.poisoned);
         self.runner.start(Job { particles, shift_ticks, poisoned, ..self.job(work) }, &self.context.window);
+        self.adaptation.start_plan(self.context.channel_rows(), self.at.next_tick as usize);
         self.plans_blind = self.sight() == Sight::Blind;
         let idle_ticks = if self.is_drawing() { 0 } else { self.every - 1 };
         self.at.replan_from = self.at.next_tick.saturating_add(idle_ticks);
@@ -435,6 +466,7 @@ impl Controller {
 
     fn finish_plan(&mut self) -> Result<Trust> {
         (self.is_planning, self.at.particles) = (false, self.planned_particles);
+        self.adaptation.drop_plan();
         self.runner.finish()?;
         if self.is_drawing() {
             return Ok(Trust::Drawing);
@@ -451,8 +483,13 @@ impl Controller {
         }
         self.context.expect(summary, self.at.particles_from);
         // A worker's plan that comes after the sensor has died must not set a stopped plant going.
-        let is_blind = self.plans_blind || self.sight() == Sight::Blind;
-        Ok(if is_blind { Trust::Rejected } else { Trust::Trusted })
+        let sight = self.sight();
+        if self.plans_blind || sight == Sight::Blind {
+            return Ok(Trust::Rejected);
+        }
+        let age_ticks = (self.at.next_tick - self.at.particles_from) as usize;
+        self.adaptation.finish_plan(&self.summaries[&particles], particles, age_ticks, sight == Sight::Partial);
+        Ok(Trust::Trusted)
     }
 
     fn is_drawing(&self) -> bool {

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use sbfm_adaptation::blank;
 use sbfm_wire::{Encoding, Statistic};
 
+use super::more::MoreStatistics;
 use crate::{
     spec::{
         Spec,
@@ -24,6 +26,9 @@ pub struct Forecasts {
     steps: Vec<usize>,
     channels: usize,
     statistics: Vec<Statistic>,
+    more: MoreStatistics,
+    /// The values for each lead and channel.
+    width: usize,
     /// The next plan's rows, until they are known to be finite.
     drafted: Vec<f32>,
     ages: Range<u32>,
@@ -44,10 +49,10 @@ impl Forecasts {
             ages.clone().flat_map(|age| terms.leads.iter().map(move |&lead| age + u32::from(lead) - 1));
         let steps: Vec<_> = steps.map(|step| step as usize).collect();
         let statistics: Vec<_> = terms.statistics.iter().collect();
-        let rows = vec![f32::NAN; steps.len() * channels * statistics.len()];
+        let rows = vec![f32::NAN; steps.len() * channels * terms.statistic_count()];
         let sent = (0..channels).filter(|channel| !terms.actions.contains(channel));
         let sent = sent.flat_map(|channel| steps.iter().map(move |step| step * channels + channel));
-        let sent = sent.filter(|_| terms.answer_encoding == Encoding::F16 && !statistics.is_empty());
+        let sent = sent.filter(|_| terms.answer_encoding == Encoding::F16 && terms.statistic_count() > 0);
         let observed = spec.manifest.forecasts_of_observed().into_iter().flatten();
         Self {
             resolved: sent.chain(observed.filter(|_| terms.observation_encoding == Encoding::F16)).collect(),
@@ -56,6 +61,8 @@ impl Forecasts {
             steps,
             channels,
             statistics,
+            more: MoreStatistics::new(spec),
+            width: terms.statistic_count(),
             ages,
             encoding: terms.answer_encoding,
             unscaled: (0..channels)
@@ -70,12 +77,12 @@ impl Forecasts {
         if proposal.count >= LEAST_SPREAD_PARTICLES && self.is_too_narrow(proposal) {
             return false;
         }
-        let (channels, count) = (self.channels, self.statistics.len());
+        let (channels, count) = (self.channels, self.width);
         for (place, &statistic) in self.statistics.iter().enumerate() {
             let source = match statistic {
                 Statistic::EndpointMean => &proposal.endpoint_means[offset..],
                 Statistic::EndpointVariance => &proposal.endpoint_variances[offset..],
-                _ => proposal.summary.row(statistic),
+                _ => proposal.rows[statistic as usize],
             };
             for (row, step) in self.steps.iter().enumerate() {
                 let answers = self.drafted[row * channels * count..].chunks_exact_mut(count);
@@ -84,6 +91,9 @@ impl Forecasts {
                     .for_each(|(answer, &value)| answer[place] = value);
             }
         }
+        let steps = self.steps.iter().map(|step| step.saturating_sub(lag));
+        self.more.write(proposal.particles, steps, &mut self.drafted, count);
+        blank(&mut self.drafted, proposal.blind, count, 0.0);
         if self.encoding != Encoding::F32 {
             if self.unscaled.iter().any(|&channel| self.is_too_small(channel)) {
                 return false;
@@ -93,6 +103,7 @@ impl Forecasts {
         // No early exit, so that this loop is vectorised.
         let is_finite = self.drafted.iter().fold(true, |all, value| all & value.is_finite());
         if is_finite {
+            blank(&mut self.drafted, proposal.blind, count, f32::NAN);
             std::mem::swap(&mut self.rows, &mut self.drafted);
         }
         is_finite
@@ -100,7 +111,7 @@ impl Forecasts {
 
     /// Whether the particles lie within one step of f16 somewhere that it has to carry them.
     fn is_too_narrow(&self, proposal: &Proposal) -> bool {
-        let (lowest, highest) = proposal.summary.extremes();
+        let [.., lowest, highest] = proposal.rows;
         self.resolved.iter().any(|&place| {
             let width = highest[place] - lowest[place];
             ROUNDING_SHARE * highest[place].abs() < width && width < f16_step(highest[place])
@@ -109,7 +120,7 @@ impl Forecasts {
 
     /// Whether all of a channel's drafted values lie where f16 loses its digits, and not just one that crosses zero.
     fn is_too_small(&self, channel: usize) -> bool {
-        let count = self.statistics.len().max(1);
+        let count = self.width.max(1);
         let values = self.drafted.chunks_exact(count).skip(channel).step_by(self.channels).flatten();
         let largest = values.fold(0.0, |largest: f32, value| largest.max(value.abs()));
         0.0 < largest && largest < F16_MIN_NORMAL

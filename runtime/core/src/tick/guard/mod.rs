@@ -4,6 +4,7 @@ mod choice;
 mod commands;
 mod forecast;
 mod groups;
+mod more;
 mod plan;
 mod sent;
 mod stops;
@@ -29,7 +30,7 @@ pub struct Answer {
     /// The actions, which are due `latency_ticks` after the observation.
     pub actions: Vec<f32>,
     /// The forecast as [leads, channels, statistics], rounded as on the wire. It is all NaN unless the status is
-    /// trusted.
+    /// trusted. A channel whose sensor has long been missing is NaN even then.
     pub forecast: Vec<f32>,
 }
 

@@ -30,13 +30,14 @@ use self::{
     vectors::{LANES, Lanes, lanes_mut, load, map, store_start},
     volume::{AXES, on_all_axes, places},
 };
+use sbfm_core::math::function::{erf, exp, sigmoid};
+
 pub(super) use self::{
     attention::Mask,
     convolution::{Geometry, Method},
 };
 use super::{
     Arena, Call, Kernel, Lowering, View, apart,
-    function::{erf, exp, sigmoid},
     operands::Readable,
     prepared,
 };

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use fearless_simd::{Level, dispatch, f32x16, prelude::*};
 use sbfm_wire::Statistic;
 
-use crate::math::sort::{BlockVisitor, ColumnSorter, Row, WIDTH};
+use crate::sort::{BlockVisitor, ColumnSorter, Row, WIDTH};
 
 const QUANTILES: [f64; 3] = [0.05, 0.5, 0.95];
 const GROUP_PARTICLES: usize = 8;
@@ -20,9 +20,14 @@ pub struct Between {
 }
 
 impl Between {
-    fn new(share: f64, particles: usize) -> Self {
+    pub fn new(share: f64, particles: usize) -> Self {
         let rank = (share * (particles + 1) as f64 - 1.0).clamp(0.0, (particles - 1) as f64);
         Self { below: rank.floor() as usize, above: rank.ceil() as usize, weight: rank.fract() as f32 }
+    }
+
+    /// Returns the quantile of values that are in order.
+    pub fn of(&self, sorted: &[f32]) -> f32 {
+        sorted[self.below] + (sorted[self.above] - sorted[self.below]) * self.weight
     }
 
     #[inline(always)]
@@ -187,6 +192,13 @@ impl Summary {
         &self.rows.statistics[if self.is_single { 0 } else { statistic as usize }][..self.columns]
     }
 
+    /// Shows all the [`ROWS`].
+    pub fn rows(&self) -> [&[f32]; ROWS] {
+        let ([mean, low, median, high], (lowest, highest)) =
+            (Statistic::OF_PARTICLES.map(|statistic| self.row(statistic)), self.extremes());
+        [mean, low, median, high, lowest, highest]
+    }
+
     /// Shows the smallest and the largest particle, each [H, D].
     pub fn extremes(&self) -> (&[f32], &[f32]) {
         if self.is_single {
@@ -201,7 +213,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::math::noise::{Noise, Purpose};
+    use crate::noise::{Noise, Purpose};
 
     #[test]
     fn twenty_particles_give_the_textbook_ranks() {

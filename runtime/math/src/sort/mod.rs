@@ -161,7 +161,7 @@ fn run<S: Simd, const ROWS: usize>(simd: S, work: Work, members: &[u16], block: 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::math::noise::{Noise, Purpose};
+    use crate::noise::{Noise, Purpose};
 
     const COLUMNS: usize = 43;
 

@@ -1,6 +1,6 @@
 //! Elementwise functions on vectors, good to a few units in the last place. Each passes a NaN on.
 
-use std::f32::consts::{FRAC_2_SQRT_PI, LOG2_E};
+use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use fearless_simd::{f32x8, i32x8, prelude::*};
 
@@ -73,6 +73,20 @@ fn exp_parts<S: Simd>(x: f32x8<S>) -> [f32x8<S>; 3] {
 pub fn exp<S: Simd>(x: f32x8<S>) -> f32x8<S> {
     let [half_power, rest, slope] = exp_parts(clamp(x, -87.3, 89.0));
     rest.mul_add(slope, 2.0) * half_power
+}
+
+/// The natural logarithm of a positive number. That of zero is about −88.
+#[inline(always)]
+pub fn ln<S: Simd>(x: f32x8<S>) -> f32x8<S> {
+    const ROOT_HALF_BITS: i32 = 0x3F35_04F3;
+    // x = m·2ᵉ, with m from √½ to √2.
+    let from_root_half = x.bitcast::<i32x8<S>>() - ROOT_HALF_BITS;
+    let exponent: f32x8<S> = (from_root_half >> 23).to_float();
+    let mantissa: f32x8<S> = ((from_root_half & 0x007F_FFFF) + ROOT_HALF_BITS).bitcast();
+    let ratio = (mantissa - 1.0) / (mantissa + 1.0);
+    let series = polynomial(ratio * ratio, [2.0 / 7.0, 0.4, 2.0 / 3.0, 2.0]);
+    // The product with zero passes a NaN on.
+    ratio.mul_add(series, exponent.mul_add(LN_2, x * 0.0))
 }
 
 #[inline(always)]
@@ -158,6 +172,18 @@ mod tests {
                     "erf({x})"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn the_logarithm_is_close_to_the_exact_value_and_keeps_a_nan() {
+        for level in [Level::new(), Level::baseline()] {
+            let found = |x| dispatch!(level, simd => ln(f32x8::splat(simd, x))[0]);
+            for x in (-8600..8800).map(|step| (step as f32 * 0.01).exp()) {
+                let exact = f64::from(x).ln();
+                assert!((f64::from(found(x)) - exact).abs() <= 4e-7 * exact.abs(), "ln({x})");
+            }
+            assert!(found(f32::NAN).is_nan());
         }
     }
 

@@ -1,0 +1,112 @@
+//! How good one channel's answers have lately been, and the alarm for lost skill.
+
+use std::fmt;
+
+use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::Evidence;
+
+const MEMORY_HORIZONS: f32 = 32.0;
+/// Errors count against their size over so many horizons, so that a storm is not remembered for longer than a calm.
+const SIZE_HORIZONS: f32 = 8.0;
+/// The alarm is raised when a score is below its least by so many standard errors, and clears within the second.
+const RAISE_ERRORS: f32 = 3.0;
+const CLEAR_ERRORS: f32 = 1.0;
+/// A model may be worse than a baseline by this share, and its band may miss so much more than it should.
+const LEAST_SKILL: f32 = -0.02;
+const MOST_EXCESS_MISSES: f32 = 0.15;
+/// About the variance of one case's scores.
+const CASE_VARIANCE: f32 = 0.1;
+
+/// How an observed channel stands, over the last few dozen horizons.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct Standing {
+    /// The share of truths within the 5 to 95 % band. It is `None` until one has come, or if there is no band.
+    pub coverage: Option<f32>,
+    /// One less the median's absolute error over that of the last sample. Above 0, the forecast is the better one.
+    pub skill_over_persistence: Option<f32>,
+    /// The same against the channel's recent median.
+    pub skill_over_climatology: Option<f32>,
+    /// The share of samples outside the range of training, if the bundle tells that range.
+    pub outside_training: Option<f32>,
+    /// Whether the forecast is clearly worse than a baseline, or its band clearly too narrow.
+    pub alarm: bool,
+}
+
+/// Shows all that is known, in one line.
+impl fmt::Display for Standing {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let parts = [
+            self.alarm.then(|| "ALARM, skill is lost".to_owned()),
+            self.coverage.map(|share| format!("coverage {:.0} %", 100.0 * share)),
+            self.skill_over_persistence.map(|skill| format!("skill {skill:+.2} over persistence")),
+            self.skill_over_climatology.map(|skill| format!("{skill:+.2} over climatology")),
+            self.outside_training.map(|share| format!("{:.0} % outside training", 100.0 * share)),
+        ];
+        out.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    }
+}
+
+/// The mean absolute errors of one case, and the share of its truths outside the band.
+pub struct Scores {
+    pub model: f32,
+    pub persistence: f32,
+    pub climatology: f32,
+    pub misses: f32,
+    /// The share of the horizon that had a truth.
+    pub share: f32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Skill {
+    over_persistence: Evidence,
+    over_climatology: Evidence,
+    misses: Evidence,
+    /// The recent sum of the three errors.
+    size: f32,
+    cases: f32,
+    alarm: f32,
+}
+
+impl Skill {
+    /// Adds a case of so many `particles`. Their band should miss `miss_share` of the truths, if they have one.
+    pub fn add(&mut self, scores: &Scores, particles: f32, miss_share: Option<f32>, overlap: f32) {
+        let Scores { model, persistence, climatology, misses, share } = *scores;
+        let (size, memory) = (model + persistence + climatology, overlap * MEMORY_HORIZONS);
+        self.cases = (self.cases + share).min(overlap * SIZE_HORIZONS);
+        let most = if self.size > 0.0 { 100.0 * self.size } else { f32::MAX };
+        self.size += share / self.cases * (size.min(most) - self.size);
+        let weight = share / (self.size.max(size / 8.0) + 1e-18);
+        self.over_persistence.add(weight * (persistence - model), weight * persistence, overlap, memory);
+        self.over_climatology.add(weight * (climatology - model), weight * climatology, overlap, memory);
+        if miss_share.is_some() {
+            self.misses.add(share * misses, share, overlap, memory);
+        }
+
+        let errors = if self.alarm > 0.0 { CLEAR_ERRORS } else { RAISE_ERRORS };
+        let margin = |evidence: &Evidence| errors * evidence.error(CASE_VARIANCE * overlap * overlap);
+        // The median of a few particles has an error of its own, which is no loss of skill.
+        let least = LEAST_SKILL + 1.0 - (1.0 + (std::f32::consts::FRAC_PI_2 / particles).min(1.0)).sqrt();
+        let is_beaten = [&self.over_persistence, &self.over_climatology].iter().any(|it| it.ratio() + margin(it) < least);
+        let is_narrow =
+            miss_share.is_some_and(|usual| self.misses.ratio() - margin(&self.misses) > usual + MOST_EXCESS_MISSES);
+        self.alarm = f32::from(is_beaten || is_narrow);
+    }
+
+    pub fn has_alarm(&self) -> bool {
+        self.alarm > 0.0
+    }
+
+    pub fn standing(&self) -> Standing {
+        let ratio = |evidence: &Evidence| (!evidence.is_empty()).then(|| evidence.ratio());
+        Standing {
+            coverage: ratio(&self.misses).map(|misses| 1.0 - misses),
+            skill_over_persistence: ratio(&self.over_persistence),
+            skill_over_climatology: ratio(&self.over_climatology),
+            outside_training: None,
+            alarm: self.has_alarm(),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! How much wider the band must be to hold its share of the truths, for one group of knots.
+//!
+//! An error's *reach* is its size over that of the model's band on its side, so the band holds a truth whose reach is
+//! below 1. The right width is a quantile of the reaches, whatever the shape of the errors.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::knots::Lanes;
+
+const BINS: usize = 64;
+/// The logarithms of the reaches that are told apart lie within ± this.
+pub const MOST_LOG_REACH: f32 = 7.0;
+const BIN_WIDTH: f32 = 2.0 * MOST_LOG_REACH / (BINS - 2) as f32;
+/// The density of a Gaussian error's log-reach at the edge of the band.
+const EDGE_DENSITY: f32 = 0.34;
+/// A knot's own width starts as if it had equalled the group's for so many horizons.
+const PRIOR_HORIZONS: f32 = 16.0;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Spread {
+    /// A fading histogram of the log-reaches, each less its knot's `own`.
+    bins: [f32; BINS],
+    /// The logarithm of the widening that the group needs, and of what each knot needs beyond that.
+    shared: f32,
+    own: Lanes,
+}
+
+/// Returns 1 for a truth outside the band and 0 for one inside. It has no jump, so that rounding cannot send two
+/// replays different ways.
+#[inline(always)]
+pub fn miss(log_reach: f32) -> f32 {
+    (0.5 + log_reach / BIN_WIDTH).clamp(0.0, 1.0)
+}
+
+impl Spread {
+    #[inline(always)]
+    pub fn log_widening(&self, lane: usize) -> f32 {
+        self.shared + self.own[lane]
+    }
+
+    /// Learns from the log-reaches of one case, which are NaN where there is no truth.
+    ///
+    /// `gain` is the share of the histogram that a whole case replaces, and `miss_share` the share of truths that the
+    /// band should not hold. `horizons` is the time for which the plant has been as it is, and has `overlap` cases in each.
+    #[inline(always)]
+    pub fn learn(&mut self, log_reaches: &Lanes, gain: f32, miss_share: f32, horizons: f32, overlap: f32) {
+        let known = || log_reaches.iter().enumerate().filter(|(_, reach)| !reach.is_nan());
+        let (count, mut misses) = (known().count() as f32, 0.0);
+        self.bins.iter_mut().for_each(|bin| *bin = (*bin * (1.0 - gain)).max(1e-12));
+        for (lane, reach) in known() {
+            let place = ((reach - self.own[lane]).clamp(-MOST_LOG_REACH, MOST_LOG_REACH) + MOST_LOG_REACH) / BIN_WIDTH;
+            self.bins[place as usize] += gain / count * (1.0 - place.fract());
+            self.bins[place as usize + 1] += gain / count * place.fract();
+            misses += miss(reach - self.log_widening(lane)) / count;
+        }
+        let own_gain = 1.0 / (EDGE_DENSITY * overlap * (horizons + PRIOR_HORIZONS));
+        for (lane, reach) in known() {
+            let own = self.own[lane] + own_gain * (miss(reach - self.log_widening(lane)) - misses);
+            self.own[lane] = own.clamp(-MOST_LOG_REACH / 2.0, MOST_LOG_REACH / 2.0);
+        }
+        self.shared = self.exceeded_by(miss_share);
+    }
+
+    #[inline(always)]
+    fn exceeded_by(&self, share: f32) -> f32 {
+        let mut left = share * self.bins.iter().sum::<f32>();
+        for (place, &bin) in self.bins.iter().enumerate().rev() {
+            if bin >= left {
+                return (place as f32 + 0.5 - left / bin) * BIN_WIDTH - MOST_LOG_REACH;
+            }
+            left -= bin;
+        }
+        -MOST_LOG_REACH
+    }
+}
