@@ -28,6 +28,7 @@ SPILLS = {
     "Monitor noise × 5": ["monitor_noise=0.15"],
     "Corrector gain × 0.7": ["corrector_gain=0.7"],
     "Corrector gain × 1.5": ["corrector_gain=1.5"],
+    "No lag in the beam pipe": ["pipe_cutoff_hz=1e6"],
 }
 
 

@@ -16,7 +16,7 @@ from ..spill.episodes import Episodes
 from ..spill.export import Deployed, Tables, afresh, carried, channel_tables, check_inputs, export_bundle
 from ..spill.flow_matching import algorithm1_loss, field, flow_loss, prior_loss
 from ..spill.network import PathFlow
-from ..spill.recipe import RECIPE, Recipe
+from ..spill.recipe import ONE_MACHINE, Recipe
 from ..spill.stages import simulated
 from . import asynchronous, autoregressive, diffusion, future_controls
 from .budget import PRIOR_SHARE, Budget, sized_like
@@ -36,7 +36,7 @@ ALGORITHM1_SHARE = 0.02
 class Spill:
     def __init__(self, budget: Budget, level: float | None) -> None:
         self.run, self.budget, self.second_half = budget.run, budget, budget.share(1 - PRIOR_SHARE)
-        recipe = RECIPE.scaled(self.run.effort)
+        recipe = ONE_MACHINE.scaled(self.run.effort)
         self.recipe = replace(recipe, renoise=level or recipe.renoise)
         self.batch = recipe.prior.batch
         self.data = Episodes(simulated(self.run, recipe, "observation"), recipe.history, recipe.horizon)

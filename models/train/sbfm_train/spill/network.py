@@ -4,13 +4,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..layers import zeroed
+from ..layers import gated_blocks, zeroed
 from .recipe import Recipe
 
 TIME_WIDTH = 32
 AGE_WIDTH = 16
 AGE_SCALES_TICKS = (1.0, 4.0, 12.0, 32.0, 80.0, 200.0)
 CLIPPED_TAPS = 3
+USUAL_SIZES = (0.2, 0.8)
+"""Of the changes from tick to tick and of the samples, in deviations. A context starts as if it had shown these."""
+USUAL_SIZE_TICKS = 4
 
 
 def steepness(tau: Tensor) -> Tensor:
@@ -34,13 +37,14 @@ class ContextEncoder(nn.Module):
         self.age_shift = nn.Linear(AGE_WIDTH, 2 * width, bias=False)
         self.widen = nn.Linear(width, 2 * width)
         self.narrow = zeroed(nn.Linear(2 * width, width))
+        self.blocks = gated_blocks(width, 2 * width // 3, recipe.context_blocks)
         self.path = zeroed(nn.Linear(width, recipe.horizon))
 
     def forward(self, context: Tensor, age: Tensor) -> tuple[Tensor, Tensor]:
         """[B, C] and [B, AGE_WIDTH] to features [B, width] and the mean path [B, 1, H]."""
         clipped = self.clipped(context.unsqueeze(1)).squeeze(1).clamp(-1.0, 1.0)
         features = (self.read(context) + self.read_clipped(clipped)) * (1 + self.age_gain(age))
-        features = features + self.narrow(F.relu(self.widen(features) + self.age_shift(age)))
+        features = self.blocks(features + self.narrow(F.relu(self.widen(features) + self.age_shift(age))))
         return features, self.path(features).unsqueeze(1)
 
 
@@ -90,7 +94,10 @@ class PathFlow(nn.Module):
         return age, *self.encoder(context, age)
 
     def velocity(self, x: Tensor, tau: Tensor, time: Tensor, context: Tensor, tick: Tensor) -> Tensor:
-        age, features, mean = self.read(context, tick)
+        return self.towards(x, tau, time, *self.read(context, tick))
+
+    def towards(self, x: Tensor, tau: Tensor, time: Tensor, age: Tensor, features: Tensor, mean: Tensor) -> Tensor:
+        """The velocity, given what was read of the context."""
         data_share = 1 - tau.unsqueeze(1)
 
         taps = (self.taps(time) * steepness(tau)).unsqueeze(1)
@@ -114,6 +121,36 @@ class PathFlow(nn.Module):
         """project(mean), with the two linear maps multiplied first: deployed, they fold into a small one."""
         path, project = self.encoder.path, self.project.weight
         return F.linear(features, project @ path.weight, project @ path.bias)
+
+
+class FamilyFlow(PathFlow):
+    """A flow for machines that differ in how lively they are. The context also sets the particles' spread."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self.usual_sizes = nn.Buffer(torch.tensor([USUAL_SIZES]))
+        self.liveliness = nn.Sequential(
+            nn.Linear(len(USUAL_SIZES) + AGE_WIDTH, AGE_WIDTH), nn.ReLU(), zeroed(nn.Linear(AGE_WIDTH, AGE_WIDTH))
+        )
+        self.spread_by_age, self.spread_by_context = (
+            zeroed(nn.Linear(width, 1)) for width in (AGE_WIDTH, recipe.context_width)
+        )
+        self.spread_by_time = zeroed(nn.Linear(TIME_WIDTH, 1))
+
+    def read(self, context: Tensor, tick: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        age = self.age(torch.exp(tick.unsqueeze(1) * self.age_rates))
+        sums = [it.abs().sum(dim=1, keepdim=True) for it in (context[:, 1:] - context[:, :-1], context)]
+        ticks = tick.clamp(max=context.shape[1]).unsqueeze(1) + USUAL_SIZE_TICKS
+        sizes = (torch.cat(sums, dim=1) / self.usual_sizes + USUAL_SIZE_TICKS) / ticks
+        age = age + self.liveliness(torch.cat([4 * (sizes - 1) / (sizes + 1), age], dim=1))
+        return age, *self.encoder(context, age)
+
+    def towards(self, x: Tensor, tau: Tensor, time: Tensor, age: Tensor, features: Tensor, mean: Tensor) -> Tensor:
+        """Moves the estimate of the data, x − τ·v, further from the mean by the share τ·widening."""
+        widening = (self.spread_by_age(age) + self.spread_by_context(features) / 4).tanh()
+        widening = (widening * (1 + self.spread_by_time(time))).unsqueeze(1)
+        velocity = super().towards(x, tau, time, age, features, mean)
+        return velocity * (1 + widening * tau.view(-1, 1, 1)) - widening * x + widening * mean
 
 
 def _filter(paths: Tensor, taps: Tensor) -> Tensor:

@@ -21,12 +21,15 @@ class Recipe:
     """A particle outside this has diverged."""
     min_spread: float = 0.05
     """Particles whose 5 to 95 % band is on average narrower than this have collapsed."""
+    machines: int = 400
+    """The episodes are of so many machines of the family, or of the default plant alone if this is 0."""
     episodes: int = 40_000
     episode_ticks: int = 780
     """A spill and more than a horizon, so that every step of every forecast has a target."""
     history: int = 256
     horizon: int = 300
     context_width: int = 48
+    context_blocks: int = 2
     particle_width: int = 16
     taps: int = 9
     prior_steps: int = 20
@@ -41,6 +44,7 @@ class Recipe:
         """The same model from a share of the data and the optimiser steps."""
         return replace(
             self,
+            machines=min(self.machines, max(4, round(self.machines * effort))),
             episodes=max(64, round(self.episodes * effort)),
             prior=self.prior.scaled(effort),
             algorithm1=self.algorithm1.scaled(effort),
@@ -49,3 +53,5 @@ class Recipe:
 
 
 RECIPE = Recipe()
+ONE_MACHINE = Recipe(machines=0, context_blocks=0)
+"""For comparing methods, where the plant and its exact posterior are given."""

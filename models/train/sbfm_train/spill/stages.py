@@ -15,7 +15,8 @@ from .energy import SpillPool
 from .episodes import Episodes
 from .export import Deployed, carried, channel_tables, check_inputs, export_bundle
 from .flow_matching import algorithm1_loss, prior_loss
-from .network import PathFlow
+from .machines import family, level_errors, log_intensities
+from .network import FamilyFlow
 from .recipe import RECIPE, Recipe
 
 SCORED_EPISODES = 100
@@ -24,10 +25,14 @@ SCORED_EPISODES = 100
 def make(run: Run) -> None:
     recipe = RECIPE.scaled(run.effort)
     run.claim(recipe)
-    data = Episodes(simulated(run, recipe, "observation"), recipe.history, recipe.horizon)
+    machines = family(run, recipe.machines)
+    logs = log_intensities(run, machines, recipe.episodes // recipe.machines, recipe.episode_ticks).flatten(0, 1)
+    run.seed_torch()
+    data = Episodes((logs + level_errors(logs[:, :1])).exp().to(run.device), recipe.history, recipe.horizon)
     prior, update = train(data, recipe, run.seed, run.work)
     tables = channel_tables(data, recipe) | carried(Deployed(prior), Deployed(update), recipe)
     tables["particle"]["min_spread"] = recipe.min_spread
+    tables["observation"]["relative"] = [recipe.channel]
     export_bundle(tables, check_inputs(data, recipe), run.out)
 
     print(f"wrote {run.out}; energy score on {SCORED_EPISODES} unseen episodes:")
@@ -43,10 +48,10 @@ def simulated(run: Run, recipe: Recipe, array: str) -> Tensor:
         return torch.from_numpy(arrays[array]).squeeze(2).to(run.device)
 
 
-def train(data: Episodes, recipe: Recipe, seed: int, work: Path) -> tuple[PathFlow, PathFlow]:
+def train(data: Episodes, recipe: Recipe, seed: int, work: Path) -> tuple[FamilyFlow, FamilyFlow]:
     """Returns the prior and the update network. Checkpoints in `work` are picked up."""
     torch.manual_seed(seed)
-    prior = PathFlow(recipe).to(data.device)
+    prior = FamilyFlow(recipe).to(data.device)
     optimise(prior, partial(prior_loss, prior, data, recipe.prior.batch), recipe.prior, work / "prior.pt")
 
     update = copy.deepcopy(prior)
