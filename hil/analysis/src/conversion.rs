@@ -64,10 +64,14 @@ impl Reading {
         )
     }
 
-    /// Lists the columns that are asked for, or none if the channels are left to the reader.
-    pub fn named_columns(&self) -> Vec<&str> {
-        let named = self.channels.iter().chain(&self.also).chain(&self.request.time_column);
-        named.filter(|_| !self.channels.is_empty()).map(|name| name.trim()).collect()
+    /// Lists the columns that the options name: the channels, the time, the episode, and all others.
+    pub fn named_columns(&self) -> (Vec<&str>, Option<&str>, Option<&str>, Vec<&str>) {
+        let Self { channels, also, request } = self;
+        let quality = request.quality_column.as_deref().and_then(|given| given.split('=').next());
+        let others = also.iter().chain(&request.name_column).chain(&request.flag_column);
+        let others = others.chain(&request.nanoseconds_column).map(|name| name.trim()).chain(quality);
+        let channels = channels.iter().map(|name| name.trim()).collect();
+        (channels, request.time_column.as_deref(), request.episode_column.as_deref(), others.collect())
     }
 }
 

@@ -87,7 +87,75 @@ def test_arrays_of_another_length_are_named_and_can_be_chosen(tmp_path):
         assert read(file).channels == ["x"]
     assert_is_the_log(read(file, channels=["flow", "slow/head"]), ["flow", "slow/head"])
     with pytest.raises(TrainingError, match="differ in length"):
-        read(file, channels="flow,x")
+        read(file, channels="flow,x", time_column="slow/time")
+
+
+def test_a_short_vector_does_not_transpose_a_matrix(tmp_path):
+    with pytest.warns(sbfm.SbfmWarning, match="not `gain`"):
+        logs = read(write_hdf5(tmp_path / "log.h5", {"y": VALUES, "gain": [3.0, 5.0]}))
+    assert np.array_equal(logs.observation, VALUES)
+
+
+@pytest.mark.parametrize(("mark", "time"), [("/", "time"), ("/", "t"), ("_", "time")])
+def test_each_group_goes_by_its_own_time(tmp_path, mark, time):
+    arrays = {f"imu {time}": TIME, "imu x": FLOW, f"gps {time}": TIME * 2, "gps lat": HEAD}
+    file = write_hdf5(tmp_path / "log.h5", {name.replace(" ", mark): it for name, it in arrays.items()})
+    x, lat = f"imu{mark}x", f"gps{mark}lat"
+    assert (read(file, channels=x).period_s, read(file, channels=lat).period_s) == (0.5, 1.0)
+    assert read(file, time_column=f"gps{mark}{time}").period_s == 1.0
+    both = read(file, channels=[x, lat], resample="0.5s", hold=True).observation
+    assert np.array_equal(both[:ROWS, 0], FLOW) and np.array_equal(both[::2, 1], HEAD)
+
+
+def test_groups_with_the_same_times_share_them(tmp_path):
+    arrays = {"imu": {"t": TIME, "flow": FLOW}, "gps": {"t": TIME, "head": HEAD}}
+    assert_is_the_log(read(write_mat(tmp_path / "log.mat", arrays)))
+
+
+def test_a_time_of_another_length_gets_a_warning(tmp_path):
+    with pytest.warns(sbfm.SbfmWarning, match="has no times"):
+        read(write_hdf5(tmp_path / "log.h5", {"time": TIME[1:], "flow": FLOW}), channels="flow")
+
+
+def test_numbered_groups_are_episodes_if_their_name_or_an_option_says_so(tmp_path):
+    def write(stem):
+        parts = {2: slice(25), 10: slice(25, None)}
+        arrays = {f"{stem}{n}/time": TIME[: len(TIME[part])] for n, part in parts.items()}
+        arrays |= {f"{stem}{n}/y": VALUES[part] for n, part in parts.items()}
+        return write_hdf5(tmp_path / f"{stem}.h5", arrays)
+
+    for logs in (read(write("demo_"), channels="y_0,y_1"), read(write("box"), episode_column="group")):
+        assert_is_the_log(logs, ["y_0", "y_1"])
+        assert logs.episode_ends.tolist() == [25, ROWS]
+    with pytest.raises(TrainingError, match="--episode-column group"):
+        read(write("box"))
+    with pytest.raises(TrainingError, match="could be any of"):
+        read(write("box"), channels="y_0", episode_column="none")
+
+
+def test_three_axes_are_episodes_ticks_and_channels(tmp_path):
+    assert read(write_hdf5(tmp_path / "log.h5", {"y": FLOW.reshape(2, 20, 1)})).episode_ends.tolist() == [
+        20,
+        40,
+    ]
+    with pytest.warns(sbfm.SbfmWarning, match="20 episodes of 2 ticks"):
+        read(write_mat(tmp_path / "log.mat", {"y": VALUES.reshape(20, 2, 2)}))
+
+
+def test_attributes_may_have_any_case_and_precision(tmp_path):
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        file.update(
+            {"time": [0, 100, 200], "air": np.float32([1, -99.9, 2]), "far": h5py.ExternalLink("b.h5", "x")}
+        )
+        file["time"].attrs["UNITS"], file["air"].attrs["missing_value"] = "ms", -99.9
+    with pytest.warns(sbfm.SbfmWarning, match="`far` is left out"):
+        logs = read(tmp_path / "log.h5")
+    assert logs.period_s == 0.1 and np.array_equal(logs.observation.T, [[1, np.nan, 2]], equal_nan=True)
+
+
+def test_a_cell_of_numbers_is_a_column(tmp_path):
+    arrays = {"time": TIME, "flow": FLOW, "head": HEAD.astype(object)}
+    assert_is_the_log(read(write_mat(tmp_path / "log.mat", arrays)))
 
 
 def test_units_and_packing_are_taken_from_attributes(tmp_path):
@@ -106,7 +174,7 @@ def test_each_version_of_matlabs_own_files_is_read(name):
     assert logs.observation[:, 0] == pytest.approx(np.pi / 4 * np.arange(9))
 
 
-def write_bag(path, messages, storage="SQLITE3"):
+def write_bag(path, messages, storage="SQLITE3", delay_ns=200_000_000):
     """`messages` makes a row's messages by topic. Those with a header arrive after a varying delay."""
     store = get_typestore(Stores.ROS1_NOETIC if storage is None else Stores.LATEST)
     types = {name.rpartition("/")[2]: kind for name, kind in store.types.items()}
@@ -121,8 +189,8 @@ def write_bag(path, messages, storage="SQLITE3"):
                 kind = message.__msgtype__
                 if topic not in connections:
                     connections[topic] = writer.add_connection(topic, kind, typestore=store)
-                delay_ns = row % 3 * 200_000_000 * hasattr(message, "header")
-                writer.write(connections[topic], time_ns + delay_ns, serialize(message, kind))
+                late_ns = row % 3 * delay_ns * hasattr(message, "header")
+                writer.write(connections[topic], time_ns + late_ns, serialize(message, kind))
     return path
 
 
@@ -153,6 +221,23 @@ def test_joints_go_by_their_names_and_their_stamps(tmp_path):
         }
 
     assert_is_the_log(read(write_bag(tmp_path / "bag", joints)), ["/arm/position/hip", "/arm/position/knee"])
+
+
+@pytest.mark.parametrize(
+    "stamps_s", [lambda row: (1 + row % 20,) * 2, lambda _: (1, 1), lambda row: (1 + row, 9000 + row)]
+)
+def test_stamps_that_go_back_stand_still_or_disagree_are_not_used(tmp_path, stamps_s):
+    def sensors(types, _, row):
+        headers = (types["Header"](types["Time"](it, 0), "base") for it in stamps_s(row))
+        messages = (
+            types["Temperature"](it, value, 0.0) for it, value in zip(headers, VALUES[row], strict=True)
+        )
+        return dict(zip(["/a", "/b"], messages, strict=True))
+
+    channels = ["/a/temperature", "/b/temperature"]
+    with pytest.warns(sbfm.SbfmWarning, match="times of recording"):
+        logs = read(write_bag(tmp_path / "bag", sensors, delay_ns=0), channels=channels)
+    assert_is_the_log(logs, channels)
 
 
 def test_our_own_recording_is_no_bag(tmp_path):

@@ -9,9 +9,19 @@ from typing_extensions import Self, disjoint_base  # noqa: UP035 (Python 3.10 ha
 
 from .sources import Source
 
-__all__ = ["Answer", "Filter", "__version__", "convert", "forecast", "read"]
+__all__ = [
+    "Answer",
+    "Filter",
+    "__version__",
+    "convert",
+    "forecast",
+    "named_columns",
+    "read",
+    "reading_options",
+]
 __version__: str
 _Path: TypeAlias = str | os.PathLike[str]
+_Named: TypeAlias = tuple[list[str], str | None, str | None, list[str]]
 
 @final
 class Answer:
@@ -48,7 +58,9 @@ class Filter:
     def period_s(self) -> float | None: ...
 
 def read(data: list[Source], words: list[str]) -> tuple[NDArray[np.float32], list[int], str]: ...
-def convert(words: Sequence[_Path], load: Callable[[Path, list[str]], Source]) -> str: ...
+def convert(words: Sequence[_Path], load: Callable[[Path, _Named], Source]) -> str: ...
+def named_columns(words: list[str]) -> _Named: ...
+def reading_options() -> list[tuple[str, str | None, str]]: ...
 def forecast(
     bundle: _Path, data: list[Source], train: list[Source], words: list[str]
 ) -> tuple[NDArray[np.float32], list[int], list[tuple[str, str]], float | None, str]: ...

@@ -9,7 +9,8 @@ OWN_PACKAGES = ("sbfm", "sbfm_train")
 
 def in_keywords(message: str) -> str:
     """Adds how Python spells the command's options that a message names."""
-    options = dict.fromkeys(re.findall(r"(?<![\w-])--([a-z][a-z-]*[a-z])\b", message))
+    outside_commands = re.sub(r"`sbfm[^`]*`", "", message)
+    options = dict.fromkeys(re.findall(r"(?<![\w-])--([a-z][a-z-]*[a-z])\b", outside_commands))
     spelt = [f"--{it} is `{'settings' if it == 'set' else it.replace('-', '_')}=`" for it in options]
     return f"{message} (in Python, {', '.join(spelt)})" if spelt else message
 

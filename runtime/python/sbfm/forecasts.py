@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
+from .frames import Data
 from .logs import episodes_and_ticks
 from .options import assignments, words
-from .sources import Data, sources
+from .sources import sources
 
 if TYPE_CHECKING:
     import pandas
@@ -38,21 +39,20 @@ class Forecast:
         """The model's scores, over all channels."""
         return dict(self.report["scores"])
 
-    def to_frame(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> "pandas.DataFrame":
+    def to_frame(self, quantiles: float | Sequence[float] = (0.05, 0.5, 0.95)) -> "pandas.DataFrame":
         """The particles' mean and quantiles, in columns such as ("level", "mean") and ("level", "q05").
 
         The index is (`episode`, `tick`, `lead`): a row forecasts the sample of the tick `tick + lead`.
         """
         import pandas
 
+        shares = np.atleast_1d(quantiles)
         episode, row = episodes_and_ticks(-(-np.array(self.episode_ticks) // self.every))
         kept, horizon = self.particles[episode, row], self.particles.shape[3]
-        values = np.stack(
-            [kept.mean(axis=1), *np.quantile(kept, quantiles, axis=1)], axis=-1, dtype=np.float32
-        )
+        values = np.stack([kept.mean(axis=1), *np.quantile(kept, shares, axis=1)], axis=-1, dtype=np.float32)
         leads = np.tile(np.arange(1, horizon + 1), len(kept))
         index = {"episode": episode.repeat(horizon), "tick": row.repeat(horizon) * self.every, "lead": leads}
-        statistics = ["mean", *(f"q{100 * share:02g}" for share in quantiles)]
+        statistics = ["mean", *(f"q{100 * share:02g}" for share in shares)]
         return pandas.DataFrame(
             values.reshape(len(leads), -1),
             pandas.MultiIndex.from_frame(pandas.DataFrame(index)),
@@ -79,10 +79,10 @@ def forecast(
     `record`, `overwrite` and those for reading logs.
     """
     assigned = assignments(settings, particles=particles, seed=seed, engine=engine)
-    learnt_from = [] if train is None else sources(train)
+    learnt_from = [] if train is None else sources(train, options)
     line = words({"every": every, **options}) + words({"set": assigned})
     found, episode_ticks, channels, period_s, printed = _native.forecast(
-        bundle, sources(data), learnt_from, line
+        bundle, sources(data, options), learnt_from, line
     )
     names, units = map(list, zip(*channels, strict=True))
     return Forecast(found, names, units, period_s, episode_ticks, every, json.loads(printed))

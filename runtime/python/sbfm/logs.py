@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from .options import words
-from .sources import Data, sources
+from .frames import Data
+from .options import items, words
+from .sources import each_log, sources
 
 if TYPE_CHECKING:
     import pandas
@@ -33,26 +34,16 @@ class Logs:
         """Each episode's part of `observation`."""
         return np.split(self.observation, self.episode_ends[:-1])
 
-    @property
-    def columns(self) -> dict[str, NDArray[Any]]:
-        """One table that reads back the same: the episode, the time within it, and the channels."""
-        headers = (
-            f"{name} ({unit})" if unit else name for name, unit in zip(self.channels, self.units, strict=True)
-        )
-        return self._indices() | dict(zip(headers, self.observation.T, strict=True))
-
     def to_frame(self) -> "pandas.DataFrame":
         """A column for each channel, indexed by `episode` and `time_s`, or by `tick` with no period."""
         import pandas
 
-        index = pandas.MultiIndex.from_frame(pandas.DataFrame(self._indices()))
+        episode, tick = episodes_and_ticks(np.diff(self.episode_ends, prepend=0))
+        times = {"time_s": tick * self.period_s} if self.period_s else {"tick": tick}
+        index = pandas.MultiIndex.from_frame(pandas.DataFrame({"episode": episode, **times}))
         frame = pandas.DataFrame(self.observation, index, self.channels)
         frame.attrs["units"] = dict(zip(self.channels, self.units, strict=True))
         return frame
-
-    def _indices(self) -> dict[str, NDArray[Any]]:
-        episode, tick = episodes_and_ticks(np.diff(self.episode_ends, prepend=0))
-        return {"episode": episode, **({"time_s": tick * self.period_s} if self.period_s else {"tick": tick})}
 
 
 def episodes_and_ticks(lengths: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -67,7 +58,11 @@ def read(data: Data, **options: object) -> Logs:
     `data` is a path, an array, a DataFrame or a dict of columns, or a list of those. `options` are the
     command's, as in `channels=["level"], time_unit="ms", resample="10ms"`.
     """
-    observation, lengths, printed = _native.read(sources(data), words(options))
+    if isinstance(first := each_log(data)[0], Logs) and not words({"channels": options.get("channels")}):
+        # The reader would set aside a channel that is named as a time, unless it is asked for.
+        options["also"] = also = items(options.get("also"))
+        options["channels"] = [name for name in first.channels if name not in also]
+    observation, lengths, printed = _native.read(sources(data, options), words(options))
     report = json.loads(printed)
     names, units = ([channel[key] for channel in report["channels"]] for key in ("name", "unit"))
     return Logs(observation, np.cumsum(lengths), names, units, report["period_s"], report)

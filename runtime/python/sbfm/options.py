@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 
 import numpy as np
@@ -13,12 +13,22 @@ def words(keywords: Mapping[str, object]) -> list[str]:
     found = []
     for keyword, given in keywords.items():
         option = "--" + keyword.replace("_", "-")
-        for value in np.array(given, dtype=object).flat if _is_list(given) else [given]:
+        is_list_in_text = keyword == "channels" and isinstance(given, str)
+        for value in str(given).split(",") if is_list_in_text else items(given):
             if isinstance(value, bool | np.bool_):
                 found += [option] * bool(value)
             elif value is not None:
                 found.append(f"{option}={_text(value)}")
     return found
+
+
+def items(given: object) -> list[object]:
+    """The values of any collection, or else the one that is given. A set has no order, so it is sorted."""
+    if isinstance(given, np.ndarray):
+        return list(given.flat)
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        return [given]
+    return sorted(given, key=str) if isinstance(given, set | frozenset) else list(given)
 
 
 def assignments(settings: Mapping[str, object] | None, **keywords: object) -> list[str]:
@@ -39,10 +49,6 @@ def _assignments(table: Mapping[str, object], prefix: str) -> Iterator[str]:
 
 def _plain(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else np.asarray(value).tolist()
-
-
-def _is_list(value: object) -> bool:
-    return not isinstance(value, str) and hasattr(value, "__len__")
 
 
 def _text(value: object) -> str:

@@ -5,8 +5,8 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use numpy::{AllowTypeChange, PyArray1, PyArray3, PyArrayLikeDyn, PyArrayMethods, PyUntypedArray};
-use pyo3::{intern, prelude::*, types::PyFloat};
+use numpy::{PyArray1, PyArray3, PyArrayMethods};
+use pyo3::prelude::*;
 use sbfm_core::spec::Spec;
 use sbfm_runtime::{
     Error, Setup,
@@ -16,8 +16,8 @@ use sbfm_runtime::{
 };
 
 use crate::{
-    errors::{self, ConfigError, DataError, UsageError},
-    work,
+    errors::{self, ConfigError, UsageError},
+    samples, work,
 };
 
 /// What one step gives, after the guard has checked it.
@@ -74,22 +74,6 @@ impl Filter {
             None => Err(UsageError::new_err("the filter is closed")),
         })
     }
-
-    fn values_of(&self, sample: &Bound<PyAny>) -> PyResult<Vec<f32>> {
-        if let Ok(number) = sample.cast::<PyFloat>() {
-            return Ok(vec![number.value() as f32]);
-        }
-        // A row of a DataFrame may have its columns in any order, and more of them.
-        if !sample.is_instance_of::<PyUntypedArray>() && sample.hasattr(intern!(sample.py(), "keys"))? {
-            let named =
-                sample.py().import("sbfm.sources")?.call_method1("by_name", (sample, self.observed()));
-            return self.values_of(&named?);
-        }
-        let array = sample.extract::<PyArrayLikeDyn<f32, AllowTypeChange>>();
-        let array =
-            array.map_err(|error| DataError::new_err(format!("a sample must be numbers: {error}")))?;
-        Ok(array.as_array().iter().copied().collect())
-    }
 }
 
 #[pymethods]
@@ -125,9 +109,9 @@ impl Filter {
     /// Takes the next tick's sample, and returns the answer that `sbfm run` would send, or None if it would send none.
     ///
     /// A sample is the `observed` channels in physical units, with NaN for what is missing, and then any images' bytes.
-    /// A dict or a row of a DataFrame is read by name.
+    /// A masked value is missing too. A dict, a named tuple, a record or a row of a frame is read by name.
     fn step(&self, py: Python, sample: &Bound<PyAny>) -> PyResult<Option<Answer>> {
-        let sample = self.values_of(sample)?;
+        let sample = samples::values(sample, &self.spec.manifest.observation)?;
         let Some(answer) = self.with(py, |filter| Ok(filter.step(&sample)?.cloned()))? else {
             return Ok(None);
         };
@@ -159,7 +143,9 @@ impl Filter {
     }
 
     /// Drops or branches particles for the next plan, to the config's `particles` or one of its `fewer_particles`.
-    fn set_particles(&self, py: Python, count: usize) -> PyResult<()> {
+    fn set_particles(&self, py: Python, count: isize) -> PyResult<()> {
+        let count =
+            count.try_into().map_err(|_| UsageError::new_err("a number of particles cannot be negative"))?;
         self.with(py, |filter| filter.set_particles(count))
     }
 

@@ -5,6 +5,7 @@ mod filter;
 mod forecast;
 mod logs;
 mod options;
+mod samples;
 mod sources;
 mod warnings;
 mod work;
@@ -24,5 +25,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<filter::Answer>()?;
     module.add_function(wrap_pyfunction!(forecast::forecast, module)?)?;
     module.add_function(wrap_pyfunction!(logs::read, module)?)?;
+    module.add_function(wrap_pyfunction!(logs::named_columns, module)?)?;
+    module.add_function(wrap_pyfunction!(logs::reading_options, module)?)?;
     module.add_function(wrap_pyfunction!(logs::convert, module)?)
 }

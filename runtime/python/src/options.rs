@@ -10,6 +10,9 @@ use crate::errors::ConfigError;
 
 pub fn parse<Options: Parser>(words: Vec<String>) -> PyResult<Options> {
     let command = Options::command().no_binary_name(true).disable_help_flag(true);
+    // Python has lists, so a name may hold a comma.
+    let command =
+        command.mut_args(|it| if it.get_id() == "channels" { it.value_delimiter(None) } else { it });
     let options = command.try_get_matches_from(words).and_then(|found| Options::from_arg_matches(&found));
     options.map_err(|error| {
         let keyword = |kind| Some(error.get(kind)?.to_string().trim_start_matches('-').replace('-', "_"));

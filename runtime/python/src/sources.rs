@@ -6,19 +6,24 @@ use numpy::PyReadonlyArray1;
 use pyo3::{prelude::*, pybacked::PyBackedStr, types::PyBytes};
 use sbfm_analysis::data::{Cells, Column, Source};
 
-/// Each of `given` is the bytes of a `.npy` file, a path, or a list of columns.
+const ZIP_START: &[u8] = b"PK";
+
+/// Each of `given` is a path, or a name with a list of columns or with the bytes of a `.npy` or `.npz` file.
 pub fn extract(given: &[Bound<PyAny>]) -> PyResult<Vec<Source>> {
     given.iter().map(source).collect()
 }
 
 pub fn source(given: &Bound<PyAny>) -> PyResult<Source> {
-    if let Ok(bytes) = given.cast::<PyBytes>() {
-        return Ok(Source::Npy(bytes.as_bytes().to_vec()));
-    }
-    if let Ok(path) = given.extract::<PathBuf>() {
-        return Ok(Source::File(path));
-    }
-    Ok(Source::Table(given.try_iter()?.map(|given| column(&given?)).collect::<PyResult<_>>()?))
+    let Ok((name, content)) = given.extract::<(String, Bound<PyAny>)>() else {
+        return Ok(Source::File(given.extract::<PathBuf>()?));
+    };
+    Ok(match content.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
+        Ok(bytes) if bytes.starts_with(ZIP_START) => Source::Logs(name, bytes.to_vec()),
+        Ok(bytes) => Source::Npy(name, bytes.to_vec()),
+        Err(_) => {
+            Source::Table(name, content.try_iter()?.map(|given| column(&given?)).collect::<PyResult<_>>()?)
+        }
+    })
 }
 
 fn column(given: &Bound<PyAny>) -> PyResult<Column> {

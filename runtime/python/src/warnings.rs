@@ -4,7 +4,7 @@
 //! it while the interpreter exits never comes back.
 
 use std::{
-    mem,
+    cell::RefCell,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -12,7 +12,10 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 use pyo3::prelude::*;
 use sbfm_runtime::notices;
 
+/// The warnings of threads that are not in [`collect`], such as a recorder's. Any thread may pass them on.
 static WAITING: Waiting = Waiting(Mutex::new(Vec::new()));
+
+thread_local!(static COLLECTED: RefCell<Option<Vec<String>>> = const { RefCell::new(None) });
 
 struct Waiting(Mutex<Vec<String>>);
 
@@ -29,7 +32,12 @@ impl Log for Waiting {
 
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
-            self.texts().push(record.args().to_string());
+            let text = record.args().to_string();
+            let collected =
+                COLLECTED.try_with(|own| own.borrow_mut().as_mut().map(|own| own.push(text.clone())));
+            if !matches!(collected, Ok(Some(()))) {
+                self.texts().push(text);
+            }
         }
     }
 
@@ -43,8 +51,14 @@ pub fn start() {
     }
 }
 
-/// Passes on all that wait. It fails where the user has made warnings errors.
-pub fn pass_on(py: Python) -> PyResult<()> {
-    let texts = mem::take(&mut *WAITING.texts());
+/// Keeps the warnings that `work` gives on this thread apart from those of other threads' calls.
+pub fn collect<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
+    let outer = COLLECTED.replace(Some(Vec::new()));
+    (work(), COLLECTED.replace(outer).unwrap_or_default())
+}
+
+/// Passes on `texts`, and all that wait. It fails where the user has made warnings errors.
+pub fn pass_on(py: Python, mut texts: Vec<String>) -> PyResult<()> {
+    texts.append(&mut WAITING.texts());
     texts.into_iter().try_for_each(|text| py.import("sbfm.errors")?.call_method1("warn", (text,)).map(drop))
 }

@@ -25,7 +25,7 @@ pub fn without_gil<T: Send>(py: Python, work: impl FnOnce() -> T + Send) -> T {
 
 /// Does as [`without_gil`], and then passes on the warnings of the work.
 pub fn with_warnings<T: Send>(py: Python, work: impl FnOnce() -> PyResult<T> + Send) -> PyResult<T> {
-    let result = without_gil(py, work);
-    let warned = warnings::pass_on(py);
+    let (result, texts) = without_gil(py, || warnings::collect(work));
+    let warned = warnings::pass_on(py, texts);
     result.and_then(|value| warned.map(|()| value))
 }

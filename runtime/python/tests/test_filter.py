@@ -5,10 +5,12 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sbfm
 from sbfm_bench import Bench, Runtime
@@ -85,14 +87,30 @@ def test_an_answer_is_laid_out_as_the_filter_says():
 def test_a_sample_may_have_any_usual_form():
     names = sbfm.Filter("lorenz").observed
     values = np.arange(1.0, len(names) + 1)
-    row = pd.Series(
-        {"time": 9.0, **{f"{name} (m)": it for name, it in zip(names[::-1], values[::-1], strict=True)}}
-    )
+    row = pd.Series({"time": 9.0, **{name: it for name, it in zip(names[::-1], values[::-1], strict=True)}})
     forms = [values.astype(np.float32), values.tolist(), values.astype(int), values.repeat(2)[::2], row]
     forms += [dict(zip(names, values, strict=True)), pd.Series(values)]
+    backwards = pd.DataFrame([values[::-1]], columns=[name.upper() for name in names[::-1]])
+    packed = np.zeros(len(values), [("id", "u2"), ("value", "f4")])
+    packed["value"] = values
+    forms += [packed["value"], next(backwards.itertuples()), backwards.to_records()[0], backwards]
+    forms += [pl.from_pandas(backwards)[0]]
     expected = particles_of(sbfm.Filter("lorenz"), [[values]])
     for form in forms:
         assert np.array_equal(particles_of(sbfm.Filter("lorenz"), [[form]]), expected)
+
+
+@pytest.mark.parametrize("absent", [np.ma.masked, np.ma.array([7.0], mask=True), [np.ma.masked], pd.NA])
+def test_a_masked_sample_is_missing(absent):
+    found, expected = (particles_of(sbfm.Filter("spill"), [[1.0, it]]) for it in (absent, np.nan))
+    assert np.array_equal(found, expected)
+
+
+def test_a_sample_in_another_unit_gets_a_warning():
+    filter_ = sbfm.Filter("weather")
+    filter_.begin()
+    with pytest.warns(sbfm.SbfmWarning, match="is in furlong"), suppress(sbfm.DataError):
+        filter_.step({f"{name} (furlong)": 1.0 for name in filter_.observed})
 
 
 def test_the_particles_can_be_made_fewer():
@@ -154,7 +172,7 @@ def test_a_wrong_call_is_refused_and_changes_nothing():
     for sample, phrase in [
         ([1, 2], "has 2 values"),
         ("high", "must be numbers"),
-        ({"x": 1}, "one `intensity`"),
+        ({"x": 1}, "no `intensity`"),
     ]:
         with pytest.raises(sbfm.DataError, match=phrase):
             filter_.step(sample)

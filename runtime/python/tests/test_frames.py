@@ -1,9 +1,13 @@
 """`sbfm.read` and `sbfm.forecast`, on arrays and frames."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import sbfm
 from sbfm_train.runtime import sbfm as command
@@ -23,6 +27,9 @@ TIMED = {
     "dates in a zone": frame(DATES.tz_localize("Asia/Tokyo")),
     "periods": frame(DATES.to_period()),
     "durations": frame(DATES - DATES[0]),
+    "an index of texts": frame(DATES.astype(str)),
+    "an index of seconds": frame(np.arange(len(VALUES)) * 0.25),
+    "a dict of Series": {"level": frame(DATES)["level"], "flow": frame(DATES)["flow"][::-1]},
     "a named index": frame(pd.Index(np.arange(len(VALUES)) * 250, name="time_ms")),
     "an index that is a column too": frame().assign(time=DATES).set_index("time", drop=False),
     "dates as texts": frame().assign(time=DATES.astype(str), note="fine"),
@@ -98,7 +105,8 @@ def test_logs_and_their_frame_read_back_the_same(period):
         ({"a": [1, 2, 3], "b": [1, 2]}, {}, sbfm.DataError, "has 2 rows"),
         ({"a": VALUES}, {}, sbfm.DataError, r"shape \(60, 2\)"),
         ({"a": [1j, 2j]}, {}, sbfm.DataError, "complex"),
-        ({"time": np.array(["1500", "1501"], "M8[s]"), "a": [1, 2]}, {}, sbfm.DataError, "outside the years"),
+        ({"time": np.array(["1500", "1501"], "M8[s]")}, {}, sbfm.DataError, "outside the years"),
+        ([frame(), frame()[["flow"]]], {}, sbfm.DataError, "in log 2 of the list"),
         ([[1, 2], [3]], {}, sbfm.DataError, "differ in length"),
         ([], {}, sbfm.DataError, "empty"),
         (None, {}, TypeError, "not NoneType"),
@@ -108,6 +116,62 @@ def test_logs_and_their_frame_read_back_the_same(period):
 def test_bad_input_is_refused_with_its_cause(data, options, kind, phrase):
     with pytest.raises(kind, match=phrase):
         sbfm.read(data, **options)
+
+
+def test_an_index_gives_days_and_episodes_and_is_never_lost():
+    assert sbfm.read(frame(pd.date_range("2026-01-01", periods=60).date)).period_s == 86_400
+    assert sbfm.read(pd.concat([frame()[:20], frame()[20:]], keys=[1, 2])).episode_ends.tolist() == [20, 60]
+    both = frame(DATES).assign(time=np.arange(60.0))
+    assert sbfm.read(both).report["ignored"] == ["index"]
+    assert sbfm.read(both, time_column="index").period_s == 0.25
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+@pytest.mark.parametrize(
+    ("start", "step_s"), [("2026-10-25", 600), ("2026-03-29", 3600), ("2026-03-01", 86_400)]
+)
+def test_dates_in_a_zone_keep_their_step_when_clocks_change(form, start, step_s):
+    step = "D" if step_s == 86_400 else f"{step_s}s"
+    times = pd.date_range(start, periods=len(VALUES), freq=step, tz="Europe/Berlin")
+    logs = sbfm.read(form(frame().assign(time=times)), time_zone="Europe/Berlin")
+    assert logs.period_s == step_s and np.array_equal(logs.observation, VALUES)
+
+
+def test_durations_keep_their_own_unit():
+    assert sbfm.read(TIMED["durations"], time_unit="ms").period_s == 0.25
+
+
+@pytest.mark.filterwarnings("ignore:.*are missing")
+def test_an_option_takes_any_collection_and_keeps_its_items_whole():
+    logs = sbfm.read({"a, b": [1, -1, -2, 3], "c": [1] * 4}, channels={"a, b": 0}.keys(), missing={-1, -2})
+    assert np.array_equal(logs.observation.T, [[1, np.nan, np.nan, 3]], equal_nan=True)
+
+
+def test_a_column_that_cannot_be_read_is_refused_only_if_it_is_wanted():
+    mixed = frame().assign(spectrum=1j)
+    with pytest.warns(sbfm.SbfmWarning, match="`spectrum` holds complex"):
+        assert sbfm.read(mixed).channels == NAMES
+        with pytest.raises(sbfm.DataError, match="complex"):
+            sbfm.read(mixed, channels="spectrum")
+
+
+def test_logs_are_not_put_through_the_rules_again():
+    table = frame().assign(in_spill=np.arange(60) % 3, quality=np.arange(60) % 2, time=VALUES[:, 0])
+    table.loc[5, "level"] = -999
+    logs = sbfm.read(table, channels=table.columns, missing="none")
+    again = sbfm.read(logs)
+    assert again.channels == list(table) and np.array_equal(again.observation, table.astype(np.float32))
+
+
+def test_a_warning_comes_on_the_thread_that_caused_it():
+    marked = np.tile(VALUES, (4000, 1))
+    marked[5] = -999
+    with warnings.catch_warnings(), ThreadPoolExecutor(1) as pool:
+        warnings.simplefilter("error")
+        other = pool.submit(sbfm.read, marked)
+        while not other.done():
+            sbfm.read(VALUES)
+        assert isinstance(other.exception(), sbfm.SbfmWarning)
 
 
 def test_the_readers_warnings_are_pythons():

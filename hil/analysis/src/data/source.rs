@@ -7,11 +7,13 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
-use sbfm_core::spec::limits::MAX_DATA_BYTES;
+use sbfm_core::spec::{limits::MAX_DATA_BYTES, manifest::Channels};
 use sbfm_runtime::{files, recording::runs};
 
 use super::{
     Request,
+    channels::no_such,
+    names::{Finder, split_unit, units_differ},
     numpy::{self, ArrayFile},
     parquet, recording,
     request::NONE,
@@ -33,9 +35,12 @@ const MCAP_PROFILE_AT: usize = 21;
 #[derive(Clone, Debug)]
 pub enum Source {
     File(PathBuf),
-    Table(Vec<Column>),
+    /// What is in memory comes after its name for messages.
+    Table(String, Vec<Column>),
     /// The bytes of a `.npy` file.
-    Npy(Vec<u8>),
+    Npy(String, Vec<u8>),
+    /// The bytes of a `.npz` file of logs that were read before, so that each column is a channel.
+    Logs(String, Vec<u8>),
 }
 
 impl<P: AsRef<Path>> From<P> for Source {
@@ -49,9 +54,22 @@ impl Source {
     pub fn name(&self) -> String {
         match self {
             Self::File(path) => path.display().to_string(),
-            Self::Table(_) => "the table".into(),
-            Self::Npy(_) => "the array".into(),
+            Self::Table(name, _) | Self::Npy(name, _) | Self::Logs(name, _) => name.clone(),
         }
+    }
+
+    /// Finds a bundle's channels among the `headers` of one row, as they would be found in a table.
+    pub fn places_in_row(headers: &[String], observed: &Channels) -> Result<Vec<usize>> {
+        let finder = Finder::new(headers);
+        let place = |(channel, name): (usize, &String)| {
+            let place = finder.find(name)?.with_context(|| no_such(name, headers))?;
+            let (unit, taken) = (split_unit(&headers[place]).1, observed.unit(channel));
+            if headers[place] != *name && units_differ(unit, taken) {
+                log::warn!("`{name}` is in {unit}, and the bundle takes it as {taken}");
+            }
+            Ok(place)
+        };
+        observed.names.iter().enumerate().map(place).collect()
     }
 }
 
@@ -91,9 +109,10 @@ impl Log {
         let name = self.name();
         let table = match self {
             Self::One(Source::File(path)) => return file_rows(&path, request),
-            Self::One(Source::Npy(bytes)) => numpy::read(ArrayFile::npy(&bytes), request)?,
+            Self::One(Source::Npy(_, bytes)) => numpy::read(ArrayFile::npy(&bytes), request)?,
+            Self::One(Source::Logs(_, bytes)) => return logs_rows(name, &bytes, request.clone()),
             _ if !request.shape.is_empty() => bail!(NO_FIELDS),
-            Self::One(Source::Table(columns)) => Table::of_columns(columns)?,
+            Self::One(Source::Table(_, columns)) => Table::of_columns(columns)?,
             Self::Run(files) => {
                 let request = Request { time_column: Some(NONE.into()), ..request.clone() };
                 return Rows::arrange(Table { name, ..recording::read(&files)? }, &request);
@@ -101,6 +120,16 @@ impl Log {
         };
         Rows::arrange(Table { name, ..table }, request)
     }
+}
+
+/// No column gets a role by its name, since the first reading has kept it as a channel.
+fn logs_rows(name: String, bytes: &[u8], mut request: Request) -> Result<Rows> {
+    let table = numpy::read(ArrayFile::npz(bytes)?, &request)?;
+    let Request { time_column, episode_column, flag_column, quality_column, .. } = &mut request;
+    for column in [time_column, episode_column, flag_column, quality_column] {
+        column.get_or_insert(NONE.into());
+    }
+    Rows::arrange(Table { name, ..table }, &request)
 }
 
 const NO_FIELDS: &str = "a table cannot hold fields, nor are they read from a recording; save them as .npy";
@@ -119,7 +148,7 @@ fn is_bag(path: &Path) -> bool {
 fn through_python<T>(path: &Path, format: &str, extra: &str) -> Result<T> {
     bail!(
         "it is {format}, which `sbfm-train` reads with its extra `{extra}`; make a file that every command reads with \
-         `sbfm-train convert {} --out logs.npz`",
+         `sbfm-train convert {} --out logs.npz`, or in Python use `sbfm_train.read`",
         path.display()
     )
 }

@@ -4,8 +4,15 @@ import importlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
 
 from ..runtime import TrainingError
+from .wanted import Wanted
+
+if TYPE_CHECKING:
+    from sbfm.frames import Labelled
 
 HEAD_BYTES = 32
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -19,11 +26,14 @@ class Container:
     extra: str
     """The extra of sbfm-train that installs its library, and the module here that calls that."""
 
-    def load(self, path: Path, named: list[str]) -> object:
-        """Returns a log for `sbfm.read`. `named` are the columns that are asked for, if any are."""
+    def load(self, path: Path, wanted: Wanted) -> "Labelled | NDArray[Any]":
+        """Returns the header and the cells of each column, or one array of episodes."""
         try:
             path.stat()
-            return importlib.import_module(f".{self.extra}", __name__).load(path, named)
+            log: Labelled | NDArray[Any] = importlib.import_module(f".{self.extra}", __name__).load(
+                path, wanted
+            )
+            return log
         except ModuleNotFoundError as error:
             raise TrainingError(
                 f"{path} is {self.title}, which needs `{str(error.name).partition('.')[0]}`; "
@@ -33,8 +43,9 @@ class Container:
             raise TrainingError(f"in {path}: {error}") from error
         # Given a damaged file, these libraries raise errors of almost any type.
         except Exception as error:
+            advice = "; if it was cut short, `mcap recover` may mend it" * (path.suffix == ".mcap")
             raise TrainingError(
-                f"cannot read {path} as {self.title}: {error or type(error).__name__}"
+                f"cannot read {path} as {self.title}: {error or type(error).__name__}{advice}"
             ) from error
 
 
@@ -47,7 +58,11 @@ BY_SUFFIX = {".h5": HDF5, ".hdf5": HDF5, ".hdf": HDF5, ".mat": MAT, ".db3": BAG,
 def of(path: Path) -> Container | None:
     """Returns None for a file that the runtime's reader should open itself."""
     if path.is_dir():
-        return BAG if (path / "metadata.yaml").exists() else None
+        if (path / "metadata.yaml").exists():
+            return BAG
+        if files := sorted([*path.glob("*.db3"), *path.glob("*.mcap")]):
+            raise TrainingError(f"{path} has no metadata.yaml; give its files instead, such as {files[0]}")
+        return None
     if (container := BY_SUFFIX.get(path.suffix.lower())) or not path.is_file():
         return container
     with path.open("rb") as file:

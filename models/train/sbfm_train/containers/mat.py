@@ -6,21 +6,23 @@ from pathlib import Path
 import numpy as np
 from scipy.io import matlab
 
-from .arrays import Array, table, warn_of_matlab_object
+from .arrays import Array, warn_of_matlab_object
+from .episodes import log
+from .wanted import Wanted
 
 HDF5_VERSION = 2
 
 
-def load(path: Path, named: list[str]) -> object:
+def load(path: Path, wanted: Wanted) -> object:
     if matlab.matfile_version(path)[0] == HDF5_VERSION:
         from . import hdf5
 
-        return hdf5.load(path, named)
+        return hdf5.load(path, wanted)
     variables = matlab.loadmat(path, simplify_cells=True)
     own = {name: value for name, value in variables.items() if not name.startswith("__")}
     if any(isinstance(value, matlab.MatlabOpaque) for value in own.values()):
         warn_of_matlab_object()
-    return table(list(_arrays("", own)), named)
+    return log(list(_arrays("", own)), wanted)
 
 
 def _arrays(path: str, value: object) -> Iterator[Array]:
@@ -32,7 +34,8 @@ def _arrays(path: str, value: object) -> Iterator[Array]:
         and value.dtype.kind == "O"
         and not all(isinstance(it, str) for it in value.flat)
     ):
-        value = list(value.flat)
+        is_of_numbers = all(isinstance(it, int | float | np.number) for it in value.flat)
+        value = np.array(value.tolist()) if is_of_numbers else list(value.flat)
     if isinstance(value, dict | list):
         for name, inner in value.items() if isinstance(value, dict) else enumerate(value, start=1):
             step = f"/{name}" if isinstance(value, dict) else f"_{name}"

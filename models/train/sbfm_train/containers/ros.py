@@ -4,16 +4,18 @@ import dataclasses
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from rosbags.highlevel import AnyReader
 from rosbags.interfaces import Connection
 from rosbags.typesys import Stores, get_typestore
+from sbfm.columns import Instants
 from sbfm.errors import warn
-from sbfm.sources import Instants
+from sbfm.frames import Labelled
 
 from ..runtime import TrainingError
+from .wanted import Wanted
 
 HOUSEKEEPING = ("/rosout", "/rosout_agg", "/parameter_events", "/clock", "/tf_static", "/diagnostics")
 PICTURES = ("Image", "CameraInfo", "PointCloud", "PointCloud2", "OccupancyGrid", "Marker", "MarkerArray")
@@ -21,13 +23,14 @@ PICTURES = ("Image", "CameraInfo", "PointCloud", "PointCloud2", "OccupancyGrid",
 UNREAD_FIELDS = ("header", "layout", "__msgtype__")
 MAX_LIST_VALUES = 64
 """A longer list is a scan or a picture."""
+MAX_DELAY_NS = 2 * 10**9
+"""Stamps of one clock reach the recorder after delays that differ by less than this."""
 
 
-def load(path: Path, named: list[str]) -> dict[str, Any]:
-    received_ns, stamps_ns, values = array("q"), array("q"), array("d")
-    names: list[str] = []
-    # One text for each name, and not one for each row.
-    known: dict[str, str] = {}
+def load(path: Path, wanted: Wanted) -> Labelled:
+    named = wanted.names if wanted.channels else []
+    received_ns, stamps_ns, signals, values = array("q"), array("q"), array("q"), array("d")
+    names: dict[str, int] = {}
     # Bags of ROS 2 Humble and earlier do not define their types.
     with AnyReader([path], default_typestore=get_typestore(Stores.LATEST)) as bag:
         topics = sorted({connection.topic for connection in bag.connections})
@@ -36,22 +39,45 @@ def load(path: Path, named: list[str]) -> dict[str, Any]:
             message = bag.deserialize(raw, connection.msgtype)
             stamp_ns = _stamp_ns(message)
             for name, value in _numbers(connection.topic, message):
-                names.append(known.setdefault(name, name))
+                signals.append(names.setdefault(name, len(names)))
                 values.append(value)
                 received_ns.append(time_ns)
                 stamps_ns.append(stamp_ns)
     if not names:
         lacked = f"`{named[0]}`" if named else "message with numbers"
-        raise TrainingError(f"it has no {lacked}; its topics are {topics}")
-    # The stamps are when the samples were taken. They may be of another clock than the recorder's, so the two
-    # are never mixed.
-    times_ns = np.array(stamps_ns if all(stamps_ns) else received_ns)
+        raise TrainingError(
+            f"it has no {lacked}, outside lists of over {MAX_LIST_VALUES} values; its topics are {topics}"
+        )
+    times_ns = _times_ns(np.array(stamps_ns), np.array(received_ns), np.array(signals), list(names))
     order = np.argsort(times_ns, kind="stable")
-    return {
-        "time": Instants(times_ns[order]),
-        "name": np.array(names, dtype=object)[order],
-        "value": np.array(values)[order],
-    }
+    return [
+        ("time", Instants(times_ns[order])),
+        ("name", np.array(list(names), dtype=object)[np.array(signals)[order]]),
+        ("value", np.array(values)[order]),
+    ]
+
+
+def _times_ns(
+    stamps_ns: NDArray[np.int64], received_ns: NDArray[np.int64], signals: NDArray[np.int64], names: list[str]
+) -> NDArray[np.int64]:
+    """The stamps say when samples were taken, but serve only if all are of one clock that goes on."""
+    if not stamps_ns.all():
+        return received_ns
+    fault, delays_ns = "", []
+    each_rows = np.split(np.argsort(signals, kind="stable"), np.bincount(signals).cumsum()[:-1])
+    for name, rows in zip(names, each_rows, strict=True):
+        steps_ns, own_ns = np.diff(stamps_ns[rows]), received_ns[rows] - stamps_ns[rows]
+        if (steps_ns < 0).any() or 2 * np.count_nonzero(steps_ns) < len(steps_ns):
+            fault = fault or f"the stamps of `{name}` go back or stand still"
+        delays_ns.append((own_ns.min(), own_ns.max()))
+    least_ns, most_ns = np.transpose(delays_ns)
+    if not fault and least_ns.max() - most_ns.min() > MAX_DELAY_NS:
+        fault = (
+            f"`{names[least_ns.argmax()]}` and `{names[most_ns.argmin()]}` are stamped by different clocks"
+        )
+    if fault:
+        warn(f"{fault}, so the times of recording are used")
+    return received_ns if fault else stamps_ns
 
 
 def _chosen(bag: AnyReader, named: list[str]) -> list[Connection]:

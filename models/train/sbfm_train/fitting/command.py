@@ -33,7 +33,7 @@ def fit(options: Options, device: torch.device) -> dict[str, Any]:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory(prefix="sbfm-fit-") as folder:
         work = Path(folder)
-        task = read_task(options, work)
+        task = read_task(options)
         report = _fit(task, options, device, work)
         (work / "config.toml").write_text(config_text(task, options), encoding="utf-8")
         (work / "report.json").write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")

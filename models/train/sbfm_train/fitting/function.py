@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..runtime import TrainingError, require_module
-from .options import Options, add_options, add_seed_and_effort
+from .options import ROLES, Options, add_options, add_seed_and_effort
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def fit(data: object, out: str | os.PathLike[str] = "fitted", **options: object)
     # Importing PyTorch takes seconds, which no other use of this package should wait for.
     import torch
     from sbfm.errors import in_keywords, warn
-    from sbfm.options import words
+    from sbfm.options import items, words
     from sbfm.sources import each_log
 
     from . import command
@@ -53,10 +53,13 @@ def fit(data: object, out: str | os.PathLike[str] = "fitted", **options: object)
     add_seed_and_effort(parser)
     add_options(parser)
     logs = [Path(log) if isinstance(log, str | os.PathLike) else log for log in each_log(data)]
+    # The names in a list may hold commas, at which the parser would split them.
+    lists = [role for role in ROLES if not isinstance(options.get(role), str | None)]
+    names = {role: list(map(str, items(options.pop(role)))) for role in lists}
     threads = torch.get_num_threads()
     try:
         parsed, unknown = parser.parse_known_args(
-            words({"out": out, **options}), argparse.Namespace(data=logs)
+            words({"out": out, **options}), argparse.Namespace(data=logs, **names)
         )
         if unknown:
             keyword = unknown[0].removeprefix("--").partition("=")[0].replace("-", "_")

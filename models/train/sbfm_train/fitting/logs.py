@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import containers, reading
-from ..runtime import TrainingError, require_module, sbfm
+from .. import reading
+from ..runtime import TrainingError, require_module
 
 CUT_SHARES = (0.7, 0.85)
 SNAP_SHARE = 0.04
@@ -24,12 +24,6 @@ class Logs:
     ends: NDArray[np.int64]
     names: list[str]
     units: list[str]
-
-    @staticmethod
-    def load(file: Path) -> "Logs":
-        with np.load(file) as arrays:
-            names, units = arrays["channels"].tolist(), arrays["units"].tolist()
-            return Logs(arrays["observation"], arrays["episode_ends"], names, units)
 
     def save(self, file: Path) -> Path:
         np.savez(file, observation=self.values, episode_ends=self.ends, channels=self.names, units=self.units)
@@ -74,17 +68,8 @@ class Logs:
         return nearest if abs(nearest - row) <= SNAP_SHARE * len(self) else row
 
 
-def read_logs(
-    data: list[Any], options: dict[str, list[str] | bool], scratch: Path
-) -> tuple[Logs, dict[str, Any]]:
-    """Returns the logs and `sbfm convert`'s report. Files that the command opens need no Python module."""
-    if all(isinstance(log, Path) and containers.of(log) is None for log in data):
-        words = [f"--{name}" for name, values in options.items() if values is True]
-        words += [
-            f"--{name}={it}" for name, values in options.items() if isinstance(values, list) for it in values
-        ]
-        described = sbfm("convert", *(path.absolute() for path in data), *words, "--out", scratch)
-        return Logs.load(scratch), described
+def read_logs(data: list[Any], options: dict[str, list[str] | bool]) -> tuple[Logs, dict[str, Any]]:
+    """Returns the logs and `sbfm convert`'s report."""
     require_module()
     from sbfm import SbfmError
     from sbfm.sources import SeveralLogs

@@ -2,19 +2,22 @@
 
 import argparse
 import math
-import re
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..runtime import TrainingError, command
+from ..runtime import TrainingError, require_module
 
 SEED_LIMIT = 2**32
 MAX_EFFORT = 100
 MAX_PERIOD_US = 2**32 - 1
-READING_HEADING = "Reading logs:"
+ROLES = {
+    "channels": "the columns to forecast (default: all that hold numbers and have no other role)",
+    "inputs": "columns that are observed, and not forecast",
+    "known": "columns that are known a horizon ahead, such as a schedule",
+    "actions": "columns that a controller set in answer to their row; the model learns to set them",
+}
 READING_PREFIX = "reading "
 """Marks the parsed options that are handed to the reader as they are."""
 
@@ -64,14 +67,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, default=Path("fitted"), help="the folder to write (default: fitted)")
     add("--overwrite", action="store_true", help="replace an earlier fit there")
-    roles = {
-        "--channels": "the columns to forecast (default: all that hold numbers and have no other role)",
-        "--inputs": "columns that are observed, and not forecast",
-        "--known": "columns that are known a horizon ahead, such as a schedule",
-        "--actions": "columns that a controller set in answer to their row; the model learns to set them",
-    }
-    for name, text in roles.items():
-        add(name, type=_names, action="extend", default=[], metavar="NAME,…", help=text)
+    for name, text in ROLES.items():
+        add(f"--{name}", type=_names, action="extend", default=[], metavar="NAME,…", help=text)
     safe = "each action's safe value; write --safe=-1,0 if a list starts with a minus"
     add("--safe", type=_numbers, action="extend", default=[], metavar="VALUE,…", help=safe)
     add("--horizon", type=_whole(1, 4096), default=16, metavar="TICKS", help="to forecast (default: 16)")
@@ -82,19 +79,20 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--width", type=_whole(4, 1024), help="of the network (default: what the data and the period allow)")
     add("--json", action="store_true", help="print the report as one JSON object")
     reading = parser.add_argument_group("reading logs", "as for `sbfm convert`")
-    for name, value in _reading_options():
+    for name, value, text in _reading_options():
         taken: dict[str, Any] = {"action": "append", "metavar": value} if value else {"action": "store_true"}
-        reading.add_argument(f"--{name}", dest=READING_PREFIX + name, **taken)
+        reading.add_argument(f"--{name}", dest=READING_PREFIX + name, help=text.replace("%", "%%"), **taken)
 
 
-def _reading_options() -> list[tuple[str, str]]:
-    """Asks the reader for the name of each of its options, and of that option's value if it takes one."""
+def _reading_options() -> list[tuple[str, str | None, str]]:
     try:
-        printed = subprocess.check_output([command(), "convert", "-h"], encoding="utf-8")
+        require_module()
     except TrainingError:
-        # The help must work without the command, and anything else will say that it is missing.
+        # The help must work without the module, and anything else will say that it is missing.
         return []
-    return re.findall(r"^ +--([\w-]+)(?: <(.+?)>)?", printed.partition(READING_HEADING)[2], re.MULTILINE)
+    from sbfm import _native
+
+    return _native.reading_options()
 
 
 def _effort(text: str) -> float:

@@ -1,7 +1,6 @@
 """What is to be learnt: the channels' roles, the windows, and the parts of the data."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,10 +38,10 @@ class Task:
     """The report of `sbfm convert`."""
 
 
-def read_task(options: Options, work: Path) -> Task:
+def read_task(options: Options) -> Task:
     if len(options.safe) != len(options.actions):
         raise TrainingError("give --safe a value for each of --actions: what to send when there is no answer")
-    logs, described, plain = _read(options, work / "logs.npz")
+    logs, described, plain = _read(options)
     actions = [name.removesuffix(ACTION_LEAD) for name in logs.names[plain : plain + len(options.actions)]]
     forecast, horizon = logs.names[:plain] + actions, options.horizon
     if not 1 <= len(forecast) <= MAX_FORECAST_CHANNELS:
@@ -64,15 +63,13 @@ def read_task(options: Options, work: Path) -> Task:
     return Task(*parts, forecast, actions, inputs, history, horizon, warm_up, period_us, described)
 
 
-def _read(options: Options, file: Path) -> tuple[Logs, dict[str, Any], int]:
+def _read(options: Options) -> tuple[Logs, dict[str, Any], int]:
     """With the number of channels that have no other role."""
     beside = [name + ACTION_LEAD for name in options.actions] + options.inputs + options.known
     beside += [f"{name}@+{options.horizon}" for name in options.known]
     # The actions' own columns are asked for so that they are not taken for channels, and then dropped.
     also = beside + options.actions
-    logs, described = read_logs(
-        options.data, {"channels": options.channels, "also": also, **options.reading}, file
-    )
+    logs, described = read_logs(options.data, {"channels": options.channels, "also": also, **options.reading})
     kept = logs.only(list(range(len(logs.names) - len(options.actions))))
     return kept, described, len(logs.names) - len(also)
 
