@@ -41,6 +41,12 @@ fn names_and_units_are_found_among_settings_and_annotations() {
         ("Sample rate: 2 Hz\nlevel (m),flow (l/s)\n", "L,F", ""),
         ("Sampling interval (ms);500\n\nNo.;level (m);flow (l/s)\n", "N;L;F", ""),
         ("time,level (m),flow (l/s)\n", "T,L,F", "6,3.2"),
+        ("time,level (m),flow (l/s)\n", "T,L,F", "6,3.25,2"),
+        ("Sample rate: 500 msec.\nlevel (m),flow (l/s)\n", "L,F", "Average,Average\n1,2\n"),
+        ("Heat increment,0.1\nInterval,0.5 s\nrun,level (m),flow (l/s)\n", "a,L,F", "Median,1,2\n"),
+        ("time,level (m),flow (l/s)\nMin,0,0\nMax,20,40\n", "T,L,F", ""),
+        ("Zeit 1;level;flow\ns;m;l/s\ndt =500 ms;dt =500 ms;dt =500 ms\n", "T;L;F", ""),
+        ("Size,5\nTraceName,level,flow\nBlock,12,12\nVUnit,m,l/s\nSampleRate,2,2\n", ",L,F", ""),
         ("time,level (m),flow (l/s)\n", "T,L,F", "\0\0\0\0"),
     ] {
         let text = format!("{above}{}{below}", rows(pattern));
@@ -60,6 +66,8 @@ fn names_may_be_numbers_repeat_or_take_two_lines() {
         (",Left,Right\ntime,speed,speed\n", ["Left speed", "Right speed"]),
         ("time,RH (%),Ts (C)\n", ["RH", "Ts"]),
         ("", ["x1", "x2"]),
+        ("channel,a,b\nGain,1,10\nOffset,0,0\n", ["a", "b"]),
+        ("#X,DIR,SPD\n#sec,degT,m/s\n", ["DIR", "SPD"]),
         ("Points,12\n12\n", ["x1", "x2"]),
     ] {
         let text = format!("{above}{}", rows("T,L,F"));
@@ -120,9 +128,11 @@ fn a_file_that_is_read_in_parts_keeps_its_rows_and_their_lines() {
         let row = |row| format!("{row};{};{};{}", level(row), flow(row), note(row)).replace('.', ",");
         format!("time;level;flow;note\n{}", lines(MANY, row))
     };
-    for note in ["\"a\nb\nc\nd\ne\nf\"", "ok\n\n# paused", "ok\ntime;level;flow;note"] {
+    for note in ["\"a\nb\nc\nd\ne\nf\"", "3\" pipe", "ok\n\n# paused", "ok\ntime;level;flow;note"] {
         assert_both(&read(&long(&|_| note)), MANY, 1.0, note);
     }
+    let text = long(&|row| if row == 1 { "3\" pipe" } else { "\"a long note\n2 x\"" });
+    assert_both(&read(&text), MANY, 1.0, "a bare quote");
     let folder = Folder::new();
     for (note, status, phrase) in [
         ("\n90000,5;1;2;;3", 2, "line 90003 has 5 cells"),
@@ -186,4 +196,15 @@ fn columns_without_names_are_the_wanted_channels_beside_their_time() {
     wanted.channels = vec!["level".into(), "flow".into()];
     assert_both(&try_read("a.csv", rows("T,L,F"), &wanted).unwrap(), ROWS, 0.5, "");
     assert_eq!(read_with(&rows("T,L,F"), "--time-column none").names, ["x0", "x1", "x2"]);
+}
+
+#[test]
+fn a_refusal_names_the_true_line_and_an_option_that_works() {
+    let folder = Folder::new();
+    folder.write("a.csv", "time,a\r0,1\r1,2\r2,1..5\r").refuses("convert a.csv", &["line 4"]);
+    let by_rows = "time,0,1,2,3,4,5,6,7\na,1,5,2,7,3,1,2,2\nb,4,1,2,7,3,9,2,1\n";
+    folder.write("a.csv", by_rows).refuses("convert a.csv", &["line 1", "transpose"]);
+    let text =
+        format!("{}time,level,flow\n{}", lines(1100, |at| format!("Setting {at},{at}")), rows("T,L,F"));
+    assert_both(&read_with(&text, "--header-line 1101"), ROWS, 0.5, "");
 }

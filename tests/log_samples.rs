@@ -103,3 +103,33 @@ fn a_sample_of_bad_quality_is_missing() {
     }
     assert_eq!(read("t,a,signal quality\n0,1,70\n1,2,65\n").names, ["a", "signal quality"]);
 }
+
+#[test]
+fn a_quality_is_known_by_its_cells_and_judges_its_row_from_any_place() {
+    for (name, good, bad) in [
+        ("Data Quality", "Good", "Bad"),
+        ("Güte", "Good", "Bad"),
+        ("Quality", "192 (Good)", "0 (Bad)"),
+        ("Quality", "OPC_QUALITY_GOOD", "OPC_QUALITY_BAD"),
+        ("Quality", "192", "24"),
+        ("StatusCode", "0", "2150694912"),
+        ("Good", "True", "False"),
+    ] {
+        let text = format!("t,{name},a,b\n0,{good},1,2\n1,{bad},0,0\n2,{bad},0,0\n");
+        assert_eq!(values(&read(&text)), [[1.0, 2.0, -1.0, -1.0, -1.0, -1.0]], "{text}");
+    }
+    let text = "t,Quality,a,Quality,b\n0,Good,1,Good,2\n1,Good,3,Bad,0\n";
+    assert_eq!(values(&read(text)), [[1.0, 2.0, 3.0, -1.0]]);
+}
+
+#[test]
+fn doubtful_cells_are_never_passed_in_silence() {
+    assert_eq!(values(&read_as_advised(&column(&["1.104", "987"]), "--decimal comma")), [[1104.0, 987.0]]);
+    assert_eq!(values(&read(&column(&["1", "-9999", "-7999", "2"]))), [[1.0, -1.0, -1.0, 2.0]]);
+    let folder = Folder::new();
+    folder.write("a.csv", column(&["1.104", "1.096"])).run("convert a.csv").says(0, &["--decimal comma"]);
+    folder
+        .write("a.csv", "t,a,price\n0,1,$2.5\n1,2,$3\n")
+        .run("convert a.csv")
+        .says(0, &["`price` is left out"]);
+}

@@ -2,7 +2,9 @@
 
 use sbfm_analysis::data::{Cells, Column, Logs, Source};
 
-use crate::support::logs::{assert_both, flow, level, lines, read, read_with, request, values};
+use crate::support::logs::{
+    assert_both, flow, level, lines, read, read_as_advised, read_with, request, values,
+};
 
 const TICKS: usize = 12;
 
@@ -146,5 +148,67 @@ fn a_table_in_memory_is_read_by_the_same_rules() {
         column("name", Cells::Texts(rows().map(|(name, _)| name).collect())),
         column("value", Cells::Numbers(rows().map(|(_, value)| value.into()).collect())),
     ];
-    assert_both(&Logs::read([Source::Table(table)], &request("")).unwrap(), TICKS, 4e-8, "");
+    assert_both(&Logs::read([Source::Table("frame".into(), table)], &request("")).unwrap(), TICKS, 4e-8, "");
+}
+
+/// Two sensors that move little, far from each other.
+fn calm(sensor: usize, tick: usize) -> f32 {
+    100.0 * sensor as f32 + level(tick)
+}
+
+#[test]
+fn a_label_beside_several_samples_drops_none() {
+    for (header, labels) in [
+        ("device,state,flow", ["pump"; 2]),
+        ("station,value,flow", ["north"; 2]),
+        ("valve,level,flow", ["open", "closed"]),
+    ] {
+        let row = |row: usize| format!("{row},{},{},{}", labels[row % 2], level(row), flow(row));
+        let text = format!("time,{header}\n{}", lines(TICKS, row));
+        assert_both(&read(&text), TICKS, 1.0, &text);
+    }
+    let row = |row: usize| format!("{},{},{},{}", row / 2, ["a", "b"][row % 2], level(row), flow(row));
+    assert_eq!(
+        read(&format!("time,name,value,flow\n{}", lines(8, row))).names,
+        ["a", "a flow", "b", "b flow"]
+    );
+}
+
+#[test]
+fn sensors_with_no_telling_label_are_not_mixed() {
+    let rows = lines(2 * TICKS, |row| format!("{},{},{}", row as f32 / 2.0, row % 2, calm(row % 2, row / 2)));
+    let expected = [(0..2 * TICKS).map(|row| calm(row % 2, row / 2)).collect::<Vec<_>>()];
+    assert_eq!(values(&read(&format!("time,ch,volt\n{rows}"))), expected);
+    assert_eq!(values(&read_as_advised(&format!("time,k,volt\n{rows}"), "--name-column k")), expected);
+    let sensor = |row: usize| usize::from(row % 8 == 7);
+    let rows =
+        lines(64, |row| format!("{row},{},{}", ["acc", "baro"][sensor(row)], calm(10 * sensor(row), row)));
+    assert_eq!(read(&format!("time,type,value\n{rows}")).names, ["acc", "baro"]);
+}
+
+#[test]
+fn each_row_is_in_its_own_unit() {
+    for text in [
+        "time,name,value,unit\n0,p,1.5,kW\n0,u,2,V\n1,p,500,W\n1,u,3,V\n",
+        "time,name,value\n0,p,1.5 kW\n0,u,2 V\n1,p,500 W\n1,u,3 V\n",
+        "time,p,unit,u,unit\n0,1.5,kW,2,V\n1,500,W,3,V\n",
+    ] {
+        let logs = read(text);
+        assert_eq!(values(&logs), [[1.5, 2.0, 0.5, 3.0]], "{text}");
+        assert_eq!(logs.units, ["kW", "V"]);
+    }
+    assert_eq!(
+        read_as_advised("time,u,unit\n0,1,V\n0,2,A\n1,3,V\n1,4,A\n", "--name-column unit").names,
+        ["V", "A"]
+    );
+}
+
+#[test]
+fn a_duration_that_is_measured_is_a_channel() {
+    let rising = |row: usize| row as f32 / 4.0;
+    for (header, own) in [("heater on time (s)", rising as fn(usize) -> f32), ("elapsed", level)] {
+        let rows = lines(TICKS, |row| format!("{row},{},{},{}", level(row), own(row), flow(row)));
+        let expected: Vec<_> = (0..TICKS).flat_map(|row| [level(row), own(row), flow(row)]).collect();
+        assert_eq!(values(&read(&format!("time (s),level,{header},flow\n{rows}"))), [expected]);
+    }
 }

@@ -162,3 +162,68 @@ fn values_that_are_logged_on_change_are_held() {
     let text = "time,a,b\n0,1,5\n1,2,\n2,3,Timeout\n3,4,\n4,5,6\n";
     assert_eq!(values(&read_with(text, "--hold")), [[1.0, 5.0, 2.0, 5.0, 3.0, -1.0, 4.0, -1.0, 5.0, 6.0]]);
 }
+
+#[test]
+fn times_one_second_apart_are_no_counter() {
+    for header in ["", "Recorded", "Sample Taken"] {
+        let text = log(header, |row| format!("2026-02-03 08:00:{row:02}"));
+        assert_both(&read(&text), ROWS, 1.0, &text);
+    }
+    let text =
+        lines(ROWS, |row| format!("{},123000000,base,{},{}", 1_770_000_000 + row, level(row), flow(row)));
+    assert_both(&read(&text), ROWS, 1.0, &text);
+}
+
+#[test]
+fn a_unit_may_be_anywhere_in_the_name_and_a_clock_may_lack_hours() {
+    let forms: [(&str, f64, Form<usize>); 7] = [
+        ("ms_elapsed", 0.02, |row| format!("{}", 20 * row)),
+        ("t/min", 30.0, |row| format!("{}", row as f32 / 2.0)),
+        ("time of day", 0.5, |row| format!("{}", row as f32 / 2.0)),
+        ("Time (mm:ss)", 5.0, |row| format!("{:02}:{:02}", row / 12, row % 12 * 5)),
+        ("Time", 5.0, |row| format!("{:02}:{:02}.0", (59 + row / 12) % 60, row % 12 * 5)),
+        ("Date", 600.0, |row| format!("26.02.{:02} {:02}:{}0", night(row, 3)[0], night(row, 3)[1], row % 6)),
+        ("Date", 86_400.0, |row| format!("{:02}.03.26", row + 1)),
+    ];
+    for (header, period_s, form) in forms {
+        let text = log(header, form);
+        assert_both(&read(&text), ROWS, period_s, &text);
+    }
+}
+
+#[test]
+fn a_time_that_could_be_read_in_two_ways_is_refused() {
+    let forms: [(&str, f64, &str, Form<usize>); 8] = [
+        ("Sample rate,1000 Hz\nTime", 1.0, "--time-unit s", |row| format!("{row}")),
+        ("Time unit,ms\nTime", 0.01, "--time-unit ms", |row| format!("{}", 10 * row)),
+        ("Time", 7.0, "--time-unit d", |row| format!("{}", 46_032.5 + row as f64 * 7.0 / 86_400.0)),
+        ("Time", 60.0, "--time-unit d", |row| format!("{}", 0.25 + row as f64 / 1440.0)),
+        ("timestamp", 6e-4, "--time-unit us", |row| format!("{}", 612_345_678 + 600 * row)),
+        ("timestamp", 1.0, "--time-unit 100ns", |row| {
+            format!("{}", 639_069_120_000_000_000 + 10_000_000 * row)
+        }),
+        ("when,Time_ms", 1.0, "--time-column when", |row| {
+            format!("2026-02-03 08:00:{row:02},{}", row as f64 * 11.57)
+        }),
+        ("Time", 1.0, "%d:%H:%M:%S", |row| format!("0:00:00:{row:02}")),
+    ];
+    for (header, period_s, advice, form) in forms {
+        let text = log(header, form);
+        Folder::new().write("a.csv", &text).refuses("convert a.csv", &[advice]);
+        let options = if advice.starts_with('%') { format!("--time-format {advice}") } else { advice.into() };
+        assert_both(&read_with(&text, &options), ROWS, period_s, &text);
+    }
+    let text = log("time", |row| format!("{}", 1503 + 50 * row));
+    Folder::new().write("a.csv", text).run("convert a.csv").says(0, &["taken for seconds"]);
+}
+
+#[test]
+fn a_clock_may_run_back_over_midnight_and_a_device_may_restart() {
+    let text = log("time", |row| format!("{:02}:{:02}:00", night(29 - row, 3)[1], night(29 - row, 3)[2]));
+    assert_eq!(
+        values(&read(&text)),
+        [(0..ROWS).rev().flat_map(|row| [level(row), flow(row)]).collect::<Vec<_>>()]
+    );
+    let logs = read(&log("millis", |row| format!("{}", 1002 + row / 15 + row % 15 * 100)));
+    assert_eq!((logs.episodes.len(), logs.period_s), (2, Some(0.1)));
+}

@@ -66,6 +66,21 @@ def test_a_frames_index_is_its_time(tmp_path, index):
     np.testing.assert_array_equal(samples[:, 0], np.array(LEVELS, dtype=np.float32))
 
 
+@pytest.mark.parametrize(("unit", "period_s"), [("s", 20), ("ms", 0.02), ("us", 2e-5), ("ns", 2e-8)])
+def test_arrows_durations_keep_their_unit(tmp_path, unit, period_s):
+    columns = {"level": LEVELS, "time": pa.array([0, 20, 40, 60], pa.duration(unit))}
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet")[0]["period_s"] == period_s
+
+
+@pytest.mark.parametrize(
+    "index", [pd.date_range("2026-02-03", periods=9, freq="s"), pd.Index(np.arange(9) + 0.5)]
+)
+def test_an_index_with_no_name_that_rises_by_one_is_still_the_time(tmp_path, index):
+    pd.DataFrame({"level": [3, 1, 2] * 3}, index).to_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet")[0]["period_s"] == 1
+
+
 def test_a_robots_episodes_with_lists_and_images(tmp_path):
     rows = np.arange(24)
     states = np.random.default_rng(0).normal(size=(24, 2)).astype(np.float32)

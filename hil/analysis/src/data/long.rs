@@ -2,24 +2,28 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{
     Request,
     field::{Cell, Field},
-    names::{plain, split_unit, words},
+    names::{as_argument, plain, split_unit, words},
     roles::{Role, Roles},
+    row_units,
     table::{Table, require_decoded},
     time::steps::Steps,
 };
 
 /// A column with one of these words in its name may name sensors.
-const LABEL_WORDS: [&str; 21] = [
+const LABEL_WORDS: [&str; 24] = [
     "name",
     "tag",
     "tagname",
     "sensor",
     "channel",
+    "ch",
+    "kanal",
+    "address",
     "signal",
     "variable",
     "field",
@@ -38,11 +42,17 @@ const LABEL_WORDS: [&str; 21] = [
     "station",
 ];
 /// The names of a column that holds the samples of many sensors.
-const VALUE_NAMES: [&str; 9] =
-    ["value", "values", "val", "reading", "state", "data", "wert", "varvalue", "measurement"];
+const VALUE_NAMES: [&str; 10] =
+    ["value", "values", "val", "reading", "state", "data", "wert", "messwert", "varvalue", "measurement"];
 
 /// Only the likeliest columns of labels are tried, since each pair of them costs a pass over the rows.
 const MAX_LABELS: usize = 8;
+/// Whether labels part the samples is judged by this many rows.
+const JUDGED_ROWS: usize = 4096;
+/// A column of numbers that has no telling name is suspected of naming at most this many sensors.
+const MAX_NUMBERED_SENSORS: usize = 16;
+/// Columns with these words go round too, and samples may well follow them.
+const CALENDAR_WORDS: [&str; 7] = ["hour", "day", "weekday", "dayofweek", "month", "quarter", "season"];
 
 /// The sensors of a long table.
 pub struct Sensors {
@@ -51,7 +61,8 @@ pub struct Sensors {
     pub rows: Vec<Vec<u32>>,
     /// The column of their samples, if one is named as such.
     pub value: Option<usize>,
-    pub unit: Option<usize>,
+    /// The unit of each, if a column gives them.
+    pub units: Option<Vec<String>>,
 }
 
 /// Rows in groups, by the labels that some columns give them.
@@ -100,6 +111,24 @@ impl Groups {
         self.rows().iter().map(|rows| Steps::of(rows.iter().map(|&row| times_s[row as usize]))).collect()
     }
 
+    /// Whether a column moves far less within each group than from row to row, as the samples of mixed sensors do.
+    fn calm(&self, field: &Field) -> bool {
+        let (mut lasts, mut last, mut within, mut across) =
+            (vec![f64::NAN; self.names.len()], f64::NAN, 0.0, 0.0);
+        for (&group, &value) in
+            self.of_row.iter().zip(&field.values).take(JUDGED_ROWS).filter(|it| it.1.is_finite())
+        {
+            within += (value - std::mem::replace(&mut lasts[group as usize], value)).abs().max(0.0);
+            across += (value - std::mem::replace(&mut last, value)).abs().max(0.0);
+        }
+        within > 0.0 && 5.0 * within < across
+    }
+
+    /// Whether some group comes back again and again for a single row, as a slow sensor does and a state does not.
+    fn has_lone_rows(&self) -> bool {
+        self.rows().iter().any(|rows| rows.len() >= 4 && rows.windows(2).all(|pair| pair[1] > pair[0] + 1))
+    }
+
     /// The share of rows that have the time of their group's last row, or an earlier one.
     fn clashing_share(&self, times_s: &[f64]) -> f64 {
         let steps = self.steps(times_s);
@@ -108,22 +137,44 @@ impl Groups {
     }
 }
 
+/// The place of a header among the names for a column of many sensors' samples.
+pub fn value_rank(header: &str) -> Option<usize> {
+    let name = plain(split_unit(header).0);
+    VALUE_NAMES.iter().position(|known| *known == name)
+}
+
+fn label_rank(field: &Field) -> Option<usize> {
+    words(&field.header).iter().filter_map(|it| LABEL_WORDS.iter().position(|word| word == it)).min()
+}
+
+pub fn varies(mut values: impl Iterator<Item: PartialEq>) -> bool {
+    values.next().is_some_and(|first| values.any(|value| value != first))
+}
+
 /// Finds whether a table is long. `times_s` are its rows', if it has any.
 pub fn sensors(
-    table: &Table,
+    table: &mut Table,
     roles: &mut Roles,
     times_s: Option<&[f64]>,
     request: &Request,
 ) -> Result<Option<Sensors>> {
     let fields = &table.fields;
-    let named = |names: &[&str], at: usize| names.contains(&&*plain(split_unit(&fields[at].header).0));
     let is_open = |at: usize| matches!(roles.get(at), Role::Free | Role::Asked);
     let holds_numbers = |at: usize| fields[at].numbers().next().is_some();
+    let is_label = |field: &Field| label_rank(field).is_some() && field.numbers().all(|it| it.fract() == 0.0);
+    let samples: Vec<_> = (0..fields.len())
+        .filter(|&at| {
+            is_open(at) && fields[at].is_usual && varies(fields[at].numbers()) && !is_label(&fields[at])
+        })
+        .collect();
+    // Beside other samples, a `state` is one more of them.
+    let is_state = |at: usize| plain(&fields[at].header) == "state" && samples.iter().any(|&it| it != at);
     let value = (0..fields.len())
-        .filter(|&at| is_open(at) && named(&VALUE_NAMES, at) && holds_numbers(at))
-        .min_by_key(|&at| VALUE_NAMES.iter().position(|name| named(&[name], at)));
-    let unit = (0..fields.len())
-        .find(|&at| named(&["unit", "units", "unitofmeasurement"], at) && !fields[at].is_usual);
+        .filter(|&at| {
+            is_open(at) && value_rank(&fields[at].header).is_some() && holds_numbers(at) && !is_state(at)
+        })
+        .min_by_key(|&at| value_rank(&fields[at].header));
+    let unit = fields.iter().position(row_units::holds_units);
     let given = request.name_column.iter().filter_map(|name| roles.find(name).transpose());
     let given: Vec<_> = given.collect::<Result<_>>()?;
     let (columns, groups) = if !given.is_empty() {
@@ -136,8 +187,15 @@ pub fn sensors(
                 matches!(roles.get(at), Role::Free | Role::Aside) && ![value, unit].contains(&Some(at))
             })
             .collect();
-        let Some(found) = find_labels(table, &others, value, times_s) else { return Ok(None) };
-        found
+        let Some((columns, groups)) = find_labels(table, &others, value, &samples, times_s) else {
+            return require_no_numbered_sensors(table, &others, &samples).map(|()| None);
+        };
+        let labels = &fields[columns[0]];
+        if value.and(label_rank(labels)).is_none() || samples.len() > 1 {
+            let name = &labels.header;
+            table.warn(format!("`{name}` is taken to name sensors; if it does not, say --name-column none"));
+        }
+        (columns, groups)
     } else {
         return Ok(None);
     };
@@ -155,8 +213,39 @@ pub fn sensors(
             table.place(rows[0] as usize)
         );
     }
+    let is_sample = |&at: &usize| is_open(at) && fields[at].is_usual && !columns.contains(&at);
+    let measured =
+        unit.and_then(|unit| value.or((0..unit).rfind(is_sample)).or((unit..fields.len()).find(is_sample)));
+    let units = (measured.zip(unit))
+        .map(|(measured, unit)| row_units::scale(table, measured, unit, &groups.of_row, groups.names.len()));
     columns.into_iter().chain(unit).for_each(|column| roles.set(column, Role::Used));
-    Ok(Some(Sensors { names: groups.names, rows, value, unit }))
+    Ok(Some(Sensors { names: groups.names, rows, value, units }))
+}
+
+/// Refuses a table in which a few whole numbers take turns and the samples jump with them. They could be sensors, or
+/// a signal that drives the others.
+fn require_no_numbered_sensors(table: &Table, columns: &[usize], samples: &[usize]) -> Result<()> {
+    let turns = |&at: &usize| {
+        let values = &table.fields[at].values[..table.rows.min(JUDGED_ROWS)];
+        let count = 1 + values[1..].iter().take(MAX_NUMBERED_SENSORS).position(|it| *it == values[0])?;
+        let repeats = values.iter().zip(&values[count..]).filter(|(a, b)| a == b && a.fract() == 0.0).count();
+        let is_dated = words(&table.fields[at].header).iter().any(|it| CALENDAR_WORDS.contains(&it.as_str()));
+        let goes_round = count > 1 && repeats >= 3 * count && 10 * repeats >= 9 * (values.len() - count);
+        (goes_round && !is_dated).then_some((at, count))
+    };
+    for (at, count) in columns.iter().filter_map(turns).take(MAX_LABELS) {
+        let Some(groups) = Groups::one(table.rows.min(JUDGED_ROWS)).split(&table.fields[at], count) else {
+            continue;
+        };
+        if groups.names.len() == count && samples.iter().any(|&it| groups.calm(&table.fields[it])) {
+            let name = &table.fields[at].header;
+            bail!(
+                "`{name}` goes round {count} numbers, which could be of sensors; say --name-column {} or --name-column none",
+                as_argument(name)
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The columns whose labels part the rows into sensors, if there is evidence that they do.
@@ -164,12 +253,12 @@ fn find_labels(
     table: &Table,
     columns: &[usize],
     value: Option<usize>,
+    samples: &[usize],
     times_s: Option<&[f64]>,
 ) -> Option<(Vec<usize>, Groups)> {
     let fields = &table.fields;
-    let rank = |at: usize| {
-        words(&fields[at].header).iter().filter_map(|it| LABEL_WORDS.iter().position(|word| word == it)).min()
-    };
+    let rank = |at: usize| label_rank(&fields[at]);
+    let is_value_alone = value.is_some() && samples.iter().all(|&at| Some(at) == value);
     let is_label = |&at: &usize| match fields[at].is_usual {
         true => rank(at).is_some() && fields[at].numbers().all(|number| number.fract() == 0.0),
         false => fields[at].calendar.is_none() && !fields[at].texts.is_empty(),
@@ -185,7 +274,7 @@ fn find_labels(
     let mut alone = None;
     for &first in &labels {
         let Some(mut groups) = all.split(&fields[first], most) else { continue };
-        let is_declared = rank(first).is_some() && value.is_some();
+        let is_declared = rank(first).is_some() && is_value_alone;
         if groups.names.len() == 1 {
             alone = alone.or((is_declared && !fields[first].is_usual).then_some((vec![first], groups)));
             continue;
@@ -195,14 +284,19 @@ fn find_labels(
         for &further in labels.iter().filter(|&&it| it != first) {
             let share = clashing(&groups);
             let finer = (share > 0.0).then(|| groups.split(&fields[further], most)).flatten();
-            if let Some(finer) = finer
-                .filter(|finer| clashing(finer) < share && (is_declared || clashing(finer) < 0.6 * share))
-            {
+            if let Some(finer) = finer.filter(|finer| {
+                clashing(finer) < share
+                    && ((rank(first).is_some() && value.is_some()) || clashing(finer) < 0.6 * share)
+            }) {
                 (groups, used) = (finer, [used, vec![further]].concat());
             }
         }
         let changes = groups.of_row.windows(2).filter(|pair| pair[0] != pair[1]).count();
+        let are_calmed = || samples.iter().any(|&at| groups.calm(&fields[at]));
+        let has_slow_sensor =
+            is_value_alone && !fields[first].is_usual && groups.has_lone_rows() && are_calmed();
         let take_turns = 2 * changes >= table.rows
+            && (rank(first).is_some() || samples.len() < 2 || are_calmed())
             && times_s.is_some_and(|times_s| groups.steps(times_s).iter().all(Steps::is_even));
         // Runs of one sensor lie one below another too, and are episodes.
         let is_stacked = 4 * changes < table.rows || changes < groups.names.len();
@@ -215,6 +309,7 @@ fn find_labels(
         if (is_declared && !(fields[first].is_usual && changes < 2))
             || are_parted
             || take_turns
+            || has_slow_sensor
             || is_named_in_turn
         {
             return Some((used, groups));

@@ -3,6 +3,7 @@
 //! Each format gives a [`table::Table`] of columns. [`rows`] finds their roles and arranges them as streams of timed
 //! rows, [`ticks`] gives each row its tick, and [`tick_grid`] fills the episodes.
 
+mod arrow_schema;
 mod believed;
 mod channels;
 mod episode_file;
@@ -19,6 +20,7 @@ mod quality;
 mod recording;
 mod request;
 mod roles;
+mod row_units;
 mod rows;
 mod source;
 mod spelling;

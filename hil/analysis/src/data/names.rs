@@ -68,6 +68,12 @@ pub fn with_unit(name: &str, unit: &str) -> String {
     }
 }
 
+/// Quotes a name if a shell needs that, so that an option in a message can be pasted.
+pub fn as_argument(name: &str) -> String {
+    let is_bare = !name.is_empty() && name.chars().all(|it| it.is_alphanumeric() || "_.".contains(it));
+    if is_bare { name.into() } else { format!("'{}'", name.replace('\'', r"'\''")) }
+}
+
 /// `heater@+8` is the column `heater`, 8 ticks later; `heater@-1` is one tick earlier.
 pub fn split_lead(name: &str) -> (&str, i32) {
     let parts = name.rsplit_once('@').filter(|(_, lead)| lead.starts_with(['+', '-']));

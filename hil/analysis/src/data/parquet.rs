@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use parquet::{
     basic::{ConvertedType, LogicalType, TimeUnit},
@@ -14,7 +15,7 @@ use parquet::{
 use sbfm_core::spec::limits;
 use serde_json::Value;
 
-use super::{field::Field, names::with_unit, table::Table, time::duration::unit_s};
+use super::{arrow_schema, field::Field, names::with_unit, table::Table, time::duration::unit_s};
 
 /// Rows are read this many at a time, so that a file which lies about its size is refused before it fills memory.
 const BATCH_ROWS: usize = 1 << 16;
@@ -41,10 +42,11 @@ fn read_columns(bytes: Vec<u8>) -> Result<Table> {
     let about = file.metadata().file_metadata();
     let columns = about.schema_descr().columns();
     limits::tensor_len(&[about.num_rows() as usize, columns.len()])?;
-    let pandas = about.key_value_metadata().into_iter().flatten().find(|pair| pair.key == "pandas");
-    let pandas: Value =
-        pandas.and_then(|pair| serde_json::from_str(pair.value.as_ref()?).ok()).unwrap_or_default();
-    let durations_s = duration_units_s(&pandas);
+    let noted = |key: &str| about.key_value_metadata()?.iter().find(|pair| pair.key == key)?.value.as_ref();
+    let pandas: Value = noted("pandas").and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let schema = noted("ARROW:schema").and_then(|text| BASE64_STANDARD.decode(text).ok()).unwrap_or_default();
+    let mut durations_s = duration_units_s(&pandas);
+    durations_s.extend(arrow_schema::duration_units_s(&schema).unwrap_or_default());
     let groups: Vec<_> =
         (0..file.num_row_groups()).map(|at| file.get_row_group(at)).collect::<Result<_, _>>()?;
 
@@ -75,6 +77,9 @@ fn read_columns(bytes: Vec<u8>) -> Result<Table> {
             None => unread.push(name),
         }
     }
+    // pandas writes a frame's index last, and it may be the time.
+    let index = pandas["index_columns"].as_array().map_or(&[][..], Vec::as_slice);
+    fields.sort_by_key(|field| !index.iter().any(|name| *name == field.header));
     Ok(Table { unread, ..Table::of_fields(fields)? })
 }
 

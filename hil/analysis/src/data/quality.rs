@@ -12,17 +12,25 @@ use super::{
     table::Table,
 };
 
-const QUALITY_WORDS: [&str; 5] = ["quality", "qual", "severity", "status", "statuscode"];
+const QUALITY_WORDS: [&str; 6] = ["quality", "qual", "q", "severity", "status", "statuscode"];
+/// The names of a column that is true where the samples are good.
+const VALIDITY_NAMES: [&str; 5] = ["good", "isgood", "valid", "isvalid", "validity"];
+/// A column of only these holds qualities, whatever its name.
+const VERDICTS: [&str; 3] = ["good", "bad", "uncertain"];
 /// The starts of the texts that mark a sample as bad. A machine's own `error` or `fault` is no such mark.
 const BAD: [&str; 5] = ["bad", "invalid", "disconnected", "notconnected", "commfail"];
 /// OPC's quality codes are bytes, and good from here on.
 const OPC_GOOD: f64 = 192.0;
+/// The status codes of OPC UA are 0 if good, and from these on uncertain and bad.
+const UA_UNCERTAIN: f64 = 0x4000_0000u32 as f64;
+const UA_BAD: f64 = 0x8000_0000u32 as f64;
 /// The severity of an EPICS value that is invalid. The lesser ones are alarms about a value that is true.
 const EPICS_INVALID: f64 = 3.0;
 /// Meters write 9.9e37 for an overload, and netCDF fills with 9.97e36.
-const OVERLOAD: f64 = 9e36;
+pub const OVERLOAD: f64 = 9e36;
 /// A value of nines is a marker if it lies this many of the other samples' ranges away from them.
 const MARKER_RANGES: f64 = 3.0;
+const MAX_MARKERS: usize = 8;
 
 /// Makes unusable each sample whose column of qualities says that it is bad.
 pub fn apply_columns(table: &mut Table, roles: &mut Roles, request: &Request) -> Result<()> {
@@ -45,16 +53,20 @@ pub fn apply_columns(table: &mut Table, roles: &mut Roles, request: &Request) ->
     for (place, &column) in columns.iter().enumerate() {
         let field = &table.fields[column];
         let is_severity = table.is_unnamed || spelled[column].iter().any(|word| word == "severity");
-        let is_opc = !is_severity && field.numbers().any(|code| code >= OPC_GOOD);
+        let is_opc = !is_severity && field.numbers().any(|code| (OPC_GOOD..256.0).contains(&code));
+        let is_validity = VALIDITY_NAMES.contains(&&*plain(&field.header));
         let is_bad = |cell: Cell| match (cell, good) {
             (Cell::Absent, _) => false,
             (Cell::Number(code), Some(good)) => {
                 good.parse().ok().or(numbers::truth(good)).or(numbers::switch(good)) != Some(code)
             }
             (Cell::Text(text), Some(good)) => !text.eq_ignore_ascii_case(good),
-            (Cell::Text(text), None) => BAD.iter().any(|bad| plain(text).starts_with(bad)),
+            (Cell::Text(text), None) => says_bad(text),
             (Cell::Number(code), None) => {
-                (is_opc && code < OPC_GOOD) || (is_severity && code == EPICS_INVALID)
+                (is_opc && code < OPC_GOOD)
+                    || code >= UA_BAD
+                    || (is_validity && code == 0.0)
+                    || (is_severity && code == EPICS_INVALID)
             }
         };
         // A status that follows a severity only explains it.
@@ -70,13 +82,14 @@ pub fn apply_columns(table: &mut Table, roles: &mut Roles, request: &Request) ->
         let is_namesake = |&at: &usize| !own.is_empty() && own.iter().all(|it| spelled[at].contains(it));
         let mut judged: Vec<_> = samples().filter(is_namesake).collect();
         if judged.is_empty() {
-            // Several such columns each follow their samples, and a single one judges its whole row.
+            // Several such columns each stand beside their samples, and a single one judges its whole row.
             let has_twins = columns.iter().filter(|&&it| table.fields[it].header == field.header).count() > 1;
-            let before = samples().rfind(|&at| at < column);
-            judged = if has_twins || (!own.is_empty() && given.is_none()) {
-                before.into_iter().collect()
-            } else {
+            judged = if !has_twins && (own.is_empty() || columns.len() == 1) {
                 samples().collect()
+            } else if samples().all(|at| at > columns[0]) {
+                samples().find(|&at| at > column).into_iter().collect()
+            } else {
+                samples().rfind(|&at| at < column).into_iter().collect()
             };
         }
         let (name, count) = (&field.header, bad.len());
@@ -95,6 +108,15 @@ pub fn apply_columns(table: &mut Table, roles: &mut Roles, request: &Request) ->
     Ok(())
 }
 
+/// Knows `BadTimeout`, `Comm Fail`, `0 (Bad)` and `0x80310000`.
+fn says_bad(text: &str) -> bool {
+    let whole = plain(text);
+    let is_bad = |word: &str| word.eq_ignore_ascii_case("bad");
+    BAD.iter().any(|bad| whole.starts_with(bad))
+        || text.split(|it: char| !it.is_alphabetic()).any(is_bad)
+        || (whole.starts_with("0x8") && whole.len() == 10)
+}
+
 fn holds_qualities(table: &Table, roles: &Roles, column: usize) -> bool {
     let field = &table.fields[column];
     let are_codes =
@@ -106,15 +128,24 @@ fn holds_qualities(table: &Table, roles: &Roles, column: usize) -> bool {
     }
     let words = words(&field.header);
     let has = |wanted: &str| words.iter().any(|word| word == wanted);
+    let is_named = QUALITY_WORDS.into_iter().any(has);
+    let is_verdict = |text: &str| VERDICTS.iter().any(|verdict| plain(text).starts_with(verdict));
+    let is_opc = || {
+        // A signal's quality may pass through 192 too, but OPC's lesser codes lie in two narrow bands.
+        let good = field.numbers().filter(|&code| code == OPC_GOOD).count();
+        let are_in_bands = good > 0 && field.numbers().all(|code| code % 64.0 < 32.0);
+        are_codes(255.0) && (are_in_bands || 2 * good > field.numbers().count())
+    };
+    let is_ua = || {
+        let is_code = |code: f64| code == 0.0 || (UA_UNCERTAIN..UA_BAD + UA_UNCERTAIN).contains(&code);
+        field.numbers().all(is_code)
+            && (plain(&field.header) == "statuscode" || field.numbers().any(|it| it > 0.0))
+    };
     match field.is_usual {
-        false => QUALITY_WORDS.into_iter().any(has) && !field.texts.is_empty(),
+        false => !field.texts.is_empty() && (is_named || field.texts.iter().all(is_verdict)),
         true if has("severity") => are_codes(EPICS_INVALID),
-        true => {
-            (has("quality") || has("qual")) && are_codes(255.0) && {
-                let good = field.numbers().filter(|&code| code == OPC_GOOD).count();
-                2 * good > field.numbers().count()
-            }
-        }
+        true if VALIDITY_NAMES.contains(&&*plain(&field.header)) => are_codes(1.0),
+        true => ((has("quality") || has("qual")) && is_opc()) || (is_named && !has("q") && is_ua()),
     }
 }
 
@@ -137,6 +168,12 @@ pub fn markers(field: &Field, rows: &[u32], request: &Request) -> Vec<u32> {
     if request.missing.iter().any(|text| text == NONE) {
         nines.clear();
     } else if !nines.is_empty() {
+        // A logger may have a marker for each kind of fault, and the outer one hides the others.
+        for value in values().filter(|value| value.abs() >= 999.0) {
+            if !nines.contains(&value) && nines.len() < MAX_MARKERS && is_all_nines(value) {
+                nines.push(value);
+            }
+        }
         let [low, high] = range(&mut values().filter(|value| !is_stated(*value) && !nines.contains(value)));
         nines.retain(|&marker| match low <= high {
             // A switch between 0 and 999 is a signal.

@@ -49,8 +49,8 @@ pub struct Request {
     /// Holds the nanoseconds past each whole second of the time column
     #[arg(long, value_name = "NAME")]
     pub nanoseconds_column: Option<String>,
-    /// Of times that are numbers: ns, us, ms, s, min, h or d. Unless given: as the file says, or s if that is
-    /// plausible
+    /// Of times that are numbers: ns, us, ms, s, min, h, d, or a length such as 100ns. Unless given: as the file
+    /// says, or s if that is plausible
     #[arg(long = "time-unit", value_name = "UNIT", value_parser = parse_unit_s)]
     pub time_unit_s: Option<f64>,
     /// Of dates, as in '%d/%m/%Y %H:%M'

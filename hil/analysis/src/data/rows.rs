@@ -12,7 +12,7 @@ use super::{
     names::{base_names, for_unnamed, includes, split_unit, with_unit},
     numbers, quality,
     roles::{Role, Roles},
-    spelling,
+    row_units, spelling,
     stream::{NO_RUN, Stream},
     table::Table,
     time::{self, Clock},
@@ -44,6 +44,10 @@ struct Signal {
 impl Rows {
     pub fn arrange(mut table: Table, request: &Request) -> Result<Self> {
         ensure!(table.rows > 0, "it holds no samples");
+        if let Some(values) = table.fields.iter().position(|field| long::value_rank(&field.header).is_some())
+        {
+            row_units::split_off(&mut table, values);
+        }
         spelling::read_numbers(&mut table, request);
         name_by_place(&mut table, request, |table, column| table.fields[column].is_usual || table.is_exact);
         let mut roles = Roles::new(&table, request)?;
@@ -53,7 +57,10 @@ impl Rows {
             table.fields[column].is_usual && roles.is_free(column)
         });
         let times_s = clocks.first().map(|clock| &clock.seconds[..]);
-        let sensors = long::sensors(&table, &mut roles, times_s, request)?;
+        let sensors = long::sensors(&mut table, &mut roles, times_s, request)?;
+        if sensors.is_none() {
+            row_units::apply_to_columns(&mut table, &mut roles);
+        }
 
         let (headers, signals) = signals(&table, &roles, sensors.as_ref());
         let channels = channels::choose(&headers, request, |signal| signals[signal].is_usual)?;
@@ -63,6 +70,9 @@ impl Rows {
             .filter(|it| columns.contains(it))
             .try_for_each(|it| require_samples(&table, it))?;
         let is_unused = |&it: &usize| !columns.contains(&it) && roles.get(it) != Role::Used;
+        for column in (0..table.fields.len()).filter(|it| is_unused(it) && request.channels.is_empty()) {
+            spelling::warn_of_unread(&table, column);
+        }
         let unused = (0..table.fields.len()).filter(is_unused).map(|column| &table.fields[column].header);
         let ignored = unused.chain(&table.unread).filter(|name| !name.is_empty()).cloned().collect();
 
@@ -142,22 +152,20 @@ fn signals(table: &Table, roles: &Roles, sensors: Option<&Sensors>) -> (Vec<Stri
     let mut columns: Vec<_> =
         (0..table.fields.len()).filter(|&it| is_usual(it) || Some(it) == sensors.value).collect();
     columns.sort_by_key(|&column| Some(column) != sensors.value);
-    let units = sensors.unit.map(|column| {
-        let cells = table.fields[column].cells().enumerate();
-        let firsts: HashSet<_> = sensors.rows.iter().map(|rows| rows[0] as usize).collect();
-        cells.filter(|(row, _)| firsts.contains(row)).collect::<HashMap<_, _>>()
-    });
     let (mut headers, mut signals) = (Vec::new(), Vec::new());
     for (sensor, (name, rows)) in sensors.names.iter().zip(&sensors.rows).enumerate() {
         for &column in &columns {
             let field = &table.fields[column];
             let is_value = Some(column) == sensors.value || columns.len() == 1;
-            let unit = units
-                .as_ref()
-                .map_or(split_unit(&field.header).1.into(), |units| units[&(rows[0] as usize)].text());
-            headers.push(if is_value { with_unit(name, &unit) } else { format!("{name} {}", field.header) });
-            let has_numbers = rows.iter().any(|&row| field.values[row as usize].is_finite());
-            let is_usual = has_numbers && (is_value || sensors.value.is_none());
+            let unit = sensors.units.as_ref().map_or(split_unit(&field.header).1, |units| &units[sensor]);
+            headers.push(if is_value { with_unit(name, unit) } else { format!("{name} {}", field.header) });
+            let numbers = || rows.iter().map(|&row| field.values[row as usize]).filter(|it| it.is_finite());
+            // Beside the values, a number that never changes only describes the sensor.
+            let is_usual = if is_value || sensors.value.is_none() {
+                numbers().next().is_some()
+            } else {
+                long::varies(numbers())
+            };
             signals.push(Signal { column, sensor: Some(sensor), is_usual });
         }
     }

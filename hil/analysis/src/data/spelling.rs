@@ -65,6 +65,32 @@ pub fn read_numbers(table: &mut Table, request: &Request) {
     }
 }
 
+/// Tells the user of a column that is left out although its cells look like samples, as `$10.50` and `0x03F5` do.
+pub fn warn_of_unread(table: &Table, column: usize) {
+    let field = &table.fields[column];
+    let texts: HashSet<_> = field.texts.iter().take(64).collect();
+    let is_numeral = |text: &&&str| {
+        numbers::starts_as_number(text.trim_start_matches(['$', '€', '£', '¥', '[', ' ']))
+            && !dates::looks_dated(text)
+    };
+    let example = field.texts.iter().next().filter(|_| !field.is_usual && field.calendar.is_none());
+    if let Some(text) =
+        example.filter(|_| texts.len() > 1 && 2 * texts.iter().filter(is_numeral).count() > texts.len())
+    {
+        let name = &field.header;
+        table.warn(format!(
+            "`{name}` is left out, since cells such as `{text:.40}` are no numbers with a known unit"
+        ));
+    }
+}
+
+/// Whether a column has both `987` and `1.104`, and nothing between to show that the second is about 1.
+fn skips_to_hundreds(field: &Field) -> bool {
+    field.numbers().all(|it| if it.fract() == 0.0 { it.abs() < 1000.0 } else { it.abs() < 100.0 })
+        && field.numbers().any(|it| it.abs() >= 100.0)
+        && field.numbers().any(|it| it.fract() != 0.0)
+}
+
 impl<'a> Census<'a> {
     fn of(field: &'a Field, request: &Request) -> Self {
         let mut census = Self::default();
@@ -174,7 +200,11 @@ impl<'a> Census<'a> {
             }
             (None, ',') => at(field.point_row, unclear),
             (None, _) if has_own_points => None,
-            (None, _) => at(self.either.or(field.point_row.filter(|_| has_commas)), unclear),
+            (None, _) => at(
+                self.either
+                    .or(field.point_row.filter(|_| has_commas || (!has_points && skips_to_hundreds(field)))),
+                unclear,
+            ),
         };
         let bare = self.bare.filter(|_| !unit.is_empty() && unit != stated);
         let fault = marks

@@ -65,8 +65,14 @@ impl Stream {
             }
             // A clock that is set back to where it began is a new take.
             let (first, mut count) = (times[start], 0);
+            let step = times.get(start + 1).map_or(0.0, |second| second - first);
+            // A device that restarts takes about as long as before to write its first row.
+            let starts_again = |before: f64, own: f64| {
+                (own == first && before > first)
+                    || ((own - first).abs() < step / 2.0 && before > first + 4.0 * step)
+            };
             for place in start + 1..=end {
-                if place == end || (times[place] == first && times[place - 1] > first) {
+                if place == end || starts_again(times[place - 1], times[place]) {
                     takes.push(((own_run, count), std::mem::replace(&mut start, place)..place));
                     count += 1;
                 }

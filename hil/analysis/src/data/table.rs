@@ -39,6 +39,8 @@ pub struct Table {
     pub breaks: Vec<usize>,
     /// The step from row to row, if the file states it.
     pub period_s: Option<f64>,
+    /// The unit of time that a setting states, unless it is the second. Oscilloscopes state that of their screen.
+    pub claimed_unit_s: Option<f64>,
     /// Its columns have no names of their own, and are `x0`, `x1`, ….
     pub is_unnamed: bool,
     /// Its values are samples as they stand: none is a marker, and no column is a time because of what it holds.

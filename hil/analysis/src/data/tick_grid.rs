@@ -81,8 +81,8 @@ impl<'a> TickGrid<'a> {
                 || 4 * count <= rows
                 || self.request.max_gap_ticks.is_some()
                 || self.rows.table.is_exact,
-            "its times have {count} gaps in {rows} rows; say --hold if values are logged only when they change, or \
-             --max-gap {USUAL_MAX_GAP_TICKS} if samples were lost"
+            "its times have {count} gaps in {rows} rows; say --hold if values are logged only when they change, \
+             --max-gap {USUAL_MAX_GAP_TICKS} if samples were lost, or --name-column if its rows are of several sensors"
         );
         let lengths = extents.iter().flatten().map(|extent| (extent.end - extent.start) as usize);
         let width = self.rows.channels.len() * self.points;

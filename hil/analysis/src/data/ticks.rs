@@ -141,8 +141,9 @@ impl Placer<'_> {
             let back_s = stream.times[at - 1] - stream.times[at];
             ensure!(
                 back_s <= 0.0,
-                "the time goes back by {} at {}; sort the rows, or mark episodes with --episode-column, or sensors with \
-                 --name-column",
+                "the time goes back by {} at {}; if the rows are in order, say --time-column none, or describe a \
+                 misread time with --time-format; else sort them, or mark episodes with --episode-column, or sensors \
+                 with --name-column",
                 show_duration(back_s),
                 self.place(stream, at)
             );

@@ -8,13 +8,13 @@ const METRIC: [&str; 29] = [
     "T", "F", "H", "Ω", "Ohm", "rad", "B", "S", "Sa", "eV",
 ];
 /// In lower case.
-const OTHERS: [&str; 44] = [
+const OTHERS: [&str; 46] = [
     "-", "%", "‰", "volt", "volts", "amp", "amps", "ampere", "watt", "watts", "hertz", "ohm", "ohms", "vdc",
     "vac", "adc", "deg", "degree", "degrees", "degc", "degf", "deg c", "deg f", "c", "celsius", "kelvin",
     "℃", "rpm", "psi", "hpa", "db", "dbm", "ppm", "ppb", "lux", "mph", "kph", "ft", "lb", "meters",
-    "percent", "counts", "%rh", "a.u.",
+    "percent", "counts", "%rh", "a.u.", "gpm", "lpm",
 ];
-const PREFIXES: [(&str, f64); 11] = [
+const PREFIXES: [(&str, f64); 14] = [
     ("", 1.0),
     ("p", 1e-12),
     ("n", 1e-9),
@@ -26,6 +26,9 @@ const PREFIXES: [(&str, f64); 11] = [
     ("k", 1e3),
     ("M", 1e6),
     ("G", 1e9),
+    ("Ki", 1024.0),
+    ("Mi", 1_048_576.0),
+    ("Gi", 1_073_741_824.0),
 ];
 
 /// Splits `kW` into 1,000 and `W`. A unit with no known prefix is its own base.

@@ -5,7 +5,10 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result};
 
 use super::lines::{Kind, Line, SPACE, head};
-use crate::data::{numbers, time::steps::Steps};
+use crate::data::{
+    numbers,
+    time::{self, steps::Steps},
+};
 
 /// The semicolon is first so that in a single column, a comma is a decimal one.
 const DELIMITERS: [u8; 4] = [b';', b'\t', b'|', b','];
@@ -26,7 +29,8 @@ pub struct Block {
 
 impl Block {
     pub fn find(text: &str, header_line: Option<u64>) -> Result<Self> {
-        let with = |delimiter| Ok(Self::with(delimiter, head(text, delimiter)?, header_line.unwrap_or(0)));
+        let after_line = header_line.unwrap_or(0);
+        let with = |delimiter| Ok(Self::with(delimiter, head(text, delimiter, after_line)?, after_line));
         let blocks = DELIMITERS.into_iter().map(with).collect::<Result<Vec<_>>>()?;
         let blocks = blocks.into_iter().flatten().filter(|block| !block.splits_decimal_commas());
         let best = blocks.rev().max_by_key(Self::fitness);
@@ -133,6 +137,16 @@ impl Block {
         self.kinds[self.key()] == Kind::Date || Steps::of(keys.map(|(number, _)| number)).is_even()
     }
 
+    /// The line that holds the times, if the table has a row for each channel.
+    pub fn line_of_times(&self) -> Option<u64> {
+        let rises = |line: &Line| {
+            Steps::of(line.cells().skip(1).filter_map(|it| Some(numbers::quantity(it)?.0))).is_even()
+        };
+        let holds_times =
+            |line: &&Line| self.kinds[0] == Kind::Text && time::is_named(line.cell(0)) && rises(line);
+        self.head.iter().find(holds_times).map(|line| line.number)
+    }
+
     /// The place in `head` of the first row. Where a small table of settings stands above the samples, it is the
     /// first row of the longest table, or of the first table that has the same names.
     pub fn first_row(&self, after_line: Option<u64>) -> usize {
@@ -150,7 +164,7 @@ impl Block {
         }
         let longest = tables.iter().rev().max_by_key(|(.., rows)| rows).filter(|_| after_line.is_none());
         let is_same = |one: Option<&Line>, other: Option<&Line>| match one.zip(other) {
-            Some((one, other)) => one.cells().eq(other.cells()),
+            Some((one, other)) => one.has_cells_of(other),
             None => one.is_none() && other.is_none(),
         };
         let first = tables.iter().find(|it| longest.is_none_or(|longest| is_same(it.0, longest.0)));

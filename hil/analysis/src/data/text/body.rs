@@ -11,14 +11,15 @@ use super::{
 use crate::data::{
     Request,
     field::Field,
-    names::plain,
     numbers,
     table::{Noun, Numbering, Table},
 };
 
 /// What a spreadsheet's last lines start with, when they sum up the rows.
-const SUMMARIES: [&str; 10] =
-    ["total", "sum", "mean", "average", "avg", "min", "minimum", "max", "maximum", "std"];
+const SUMMARIES: [&str; 13] = [
+    "total", "sum", "mean", "average", "avg", "min", "minimum", "max", "maximum", "std", "stdev", "stddev",
+    "median",
+];
 /// Where fewer of the rows than this are short, they are damaged. More are a writer's way to leave cells empty.
 const SHORT_SHARE: f64 = 0.1;
 
@@ -38,6 +39,10 @@ pub struct Body<'a> {
     other_names: Option<u64>,
     /// A line of empty cells that could be a missing sample, if rows follow it.
     empty_line: Option<u64>,
+    /// The last line had only words such as `Average`, so the next has their numbers.
+    is_under_summary: bool,
+    /// The text that was read last stops within a quote, or may.
+    pub ends_in_quote: bool,
     /// For each column, the first row that ends just before it, and the count of such rows.
     short_rows: Vec<Option<(usize, usize)>>,
 }
@@ -52,6 +57,7 @@ impl<'a> Body<'a> {
             fields: headers().map(|name| Field::of_numbers(name.into(), Vec::new())).collect(),
             numbering: Numbering::new(Noun::Line),
             period_s: header.period_s,
+            claimed_unit_s: header.claimed_unit_s,
             is_unnamed: header.is_unnamed,
             ..Table::default()
         };
@@ -65,6 +71,8 @@ impl<'a> Body<'a> {
             left_out: None,
             other_names: None,
             empty_line: None,
+            is_under_summary: false,
+            ends_in_quote: false,
             short_rows: vec![None; header.names.len()],
         }
     }
@@ -78,11 +86,14 @@ impl<'a> Body<'a> {
                 "line {} opens a quote that runs on over the rows below; close or delete it",
                 line.number
             );
+            let is_last = lines.is_at_end();
+            self.ends_in_quote = is_last && line.ends_with_break();
+            let is_cut = is_last && !text.ends_with(['\n', '\r']) && self.looks_cut(&line);
             // In a single column, "" is how a missing sample is written.
             let is_quoted = || self.header.names.len() == 1 && text[line.byte..].starts_with('"');
             if line.is_blank() && !is_quoted() {
                 self.pass_blank(&line);
-            } else if !self.is_row(&line) || (line.width() < self.block.kinds.len() && lines.is_cut()) {
+            } else if !self.is_row(&line) || is_cut {
                 self.leave_out(&line);
             } else if self.other_names.is_some() && self.request.header_line.is_some() {
                 return Ok(false);
@@ -98,7 +109,10 @@ impl<'a> Body<'a> {
     pub fn absorb(&mut self, later: Self, first_number: u64) -> bool {
         let (rows, table) = (self.table.rows, &mut self.table);
         let cells = (rows + later.table.rows) * table.fields.len();
-        if self.other_names.or(self.empty_line).is_some() || cells > limits::MAX_TENSOR_VALUES {
+        if self.other_names.or(self.empty_line).is_some()
+            || self.is_under_summary
+            || cells > limits::MAX_TENSOR_VALUES
+        {
             return false;
         }
         table.fields.iter_mut().zip(&later.table.fields).for_each(|(own, later)| own.append(later));
@@ -114,18 +128,38 @@ impl<'a> Body<'a> {
         }
         [self.other_names, self.empty_line] =
             [later.other_names, later.empty_line].map(|it| Some(first_number + it?));
+        self.is_under_summary = later.is_under_summary;
         true
+    }
+
+    /// Whether a line has lost cells, or its last number has fewer digits before the point than each just above it.
+    fn looks_cut(&self, line: &Line) -> bool {
+        let (column, cell) = (line.width() - 1, line.cell(line.width() - 1));
+        let above = self.table.fields.get(column).and_then(|field| field.values.last_chunk::<8>());
+        let is_short = |above: &[f64; 8]| {
+            above.iter().all(|it| it.is_finite() && *it >= 2.0 * 10f64.powi(cell.len() as i32))
+        };
+        line.width() < self.block.kinds.len()
+            || (cell.parse::<u32>().is_ok_and(|it| it > 0) && above.is_some_and(is_short))
+    }
+
+    fn repeats_names(&self, line: &Line) -> bool {
+        self.header.line.as_ref().is_some_and(|names| names.has_cells_of(line))
     }
 
     fn is_row(&self, line: &Line) -> bool {
         let key = line.cell(self.block.key());
-        if numbers::starts_as_number(key) {
-            return !line.is_comment();
+        if self.is_under_summary {
+            return false;
+        } else if numbers::starts_as_number(key) {
+            // With a time, a label such as `total` is more likely a sensor's.
+            return !(line.is_comment()
+                || (!self.is_timed && self.block.key() > 0 && is_summary(line.cell(0))));
         }
-        let is_names = self.header.line.as_ref().is_some_and(|names| names.cells().eq(line.cells()));
-        let is_summary =
-            line.cells().take(self.block.key() + 1).any(|cell| SUMMARIES.contains(&&*plain(cell)));
-        if line.is_comment() || is_names || is_summary {
+        if line.is_comment()
+            || self.repeats_names(line)
+            || line.cells().take(self.block.key() + 1).any(is_summary)
+        {
             return false;
         }
         match Kind::of(key) {
@@ -149,13 +183,15 @@ impl<'a> Body<'a> {
         if !line.is_comment() {
             self.left_out.get_or_insert((line.number, 0)).1 += 1;
         }
-        let is_same = |above: &Line| above.cells().eq(line.cells());
-        if self.header.line.as_ref().is_some_and(is_same) {
+        self.is_under_summary = !self.repeats_names(line)
+            && line.cells().filter(|cell| !cell.is_empty()).all(is_summary)
+            && line.filled_width() >= self.block.kinds.len();
+        if self.repeats_names(line) {
             self.other_names = None;
         } else if self.block.is_all_names(line)
             && line.filled_width() >= self.block.kinds.len()
             && (self.block.delimiter != SPACE || line.width() == self.block.kinds.len())
-            && !self.block.head[..self.header.first_row].iter().any(is_same)
+            && !self.block.head[..self.header.first_row].iter().any(|above| above.has_cells_of(line))
         {
             self.other_names.get_or_insert(line.number);
         }
@@ -238,4 +274,9 @@ impl<'a> Body<'a> {
         }
         table
     }
+}
+
+fn is_summary(cell: &str) -> bool {
+    let word = cell.trim_end_matches([':', '.']);
+    SUMMARIES.iter().any(|summary| word.eq_ignore_ascii_case(summary))
 }

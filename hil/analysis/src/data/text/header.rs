@@ -19,7 +19,8 @@ use crate::data::{
 const MAX_ANNOTATIONS: usize = 32;
 /// Settings beside the samples are looked for in this many rows.
 const SIDE_ROWS: usize = 32;
-const TYPES: [&str; 9] = ["double", "float", "single", "int", "uint", "long", "string", "bool", "boolean"];
+const TYPES: [&str; 10] =
+    ["real", "double", "float", "single", "int", "uint", "long", "string", "bool", "boolean"];
 
 pub struct Header {
     /// A header for each column. That of a column which is no part of the table is `None`.
@@ -30,11 +31,20 @@ pub struct Header {
     /// The place of the first row in the block's head.
     pub first_row: usize,
     pub period_s: Option<f64>,
+    pub claimed_unit_s: Option<f64>,
 }
 
 impl Header {
     pub fn find(block: &Block, request: &Request) -> Result<Self> {
         let mut first_row = block.first_row(request.header_line);
+        // Where the first column says what each line holds, and one holds names, the rows are the lines it leaves blank.
+        let named = (1..first_row).find(|&at| says_names(block.head[at].cell(0)));
+        let has_labels_below =
+            |at: usize| block.head[at + 1..].iter().take(3).all(|line| line.kind(0) == Kind::Text);
+        let is_labelled =
+            block.key() == 1 && block.kinds[0] == Kind::Absent && named.is_some_and(has_labels_below);
+        let is_setting = |line: &Line| is_labelled && line.kind(0) == Kind::Text;
+        first_row += block.head[first_row..].iter().position(|line| !is_setting(line)).unwrap_or(0);
         let as_header = |line: &Line| line.as_header(block.delimiter);
         let above = Above { block, lines: block.head[..first_row].iter().map(as_header).collect() };
         let at = match request.header_line {
@@ -52,7 +62,10 @@ impl Header {
         let is_row = |line: &Line| {
             let has_text = block.columns.iter().any(|&column| line.kind(column) == Kind::Text);
             let has_samples = at.is_some() && block.agreeing(line) > 0;
-            let fits = line.width() > block.last_column() && !line.is_comment() && !is_units(line);
+            let fits = line.width() > block.last_column()
+                && !line.is_comment()
+                && !is_units(line)
+                && !is_setting(line);
             fits && if is_timed {
                 has_samples && !has_text && line.kind(0) == Kind::Absent
             } else {
@@ -81,8 +94,16 @@ impl Header {
             names[block.key()].iter_mut().for_each(|name| *name = with_unit(name, unit));
         }
         let side_rows = if at.is_none() { SIDE_ROWS.min(rows.len()) } else { 0 };
-        let period_s = notes::period_s(&block.head[..first_row + side_rows]);
-        Ok(Self { names, line: at.map(|at| block.head[at].clone()), is_unnamed, first_row, period_s })
+        let settings = &block.head[..first_row + side_rows];
+        let (period_s, claimed_unit_s) = (notes::period_s(settings), notes::claimed_unit_s(settings));
+        Ok(Self {
+            names,
+            line: at.map(|at| block.head[at].clone()),
+            is_unnamed,
+            first_row,
+            period_s,
+            claimed_unit_s,
+        })
     }
 }
 
@@ -102,7 +123,7 @@ impl Above<'_> {
             _ => block.last_column() + 1..=usize::MAX,
         };
         let has_words = line.cells().any(|cell| cell.contains(char::is_alphanumeric));
-        has_words && widths.contains(&line.filled_width())
+        has_words && line.cell(0) != "@" && widths.contains(&line.filled_width())
     }
 
     fn has_split_date(&self) -> bool {
@@ -142,7 +163,13 @@ impl Above<'_> {
         };
         // Each line may say in a column of its own what it holds.
         let says_names = |at: &usize| says_names(lines[*at].cell(0));
-        let names_time = |at: &usize| time::is_named(lines[*at].cell(key)) && !is_units(&lines[*at]);
+        let names_time = |at: &usize| {
+            let is_time = |&column: &usize| {
+                (column == key || block.kinds[column] == Kind::Date)
+                    && time::is_named(lines[*at].cell(column))
+            };
+            block.columns.iter().any(is_time) && !is_units(&lines[*at])
+        };
         let is_annotation = |at: usize| {
             let line = &lines[at];
             let all =
@@ -154,14 +181,38 @@ impl Above<'_> {
                     && (block.columns.len() > 2 || line.cell(key).is_empty())
                     && names_time(above)
             };
-            is_units(line)
+            self.holds_units(at)
                 || says_units(line.cell(0))
                 || (block.columns.len() > 1 && all(is_typed))
                 || (!names_time(&at) && stack.iter().any(is_beneath))
                 || (block.columns.len() > 1 && line.cell(key).is_empty() && all(|cell| cell.contains(": ")))
         };
-        let keyed = stack.iter().copied().find(says_names).filter(|_| block.kinds[0] == Kind::Absent);
-        keyed.or_else(|| stack.iter().copied().find(|&at| !is_annotation(at))).or(Some(nearest))
+        let is_keyed = |&at: &usize| block.kinds[0] == Kind::Absent || lines[at].cell(2) == lines[at].cell(0);
+        let keyed = stack.iter().copied().find(says_names).filter(is_keyed);
+        let at = keyed.or_else(|| stack.iter().copied().find(|&at| !is_annotation(at))).unwrap_or(nearest);
+        // Over two columns every setting looks like names, but a title such as `Waveform Data` ends the settings.
+        let is_setting = block.kinds.len() == 2
+            && at >= 3
+            && lines[at - 3..at].iter().all(|line| line.filled_width() == 2)
+            && lines
+                .get(at + 1)
+                .is_some_and(|title| title.filled_width() == 1 && !is_ruled(&(at + 1)) && !is_units(title));
+        (!is_setting || names_time(&at)).then_some(at)
+    }
+
+    /// Whether a line holds units. Few of them need be known if it goes with the line above, by speaking of the time
+    /// in the same column or by being a comment too.
+    fn holds_units(&self, at: usize) -> bool {
+        let (line, above) = (&self.lines[at], &self.lines[at.saturating_sub(1)]);
+        let under_time = |test: fn(&str) -> bool| {
+            above.cells().zip(line.cells()).any(|(name, own)| time::is_named(name) && test(own))
+        };
+        let known = |line: &Line| line.cells().filter(|cell| cell.len() > 1 && units::is_known(cell)).count();
+        let are_comments = self.block.head[at.saturating_sub(1)..=at].iter().all(Line::is_comment)
+            && !line.cells().any(time::is_named);
+        let goes_with_above =
+            above.filled_width() == line.filled_width() && (are_comments || under_time(time::is_named));
+        is_units(line) || under_time(time::is_pattern) || (goes_with_above && known(line) > known(above))
     }
 
     /// Whether a line that is too narrow for names may lie between them and the rows, as `[Data]` does.
@@ -178,6 +229,16 @@ impl Above<'_> {
     fn has_words(&self, at: usize) -> bool {
         let (line, key) = (&self.lines[at], self.block.key());
         let others = || self.block.columns.iter().skip(1).map(|&column| line.kind(column));
+        let cells = || self.block.columns.iter().map(|&column| line.cell(column));
+        let is_stated =
+            |cell: &str| cell.contains('=') || (cell.contains(':') && self.block.head[at].is_comment());
+        let mut seen = HashSet::new();
+        let repeats_number = cells().any(|cell| Kind::of(cell) == Kind::Number && !seen.insert(cell));
+        if cells().all(is_stated)
+            || (repeats_number && !time::is_named(line.cell(key)) && line.kind(key) == Kind::Text)
+        {
+            return false;
+        }
         let is_first = at + 1 == self.lines.len() && self.block.has_rising_key();
         let is_frame = line.cell(0).is_empty() && line.cell(1) == "0" && at == 0;
         let may_number = time::is_named(line.cell(key))
@@ -200,8 +261,10 @@ impl Above<'_> {
         if self.block.key() > 0 && self.block.kinds[0] == Kind::Absent && says_names(line.cell(0)) {
             names[0].clear();
         }
-        let row_of_units = below.iter().find(|line| {
-            !says_units(line.cell(0)) && is_units(line) && line.width() > 1.min(self.block.last_column())
+        let row_of_units = (at + 1..).zip(below).find(|&(at, line)| {
+            !says_units(line.cell(0))
+                && self.holds_units(at)
+                && line.width() > 1.min(self.block.last_column())
         });
         let keyed = self.lines.iter().rev().take(MAX_ANNOTATIONS).find(|line| says_units(line.cell(0)));
         let unit = |column: usize| {
@@ -209,10 +272,12 @@ impl Above<'_> {
                 below.iter().find_map(|line| line.cell(column).split_once(':').filter(|it| says_units(it.0)));
             // A setting's value may name its channel, as in `CH2:V`.
             let in_line = || match row_of_units {
-                Some(units) => Some(units.cell(column)),
+                Some((_, units)) => Some(units.cell(column)),
                 None => keyed.filter(|_| column > 0)?.cell(column).rsplit(':').next(),
             };
-            own.map(|(_, unit)| unit).or_else(in_line).filter(|unit| Kind::of(unit) != Kind::Number)
+            own.map(|(_, unit)| unit)
+                .or_else(in_line)
+                .filter(|unit| Kind::of(unit) != Kind::Number && !says_units(unit))
         };
         self.tell_apart(&mut names, at);
         for (column, name) in names.iter_mut().enumerate() {
@@ -271,7 +336,11 @@ fn is_units(line: &Line) -> bool {
     let is_unit = |cell: &&str| units::is_known(cell) || cell.starts_with(['(', '[']);
     let given = || line.cells().filter(|cell| Kind::of(cell) == Kind::Text);
     let units = given().filter(is_unit).count();
-    units > 0 && 2 * units >= given().count() && !given().any(|cell| time::is_named(cell) && !is_unit(&cell))
+    let is_minimum = line.cell(0).eq_ignore_ascii_case("min") && line.kind(1) == Kind::Number;
+    units > 0
+        && !is_minimum
+        && 2 * units >= given().count()
+        && !given().any(|cell| time::is_named(cell) && !is_unit(&cell))
 }
 
 /// Numbers the columns of a table with no line of names, and says whether that is all. Settings may stand in columns

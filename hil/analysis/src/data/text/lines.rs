@@ -88,6 +88,15 @@ impl Line {
         self.width() - self.cells().rev().take_while(|cell| cell.is_empty()).count()
     }
 
+    pub fn has_cells_of(&self, other: &Self) -> bool {
+        self.cells().eq(other.cells())
+    }
+
+    /// Whether its last cell ends with a line break, as it does where a text stops within a quote.
+    pub fn ends_with_break(&self) -> bool {
+        self.cells.as_slice().ends_with('\n')
+    }
+
     pub fn is_blank(&self) -> bool {
         self.cells().all(str::is_empty)
     }
@@ -170,20 +179,26 @@ impl<'a> Lines<'a> {
         Ok(has_line)
     }
 
-    /// Whether the text stops within the line that was read last.
-    pub fn is_cut(&self) -> bool {
-        self.reader.position().byte() as usize == self.text.len() && !self.text.ends_with(['\n', '\r'])
+    pub fn is_at_end(&self) -> bool {
+        self.reader.position().byte() as usize == self.text.len()
     }
 }
 
-/// The lines at the top that are not blank.
-pub fn head(text: &str, delimiter: u8) -> csv::Result<Vec<Line>> {
+/// The lines at the top that are not blank. Those up to `after_line` do not count towards its length.
+pub fn head(text: &str, delimiter: u8, after_line: u64) -> csv::Result<Vec<Line>> {
     let (mut lines, mut line, mut head) = (Lines::new(text, delimiter, 1), Line::default(), Vec::new());
-    while head.len() < HEAD_LINES
-        && (line.byte < HEAD_BYTES || head.len() < LEAST_HEAD_LINES)
+    let (mut counted, mut first_byte) = (0, 0);
+    while counted < HEAD_LINES
+        && (line.byte - first_byte < HEAD_BYTES || counted < LEAST_HEAD_LINES)
         && lines.read(&mut line)?
     {
-        head.extend((!line.is_blank()).then(|| line.clone()));
+        if line.number <= after_line {
+            first_byte = line.byte;
+        }
+        if !line.is_blank() && line.number + HEAD_LINES as u64 > after_line {
+            counted += usize::from(line.number > after_line);
+            head.push(line.clone());
+        }
     }
     Ok(head)
 }

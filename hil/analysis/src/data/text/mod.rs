@@ -10,7 +10,7 @@ mod lines;
 mod notes;
 mod parts;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use self::{block::Block, body::Body, header::Header};
 use super::{Request, table::Table};
@@ -25,12 +25,30 @@ pub fn read(name: &str, text: &str, request: &Request) -> Result<Table> {
         !text.contains('\0'),
         "it has zero bytes, which no text has; if it is UTF-16 with no byte-order mark, say --encoding utf-16le"
     );
+    // Lines are counted by their line feeds, which some files lack.
+    let fed = (!text.contains('\n')).then(|| text.replace('\r', "\n"));
+    let text = fed.as_deref().unwrap_or(text);
     let block = Block::find(text, request.header_line)?;
+    if let Some(line) = block.line_of_times().filter(|_| request.header_line.is_none()) {
+        bail!(
+            "line {line} holds the times, so each channel seems to have a row; transpose it to give each a column"
+        );
+    }
     let header = Header::find(&block, request)?;
     let (first, mut body) = (&block.head[header.first_row], Body::new(name, &block, &header, request));
     parts::read(&mut body, &text[first.byte..], first.number)?;
     let table = body.finish();
 
+    let is_open = request.decimal.is_none()
+        && !table.fields.iter().any(|it| it.has_decimal_point || it.has_decimal_comma);
+    if let Some(field) =
+        table.fields.iter().find(|it| is_open && block.delimiter == b';' && it.point_row.is_some())
+    {
+        let name = &field.header;
+        table.warn(format!(
+            "the points in `{name}` are read as decimal; if they group thousands, say --decimal comma"
+        ));
+    }
     let above = &block.head[..header.first_row];
     let rows_above = || {
         above

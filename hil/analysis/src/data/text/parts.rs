@@ -27,17 +27,17 @@ pub fn read(body: &mut Body, text: &str, first_number: u64) -> Result<()> {
         let start_reader = |first: usize| {
             let ((sender, receiver), empty) = (sync_channel(2), &empty);
             let mut parts = (first..starts.len()).step_by(threads).map(part);
-            scope.spawn(move || parts.try_for_each(|text| sender.send(Part::read(empty.clone(), text)).ok()));
+            scope.spawn(move || parts.try_for_each(|text| sender.send(read_alone(empty.clone(), text)).ok()));
             receiver
         };
         let (readers, mut number): (Vec<_>, _) = ((0..threads).map(start_reader).collect(), first_number);
         for at in 0..starts.len() {
-            let Part { body: later, lines, ends_in_quote } = readers[at % threads].recv()?;
-            if ends_in_quote {
+            // The rest is read in one piece after a part that fails, for an error with the true number of its line,
+            // and after one that ends within a cell.
+            let Some((later, lines)) = readers[at % threads].recv()? else {
                 return body.read(&text[starts[at]..], number).map(drop);
-            }
-            // A part that has failed is read again, for an error with the true number of its line.
-            if !later.is_some_and(|later| body.absorb(later, number)) && !body.read(part(at), number)? {
+            };
+            if !body.absorb(later, number) && !body.read(part(at), number)? {
                 break;
             }
             number += lines;
@@ -46,22 +46,8 @@ pub fn read(body: &mut Body, text: &str, first_number: u64) -> Result<()> {
     })
 }
 
-struct Part<'a> {
-    /// `None` if the part has a fault, or the table ends in it.
-    body: Option<Body<'a>>,
-    lines: u64,
-    /// The next part may start within a cell.
-    ends_in_quote: bool,
-}
-
-impl<'a> Part<'a> {
-    fn read(mut body: Body<'a>, text: &str) -> Self {
-        let count = |byte| memchr::memchr_iter(byte, text.as_bytes()).count();
-        let goes_on = body.read(text, 0).is_ok_and(|goes_on| goes_on);
-        Self {
-            body: goes_on.then_some(body),
-            lines: count(b'\n') as u64,
-            ends_in_quote: count(b'"') % 2 == 1,
-        }
-    }
+/// Gives a part's rows and its count of lines, unless it has a fault, ends the table or ends within a quote.
+fn read_alone<'a>(mut body: Body<'a>, text: &str) -> Option<(Body<'a>, u64)> {
+    let is_whole = body.read(text, 0).ok()? && !body.ends_in_quote;
+    is_whole.then(|| (body, memchr::memchr_iter(b'\n', text.as_bytes()).count() as u64))
 }

@@ -69,6 +69,21 @@ pub fn holds_clock(field: &Field) -> bool {
     field.texts.iter().next().is_some_and(|text| clock(text).is_some() && text.contains(':'))
 }
 
+/// Whether a text is like `00:12:30:05`, which could start with days or end with hundredths.
+pub fn has_four_parts(text: &str) -> bool {
+    let is_short = |part: &str| part.len() <= 2;
+    text.split(':').all(is_short) && text.split(':').count() == 4
+}
+
+fn span_s(field: &Field) -> f64 {
+    field.numbers().fold(f64::MIN, f64::max) - field.numbers().fold(f64::MAX, f64::min)
+}
+
+/// Rows that are hours apart run on over midnight, and do not skip a month or a year there.
+fn is_within_days(field: &Field) -> bool {
+    Steps::of(field.numbers()).usual.is_none_or(|step_s| step_s < DAY_S)
+}
+
 /// Gives the column in seconds, if its first text is a date or a clock time that the column lets be read one way.
 /// Texts that are none stay texts.
 pub fn read(field: &Field, format: Option<&str>) -> Option<Field> {
@@ -76,15 +91,22 @@ pub fn read(field: &Field, format: Option<&str>) -> Option<Field> {
     if let Some(format) = format {
         return with(vec![format]);
     }
-    with(PLAIN.to_vec()).or_else(|| settle(ORDERS.iter().filter_map(|order| with(order.to_vec())).collect()))
+    let Some(plain) = with(PLAIN.to_vec()) else {
+        return settle(ORDERS.iter().filter_map(|order| with(order.to_vec())).collect());
+    };
+    // `26.02.17` has its day first, unless that makes midnight last a year.
+    let is_better = |other: &Field| {
+        other.texts.iter().len() <= plain.texts.iter().len()
+            && is_within_days(other)
+            && span_s(other) < span_s(&plain)
+    };
+    with(vec!["%y.%m.%d"]).filter(is_better).or(Some(plain))
 }
 
 /// Chooses among a column's readings in each order of day and month.
 fn settle(mut readings: Vec<Field>) -> Option<Field> {
     let fewest = readings.iter().map(|field| field.texts.iter().len()).min()?;
     readings.retain(|field| field.texts.iter().len() == fewest);
-    let span_s =
-        |field: &Field| field.numbers().fold(f64::MIN, f64::max) - field.numbers().fold(f64::MAX, f64::min);
     readings.sort_by(|a, b| span_s(a).total_cmp(&span_s(b)));
     let (mut shortest, others) = (readings.remove(0), readings);
     let origin_s = |field: &Field| field.calendar.and_then(|calendar| calendar.origin_s);
@@ -92,11 +114,11 @@ fn settle(mut readings: Vec<Field>) -> Option<Field> {
     {
         shortest.calendar.iter_mut().for_each(|calendar| calendar.origin_s = None);
     }
-    // Rows that are hours apart run on over midnight, and do not skip a month there.
-    let is_within_days = Steps::of(shortest.numbers()).usual.is_none_or(|step_s| step_s < DAY_S);
-    (is_within_days || others.iter().all(|other| other.numbers().eq(shortest.numbers()))).then_some(shortest)
+    (is_within_days(&shortest) || others.iter().all(|other| other.numbers().eq(shortest.numbers())))
+        .then_some(shortest)
 }
 
+#[derive(Default)]
 struct Reader<'a> {
     /// The one that read the last cell is first.
     formats: Vec<&'a str>,
@@ -106,16 +128,23 @@ struct Reader<'a> {
     last_date: (String, f64),
     first_day: Option<f64>,
     last_clock_s: f64,
+    /// The rows so far are newest first.
+    is_falling: bool,
+    /// The header says that `00:05` is five seconds.
+    counts_minutes: bool,
     has_offsets: bool,
 }
 
 impl<'a> Reader<'a> {
     fn new(formats: Vec<&'a str>, is_strict: bool) -> Self {
-        let (last_date, first_day, last_clock_s, has_offsets) = Default::default();
-        Self { formats, is_strict, last_date, first_day, last_clock_s, has_offsets }
+        Self { formats, is_strict, ..Self::default() }
     }
 
     fn column(mut self, field: &Field) -> Option<Field> {
+        let header = field.header.to_lowercase();
+        self.counts_minutes = !self.is_strict
+            && (header.contains("m:ss") || header.contains("min:s"))
+            && !header.contains("h:m");
         self.seconds(field.texts.iter().next()?)?;
         let mut read = field.with_texts_read(|text| self.seconds(text));
         let origin_s = self.first_day.map(|day| day * DAY_S);
@@ -130,9 +159,16 @@ impl<'a> Reader<'a> {
         self.has_offsets |= offset_s.is_some();
         let of_day_s = of_day_s - offset_s.unwrap_or(0.0);
         let Some(day) = day else {
-            // A clock that falls back by more than half a day has passed midnight.
-            let days = ((self.last_clock_s - of_day_s) / DAY_S).round().max(0.0);
-            self.last_clock_s = of_day_s + days * DAY_S;
+            let has_fraction = text.contains(['.', ',']);
+            let lacks_hours = (has_fraction || self.counts_minutes) && text.matches(':').count() == 1;
+            let own_s = if lacks_hours && !has_fraction { of_day_s / 60.0 } else { of_day_s };
+            // A clock that falls back by more than half a turn has passed midnight, or the hour if it shows none.
+            let turn_s = if lacks_hours { 3600.0 } else { DAY_S };
+            let turns = ((self.last_clock_s - own_s) / turn_s).round();
+            let clock_s = own_s + turn_s * if self.is_falling { turns } else { turns.max(0.0) };
+            self.is_falling =
+                clock_s < self.last_clock_s || (self.is_falling && clock_s == self.last_clock_s);
+            self.last_clock_s = clock_s;
             return self.first_day.is_none().then_some(self.last_clock_s);
         };
         Some((day - *self.first_day.get_or_insert(day)) * DAY_S + of_day_s)
@@ -140,6 +176,15 @@ impl<'a> Reader<'a> {
 
     /// Gives the day since 1970, the seconds within it, and the offset from UTC.
     fn formatted(&self, text: &str) -> Option<(Option<f64>, f64, Option<f64>)> {
+        // A stopwatch counts its days from 0, which no calendar does.
+        if let Some(format) = self.formats[0].strip_prefix("%d:").filter(|it| it.starts_with("%H")) {
+            let (days, rest) = text.split_once(':')?;
+            return Some((
+                days.parse().ok(),
+                seconds_of_day(&BrokenDownTime::parse(format, rest).ok()?),
+                None,
+            ));
+        }
         let parts = BrokenDownTime::parse(self.formats[0], text).ok()?;
         let day = parts.to_date().ok().map(day_number);
         let is_clock = parts.day().is_none() && parts.hour().or(parts.minute()).is_some();
@@ -156,6 +201,7 @@ impl<'a> Reader<'a> {
             Some(rest) => (*day, 0.0, rest),
             None => match self.date(text) {
                 Some(found) => found,
+                None if has_four_parts(text) => return None,
                 None => return clock(text).map(|(of_day_s, offset_s)| (None, of_day_s, offset_s)),
             },
         };

@@ -9,7 +9,7 @@ const UNITS: [(f64, &[&str]); 7] = [
     (3600.0, &["h", "hr", "hrs", "hour", "hours"]),
     (60.0, &["min", "mins", "minute", "minutes"]),
     (1.0, &["s", "sec", "secs", "second", "seconds"]),
-    (1e-3, &["ms", "msec", "msecs", "millis", "millisecond", "milliseconds"]),
+    (1e-3, &["ms", "msec", "msecs", "millis", "millisecond", "milliseconds", "мс", "毫秒"]),
     (1e-6, &["µs", "us", "μs", "usec", "usecs", "micros", "microsecond", "microseconds"]),
     (1e-9, &["ns", "nsec", "nsecs", "nanos", "nanosec", "nanosecond", "nanoseconds"]),
 ];
@@ -22,7 +22,9 @@ pub fn unit_s(word: &str) -> Option<f64> {
 }
 
 pub fn parse_unit_s(word: &str) -> Result<f64> {
-    unit_s(word).context("use one of ns, us, ms, s, min, h and d")
+    unit_s(word)
+        .or(parse_duration_s(word).ok())
+        .context("use one of ns, us, ms, s, min, h and d, or a length such as 100ns")
 }
 
 /// As in `100us`, `2.5 ms` or `6h`.

@@ -11,5 +11,5 @@ pub mod zone;
 
 pub use self::{
     choice::{Clock, clocks},
-    names::is_named,
+    names::{is_named, is_pattern},
 };

@@ -7,7 +7,7 @@ use crate::data::{
 };
 
 /// The names that make a column the time, whatever it holds. The likeliest is first.
-const NAMES: [&str; 22] = [
+const NAMES: [&str; 23] = [
     "time",
     "timestamp",
     "datetime",
@@ -18,6 +18,7 @@ const NAMES: [&str; 22] = [
     "t",
     "zeit",
     "zeitstempel",
+    "uhrzeit",
     "temps",
     "tiempo",
     "tijd",
@@ -32,7 +33,7 @@ const NAMES: [&str; 22] = [
     "日期",
 ];
 /// From this place on, [`NAMES`] are of a day.
-const FIRST_DATE: usize = 18;
+const FIRST_DATE: usize = 19;
 /// A name with one of these words is the time's if its column rises.
 const WORDS: [&str; 17] = [
     "time",
@@ -100,10 +101,26 @@ pub fn stated_unit_s(header: &str) -> Option<f64> {
     // `level_min` is a minimum, `axis_d` an axis, and `speed m/s` and `speed (m/s)` are speeds.
     let is_unit = |last: &&String| match words.len() {
         1 => last.len() > 1,
+        count if words[count - 2] == "of" => false,
         _ => speaks_of_time(header) || (!header.contains(['/', '(', '[']) && unit_s(last) <= Some(1.0)),
     };
     let is_stated = |_: &&String| !units::is_known(split_unit(header).1);
     split(header).1.or_else(|| unit_s(words.last().filter(is_unit).filter(is_stated)?))
+}
+
+/// The seconds in the first unit that a header has anywhere, as `ms_elapsed` and `t/min` do. In `time of day` and
+/// `time (100 ms)` that word is not the unit.
+pub fn mentioned_unit_s(header: &str) -> Option<f64> {
+    let words = words(header);
+    let is_qualified = |word: &String| word == "of" || word.contains(char::is_numeric);
+    let at = words.iter().position(|word| unit_s(word).is_some())?;
+    unit_s(&words[at]).filter(|_| !words[..at].last().is_some_and(is_qualified))
+}
+
+/// Whether a text describes how times are written, as `hh:mm:ss` does.
+pub fn is_pattern(text: &str) -> bool {
+    let text = text.to_lowercase();
+    (text.contains("h:mm") || text.contains("m:ss")) && plain(&text).chars().all(|it| "ymdhsf0".contains(it))
 }
 
 /// The words of a name that are not about time, which say whose time it is.

@@ -66,7 +66,9 @@ pub fn read_dates(table: &mut Table, roles: &mut Roles, given: Option<usize>, re
             .into_iter()
             .flatten()
             .find(|&day| day != at && day < fields.len() && roles.is_free(day) && is_day(&fields[day]));
-        let day = day.filter(|_| dates::holds_clock(field) || (format.is_some() && is_named(at, field)));
+        let day = day.filter(|_| {
+            dates::holds_clock(field) || (format.is_some() && (is_named(at, field) || looks_dated(first)))
+        });
         let joined = day.and_then(|day| {
             let mut days = fields[day].cells();
             dates::read(&as_texts(field, |_| days.next().unwrap_or(Cell::Absent)), format)
@@ -171,19 +173,25 @@ pub fn fraction(
     time: usize,
     request: &Request,
 ) -> Result<Option<(usize, f64)>> {
-    let is_fraction = |&(column, unit_s): &(usize, f64)| {
-        let fits =
-            |it: f64| (0.0..(1.0 / unit_s).round()).contains(&it) && (unit_s == 1.0 || it.fract() == 0.0);
-        table.fields[column].numbers().next().is_some() && table.fields[column].numbers().all(fits)
-    };
-    if let Some(given) = &request.nanoseconds_column {
-        let found = roles.find(given)?.map(|column| (column, 1e-9));
-        ensure!(found.iter().all(is_fraction), "`{given}` holds more than whole nanoseconds below a second");
-        return Ok(found);
-    }
+    let Some(given) = &request.nanoseconds_column else { return Ok(found_fraction(table, roles, time)) };
+    let found = roles.find(given)?.map(|column| (column, 1e-9));
+    ensure!(
+        found.iter().all(|it| is_fraction(table, it)),
+        "`{given}` holds more than whole nanoseconds below a second"
+    );
+    Ok(found)
+}
+
+fn is_fraction(table: &Table, &(column, unit_s): &(usize, f64)) -> bool {
+    let fits = |it: f64| (0.0..(1.0 / unit_s).round()).contains(&it) && (unit_s == 1.0 || it.fract() == 0.0);
+    table.fields[column].numbers().next().is_some() && table.fields[column].numbers().all(fits)
+}
+
+/// Gives what [`fraction`] does when no option names the column.
+pub fn found_fraction(table: &Table, roles: &Roles, time: usize) -> Option<(usize, f64)> {
     let seconds = &table.fields[time];
     if table.is_exact || !Steps::of(seconds.numbers()).are_whole {
-        return Ok(None);
+        return None;
     }
     let nearby = time.saturating_sub(MAX_COLUMNS_APART)..table.fields.len().min(time + MAX_COLUMNS_APART + 1);
     let others =
@@ -209,9 +217,22 @@ pub fn fraction(
         let restarts = has_evidence && across.all(|(_, own)| own[1] < own[0]);
         (restarts && within().all(|(_, own)| own[1] > own[0])).then_some((column, unit_s))
     };
+    // At a row a second only its place shows it: before the frame's name in ROS, and after two codes in EPICS.
+    let by_place = |column: usize| {
+        let is_code = |at: usize| table.fields[at].numbers().all(|code| code.fract() == 0.0 && code < 32.0);
+        let is_placed = || match (column, table.fields.len()) {
+            (1, 3..) if !table.fields[2].is_usual => !table.fields[2].texts.is_empty(),
+            (4, 5) => is_code(2) && is_code(3),
+            _ => false,
+        };
+        let is_dated = table.is_unnamed && time == 0 && seconds.numbers().next() > Some(1e9);
+        (is_dated && is_placed() && table.fields[column].numbers().any(|it| it > 1e6))
+            .then_some((column, 1e-9))
+    };
     let steady = |&(column, unit_s): &(usize, f64)| {
         let whole = seconds.values.iter().zip(&table.fields[column].values);
         Steps::of(whole.map(|(seconds, part)| seconds + part * unit_s)).is_even() || unit_s == 1e-9
     };
-    Ok(others().filter_map(by_name).chain(others().filter_map(by_shape).filter(steady)).find(is_fraction))
+    let unnamed = others().filter_map(|column| by_shape(column).or_else(|| by_place(column)));
+    others().filter_map(by_name).chain(unnamed.filter(steady)).find(|it| is_fraction(table, it))
 }
