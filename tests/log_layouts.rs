@@ -31,6 +31,7 @@ fn names_and_units_are_found_among_settings_and_annotations() {
         ("time,level,flow\n,Type: single,Type: double\n,Unit: m,Unit: l/s\n", "T,L,F", ""),
         ("time,level,flow\nUnit,m,l/s\nOffset,0,0\nNote,tank,pipe\ndouble,float32,float32\n", "T,L,F", ""),
         ("Y Units\tm\tl/s\nStart\t08:00:00\t08:00:00\n---\nZeit\tlevel\tflow\tComment\n", "T\tL\tF", ""),
+        ("size,12,12,12\nnames,,level,flow\npath,,a,b\nunit,s,m,l/s\nvalues", ",T,L,F", ""),
         ("size,12,12,12\nnames,,level,flow\npath,,a/b,a/c\nunit,s,m,l/s\n\n", ",T,L,F", ""),
         ("# made by hand\n# time level (m) flow (l/s)\n#\n", "  T \tL   F", "# 1 2 3\n"),
         ("time level flow\n(s) (m) (l/s)\n---- ----- ----\n", "T L F", ""),

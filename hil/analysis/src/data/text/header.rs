@@ -38,11 +38,14 @@ impl Header {
     pub fn find(block: &Block, request: &Request) -> Result<Self> {
         let mut first_row = block.first_row(request.header_line);
         // Where the first column says what each line holds, and one holds names, the rows are the lines it leaves blank.
+        // A time tells them apart better, since the first row may have a label too.
         let named = (1..first_row).find(|&at| says_names(block.head[at].cell(0)));
         let has_labels_below =
             |at: usize| block.head[at + 1..].iter().take(3).all(|line| line.kind(0) == Kind::Text);
-        let is_labelled =
-            block.key() == 1 && block.kinds[0] == Kind::Absent && named.is_some_and(has_labels_below);
+        let is_labelled = block.key() == 1
+            && block.kinds[0] == Kind::Absent
+            && named.is_some_and(has_labels_below)
+            && !block.has_rising_key();
         let is_setting = |line: &Line| is_labelled && line.kind(0) == Kind::Text;
         first_row += block.head[first_row..].iter().position(|line| !is_setting(line)).unwrap_or(0);
         let as_header = |line: &Line| line.as_header(block.delimiter);
