@@ -143,7 +143,11 @@ pub struct Save {
 
 impl Save {
     pub fn saving(&self, setup: &Setup, replace: &Replace) -> Result<Option<Saving>> {
-        Ok(self.save_bundle.as_ref().map(|folder| Saving::new(setup, folder, replace.overwrite)).transpose()?)
+        Ok(self
+            .save_bundle
+            .as_ref()
+            .map(|folder| Saving::new(setup, folder, replace.overwrite))
+            .transpose()?)
     }
 }
 

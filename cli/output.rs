@@ -100,7 +100,9 @@ impl Output {
         let timeouts = (timeouts > 0.0).then(|| format!("the runtime went quiet {timeouts} time(s)"));
         let fallback =
             (fallback > 0.0).then(|| format!("the plant was left to itself on {fallback} tick(s)"));
-        let alarms = Some(number("alarms")).filter(|&alarms| alarms > 0.0).map(|alarms| format!("skill was lost {alarms} time(s)"));
+        let alarms = Some(number("alarms"))
+            .filter(|&alarms| alarms > 0.0)
+            .map(|alarms| format!("skill was lost {alarms} time(s)"));
         let mut output = self.lines("engine", engine);
         if output.json.contains_key("ticks") {
             output = output

@@ -64,7 +64,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         seed: arguments.seed,
         record: None,
     };
-    let saving = arguments.save.save_bundle.as_ref().map(|_| saving(&runs, &options, &arguments)).transpose()?;
+    let saving =
+        arguments.save.save_bundle.as_ref().map(|_| saving(&runs, &options, &arguments)).transpose()?;
     let (mut replayed, mut passed) = (Vec::new(), true);
     for run in &runs {
         let reports = replay_run(&run.files, &options, &arguments)?;

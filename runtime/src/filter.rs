@@ -1,10 +1,13 @@
 //! The runtime for a program that has its own loop. `docs/how-to/library.md` is the manual.
 
-use std::{path::{Path, PathBuf}, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::anyhow;
-pub use sbfm_core::{adaptation::Standing, tick::guard::Answer};
 use sbfm_core::tick::pipeline::{NEVER_NS, Pipeline};
+pub use sbfm_core::{adaptation::Standing, tick::guard::Answer};
 use sbfm_wire::SafeReason;
 pub use sbfm_wire::Status;
 

@@ -33,14 +33,26 @@ impl Saving {
     pub fn new(setup: &Setup, folder: &Path, overwrite: bool) -> Result<Self, Error> {
         let (bundle, shown) = (setup.bundle().clone(), folder.display());
         let check = || {
-            ensure!(setup.config.adaptation.on, "there is nothing to save in {shown}, since [adaptation] is off");
-            ensure!(setup.learns_across_episodes(), "there is nothing to save, since the bundle forecasts no observed channel");
+            ensure!(
+                setup.config.adaptation.on,
+                "there is nothing to save in {shown}, since [adaptation] is off"
+            );
+            ensure!(
+                setup.learns_across_episodes(),
+                "there is nothing to save, since the bundle forecasts no observed channel"
+            );
             let is_summed = |learnt: &str| bundle.manifest.sha256.contains_key(learnt);
             let learnt = bundle.manifest.adaptation.as_ref().map_or(LEARNT_FILE, |learnt| &learnt.file);
-            ensure!(!is_summed(learnt), "{learnt} changes with each save; take it out of [sha256] in the manifest");
+            ensure!(
+                !is_summed(learnt),
+                "{learnt} changes with each save; take it out of [sha256] in the manifest"
+            );
             fs::create_dir_all(folder).with_context(|| format!("cannot create {shown}"))?;
             // A bare name could be a shipped bundle's.
-            let is_own = || bundle::open(&Path::new(".").join(folder), Path::new("")).is_ok_and(|there| there.hash() == bundle.hash());
+            let is_own = || {
+                bundle::open(&Path::new(".").join(folder), Path::new(""))
+                    .is_ok_and(|there| there.hash() == bundle.hash())
+            };
             ensure!(
                 overwrite || folder.read_dir()?.next().is_none() || is_own(),
                 "{shown} holds other files than this bundle; choose another folder, or pass --overwrite"
@@ -59,7 +71,8 @@ impl Saving {
         Encoding::F32.write(learnt, &mut bytes);
         let name = self.bundle.manifest.adaptation.as_ref().map(|learnt| learnt.file.clone());
         if name.is_none() {
-            let table = format!("[adaptation]\nversion = {}\nfile = \"{LEARNT_FILE}\"\n", adaptation::VERSION);
+            let table =
+                format!("[adaptation]\nversion = {}\nfile = \"{LEARNT_FILE}\"\n", adaptation::VERSION);
             manifest = format!("{}\n\n{table}", text::decode(&manifest, |_| ()).trim_end()).into();
         }
         files.insert(name.unwrap_or(LEARNT_FILE.into()), bytes);
@@ -67,8 +80,14 @@ impl Saving {
             let path = self.folder.join(name);
             path.parent().map(fs::create_dir_all).transpose()?;
             let mut file = files::replacement(&path)?;
-            file.write_all(&bytes).and_then(|()| file.commit()).with_context(|| format!("cannot write {}", path.display()))
+            file.write_all(&bytes)
+                .and_then(|()| file.commit())
+                .with_context(|| format!("cannot write {}", path.display()))
         };
-        files.into_iter().chain([(MANIFEST_FILE.to_owned(), manifest)]).try_for_each(write).of_kind(ErrorKind::Bundle)
+        files
+            .into_iter()
+            .chain([(MANIFEST_FILE.to_owned(), manifest)])
+            .try_for_each(write)
+            .of_kind(ErrorKind::Bundle)
     }
 }

@@ -66,7 +66,12 @@ impl Adaptation {
     /// Takes a sample's channels after so many lost ticks, and returns them as the networks are to see them.
     ///
     /// `moved` is called with each relative channel whose level has moved, and the logarithm of that move.
-    pub fn observe<'a>(&'a mut self, lost_ticks: usize, sample: &'a [f32], moved: impl FnMut(usize, f32)) -> &'a [f32] {
+    pub fn observe<'a>(
+        &'a mut self,
+        lost_ticks: usize,
+        sample: &'a [f32],
+        moved: impl FnMut(usize, f32),
+    ) -> &'a [f32] {
         for _ in 0..lost_ticks.min(self.design.horizon.max(self.design.max_gap_ticks) + 1) {
             self.learn();
             self.learners.iter_mut().for_each(|learner| learner.observe(&self.design, |_| None));
@@ -78,7 +83,8 @@ impl Adaptation {
         let (design, screened) = (&self.design, self.inputs.screened(sample));
         for learner in &mut self.learners {
             let (input, limits) = (learner.output.input, &design.inputs[learner.output.input].limits);
-            let place = |point| Some(design.place(input, point)).filter(|&place| limits.contains(&screened[place]));
+            let place =
+                |point| Some(design.place(input, point)).filter(|&place| limits.contains(&screened[place]));
             learner.observe(design, |point| place(point).map(|place| sample[place]));
         }
         screened
@@ -139,7 +145,8 @@ impl Adaptation {
             self.design.unobserved.iter().for_each(|&column| self.blind[column] = true);
             for learner in &self.learners {
                 for (at, point) in learner.truths.points.iter().enumerate() {
-                    self.blind[self.design.column(&learner.output, at)] = point.missing_ticks > self.design.max_gap_ticks as f32;
+                    self.blind[self.design.column(&learner.output, at)] =
+                        point.missing_ticks > self.design.max_gap_ticks as f32;
                 }
             }
         }
@@ -197,7 +204,9 @@ impl Adaptation {
 
 /// Fills the [`Adaptation::blind`] channels with a value, in rows that have `each` values for every channel.
 pub fn blank(rows: &mut [f32], blind: &[bool], each: usize, value: f32) {
-    for (values, _) in rows.chunks_mut(each.max(1)).zip(blind.iter().cycle()).filter(|(_, is_blind)| **is_blind) {
+    for (values, _) in
+        rows.chunks_mut(each.max(1)).zip(blind.iter().cycle()).filter(|(_, is_blind)| **is_blind)
+    {
         values.fill(value);
     }
 }

@@ -68,7 +68,8 @@ impl Cases {
         let is_due = self.turn.ticks_to_next <= 0.0;
         if is_due {
             let stride = self.pace.stride_ticks;
-            self.turn.ticks_to_next = (stride + self.draw(stride.div_ceil(4) + usize::from(stride > 1))) as f32;
+            self.turn.ticks_to_next =
+                (stride + self.draw(stride.div_ceil(4) + usize::from(stride > 1))) as f32;
         }
         is_due
     }
@@ -97,7 +98,8 @@ impl Cases {
     }
 
     pub fn at(&mut self, slot: usize) -> Case<'_> {
-        let [features, groups] = [self.features.len(), self.forecasts.len()].map(|len| len / self.origins.len());
+        let [features, groups] =
+            [self.features.len(), self.forecasts.len()].map(|len| len / self.origins.len());
         Case {
             origin: &mut self.origins[slot],
             features: &mut self.features[slot * features..][..features],

@@ -27,16 +27,30 @@ pub struct Correction {
 
 impl Correction {
     pub fn new(design: &Design) -> Self {
-        let len = if design.outputs.is_empty() { 0 } else { (design.horizon * design.step_values).next_multiple_of(WIDTH) };
+        let len = if design.outputs.is_empty() {
+            0
+        } else {
+            (design.horizon * design.step_values).next_multiple_of(WIDTH)
+        };
         let zeros = || crate::state::mapped(len);
         let (mut min, mut max) = (vec![f32::MIN; len], vec![f32::MAX; len]);
         for output in design.outputs.iter().filter(|output| !design.inputs[output.input].is_relative) {
-            for (step, point) in (0..design.horizon).flat_map(|step| (0..design.points).map(move |point| (step, point))) {
+            for (step, point) in
+                (0..design.horizon).flat_map(|step| (0..design.points).map(move |point| (step, point)))
+            {
                 let place = step * design.step_values + design.column(output, point);
                 (min[place], max[place]) = output.limits.clone().into_inner();
             }
         }
-        Self { shift: zeros(), stretch: zeros(), pivot: zeros(), min, max, is_log: design.is_log, level: Level::new() }
+        Self {
+            shift: zeros(),
+            stretch: zeros(),
+            pivot: zeros(),
+            min,
+            max,
+            is_log: design.is_log,
+            level: Level::new(),
+        }
     }
 
     /// Writes the corrected values of a path's first steps, for as many as `out` has room.
@@ -77,8 +91,11 @@ impl Correction {
     /// is taken as a log-normal's with the same band, on every engine alike.
     pub fn apply_to_summary(&self, summary: &Summary, rows: &mut [Vec<f32>; ROWS], len: usize) {
         summary.rows().into_iter().zip(&mut *rows).for_each(|(row, out)| self.apply(row, &mut out[..len]));
-        let (low, high, [means, .., lowest, highest]) = (summary.row(Statistic::Q05), summary.row(Statistic::Q95), rows);
-        for (place, &stretch) in self.stretch[..len].iter().enumerate().filter(|(_, it)| self.is_log && **it != 0.0) {
+        let (low, high, [means, .., lowest, highest]) =
+            (summary.row(Statistic::Q05), summary.row(Statistic::Q95), rows);
+        for (place, &stretch) in
+            self.stretch[..len].iter().enumerate().filter(|(_, it)| self.is_log && **it != 0.0)
+        {
             let deviation = (high[place] / low[place]).ln() / BAND_DEVIATIONS;
             let mean = means[place] * (stretch * (1.0 + stretch) * deviation * deviation / 2.0).exp();
             means[place] = mean.max(lowest[place]).min(highest[place]);

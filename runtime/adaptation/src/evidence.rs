@@ -16,7 +16,7 @@ pub struct Evidence {
     weight: f32,
     cases: f32,
     variance: f32,
-    /// The sum of the departures, fading over one horizon.
+    /// The sum of the departures, fading over two horizons.
     trail: f32,
 }
 
@@ -26,7 +26,7 @@ impl Evidence {
         self.fade(1.0 - 1.0 / memory);
         (self.gain, self.weight, self.cases) = (self.gain + gain, self.weight + weight, self.cases + 1.0);
         let departure = gain - self.ratio() * weight;
-        self.trail = self.trail * (1.0 - 1.0 / overlap) + departure;
+        self.trail = self.trail * (1.0 - 0.5 / overlap) + departure;
         self.variance += departure * (2.0 * self.trail - departure);
     }
 
@@ -80,7 +80,10 @@ mod tests {
         for seed in 0..20 {
             let evidence = after_overlapping_cases(seed, 0.0);
             assert!((0.7..1.2).contains(&(evidence.error(0.0) * 4000f32.sqrt())), "seed {seed}");
-            assert!(evidence.trust(16.0) == 0.0 && after_overlapping_cases(seed, 0.3).trust(16.0) > 0.95);
+            assert!(
+                evidence.trust(16.0) < 0.5 && after_overlapping_cases(seed, 0.4).trust(16.0) > 0.95,
+                "seed {seed}"
+            );
         }
     }
 }

@@ -26,7 +26,8 @@ impl Features {
         let mut sources: Vec<_> = (0..observed_channels).collect();
         sources.sort_by_key(|source| source.abs_diff(channel));
         sources.truncate(1 + MOST_OTHERS);
-        let after = |last: &Range<usize>| Some(last.end..last.end + last.end.min(history.div_ceil(STRETCHES)));
+        let after =
+            |last: &Range<usize>| Some(last.end..last.end + last.end.min(history.div_ceil(STRETCHES)));
         let stretches = std::iter::successors(Some(0..1), after).take_while(|it| it.end <= history);
         let stretches = stretches.take(MOST_FEATURES - 2 * MOST_OTHERS).collect();
         Self { sources, stretches }
@@ -61,7 +62,8 @@ impl Features {
         }
         let mut newer = levels[0];
         for (stretch, change) in self.stretches[1..].iter().zip(changes) {
-            let mean = stretch.clone().map(|back| at(self.sources[0], back)).sum::<f32>() / stretch.len() as f32;
+            let mean =
+                stretch.clone().map(|back| at(self.sources[0], back)).sum::<f32>() / stretch.len() as f32;
             *change = mean - std::mem::replace(&mut newer, mean);
         }
     }

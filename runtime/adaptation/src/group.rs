@@ -9,6 +9,7 @@ use crate::{
     evidence::Evidence,
     knots::{LANES, Lanes},
     regression::{Lesson, Regression},
+    running::Rates,
     spread::{MOST_LOG_REACH, Spread, miss},
     state::{State, numbers_of},
     whitener::{FADING, Whitener},
@@ -23,7 +24,13 @@ const ERROR_DEVIATIONS: f32 = 0.7;
 const UNCLIPPED_SHARE: f32 = 0.52;
 /// The memories of the bias and the spread, and of the evidence and the regression.
 const SHORT_MEMORY_HORIZONS: f32 = 96.0;
-pub const LONG_MEMORY_HORIZONS: f32 = 512.0;
+const LONG_MEMORY_HORIZONS: f32 = 512.0;
+/// After one horizon, a bias is plain to see if it is so many times the mean error.
+const PLAIN_BIAS: f32 = 3.0;
+/// The widest few of the errors set the spread, so those from just after a change must fade so much faster.
+const SPREAD_HASTE: f32 = 2.0;
+/// After a change, the regression waits for so many horizons, and takes as many again to learn at its full rate.
+const PAUSE_HORIZONS: f32 = 3.0;
 /// The size of errors is watched over so many horizons.
 const RECENT_HORIZONS: f32 = 1.5;
 /// When the mean logarithm of their size has moved by the first, the plant may have changed. By the second, it has.
@@ -73,9 +80,9 @@ impl Forecast {
 #[repr(C)]
 struct Learnt {
     bias: Lanes,
-    /// The mean size of the errors that are left, and the mean of one over each case's deviation.
+    /// The mean size of the errors that are left, and of the model's band.
     usual_error: Lanes,
-    usual_precision: Lanes,
+    usual_band: Lanes,
     spread: Spread,
     for_bias: Evidence,
     for_regression: Evidence,
@@ -87,6 +94,21 @@ struct Learnt {
     /// The mean logarithm of the errors' size, lately and since the plant last changed.
     recent_size: f32,
     settled_size: f32,
+}
+
+impl Learnt {
+    /// Returns 1 if the plant has ever changed, and 0 if not, with no jump between.
+    #[inline(always)]
+    fn has_changed(&self) -> f32 {
+        (self.horizons - self.settled_horizons).clamp(0.0, 1.0)
+    }
+
+    /// Returns 1 soon after the plant has changed, and 0 once evidence has had time to gather. A change is reason
+    /// enough to widen the band.
+    #[inline(always)]
+    fn unsettled(&self) -> f32 {
+        self.has_changed() * (2.0 - 4.0 * self.settled_horizons / SHORT_MEMORY_HORIZONS).clamp(0.0, 1.0)
+    }
 }
 
 pub struct Group {
@@ -115,8 +137,18 @@ impl Group {
         self.learnt.shares
     }
 
+    pub fn rates(&self) -> Rates {
+        let paused =
+            (2.0 - self.learnt.settled_horizons / PAUSE_HORIZONS).clamp(0.0, 1.0) * self.learnt.has_changed();
+        Rates {
+            centres: self.level_gain(),
+            weight: 1.0 - paused,
+            memory_cases: self.overlap * LONG_MEMORY_HORIZONS,
+        }
+    }
+
     /// Returns how fast a level is followed: quickly just after the plant has changed.
-    pub fn level_gain(&self) -> f32 {
+    fn level_gain(&self) -> f32 {
         (FADING / (self.overlap * self.learnt.settled_horizons.clamp(1.0, SHORT_MEMORY_HORIZONS))).min(0.5)
     }
 
@@ -140,7 +172,8 @@ impl Group {
     /// Scores a forecast as it was answered.
     #[inline(always)]
     pub fn judge(&self, forecast: &Forecast, truths: &Lanes) -> Outcome {
-        let errors: Lanes = std::array::from_fn(|lane| truths[lane] - forecast.median[lane] - forecast.shift(lane));
+        let errors: Lanes =
+            std::array::from_fn(|lane| truths[lane] - forecast.median[lane] - forecast.shift(lane));
         let log_reaches: Lanes = std::array::from_fn(|lane| {
             let half_band = if errors[lane] < 0.0 { forecast.below[lane] } else { forecast.above[lane] };
             // A forecast that is certain, as at a limit, and is right to within rounding, has not missed.
@@ -149,7 +182,10 @@ impl Group {
         });
         let (spread, share) = (&self.learnt.spread, forecast.applied.spread);
         let misses = std::array::from_fn(|lane| {
-            miss(log_reaches[lane] - share * (spread.log_widening(lane) - spread.log_widening(0) + forecast.log_widening))
+            miss(
+                log_reaches[lane]
+                    - share * (spread.log_widening(lane) - spread.log_widening(0) + forecast.log_widening),
+            )
         });
         Outcome { errors, misses, log_reaches }
     }
@@ -173,35 +209,46 @@ impl Group {
             *horizons = (*horizons + share / self.overlap).min(LONG_MEMORY_HORIZONS);
         }
         let foretold = self.regression.foretell(innovations, &forecast.median);
-        let left: Lanes =
-            std::array::from_fn(|lane| errors[lane] + forecast.shift(lane) - self.learnt.bias[lane] - foretold.error[lane]);
+        let left: Lanes = std::array::from_fn(|lane| {
+            errors[lane] + forecast.shift(lane) - self.learnt.bias[lane] - foretold.error[lane]
+        });
         self.notice_change(errors, log_reaches, miss_share.is_some(), share);
 
         let (gain, learnt) = (self.level_gain(), &mut self.learnt);
         if let Some(miss_share) = miss_share {
-            learnt.spread.learn(log_reaches, gain * share, miss_share, learnt.horizons.min(256.0), self.overlap);
+            let haste = SPREAD_HASTE.min(SHORT_MEMORY_HORIZONS / learnt.settled_horizons).max(1.0);
+            learnt.spread.learn(
+                log_reaches,
+                (haste * gain).min(0.5) * share,
+                miss_share,
+                learnt.horizons.min(256.0),
+                self.overlap,
+            );
             let excess = known().map(|lane| miss(log_reaches[lane]) - miss_share).sum::<f32>() / self.knots;
             learnt.for_spread.add(excess, share, self.overlap, self.overlap * LONG_MEMORY_HORIZONS);
-            learnt.shares.spread = learnt.for_spread.trust(miss_share * (1.0 - miss_share) * self.overlap.powi(2));
+            let trust = learnt.for_spread.trust(miss_share * (1.0 - miss_share) * self.overlap.powi(2));
+            learnt.shares.spread = trust.max(learnt.unsettled() * learnt.spread.widens());
         }
 
         let mut lesson = Lesson { innovations, foretold, errors: [0.0; LANES], weights: [0.0; LANES] };
         let mut deviations = [f32::NAN; LANES];
         for lane in known() {
-            let is_first = learnt.usual_precision[lane] == 0.0;
+            let is_first = learnt.usual_error[lane] == 0.0;
             let (usual, size) = (&mut learnt.usual_error[lane], left[lane].abs() + TINY);
             *usual += if is_first { size } else { gain * (size.min(10.0 * *usual) - *usual) };
-            let band = (forecast.below[lane] + forecast.above[lane]) * learnt.spread.log_widening(lane).exp();
-            let own = if miss_share.is_some() { band / BAND_DEVIATIONS } else { *usual / MEAN_DEVIATIONS };
+            let band = forecast.below[lane] + forecast.above[lane];
+            let widening = learnt.spread.log_widening(lane).exp() / BAND_DEVIATIONS;
+            let own = if miss_share.is_some() { band * widening } else { *usual / MEAN_DEVIATIONS };
             deviations[lane] = own + 0.05 * *usual;
-            let precision = &mut learnt.usual_precision[lane];
-            *precision += if is_first { 1.0 } else { gain } * (1.0 / deviations[lane] - *precision);
-            // The weight of one over the deviation, and not its square, is that of the energy score.
-            lesson.weights[lane] = (1.0 / (deviations[lane] * *precision)).clamp(TINY, 4.0);
+            // The weight of one over the model's band, and not over its square, is that of the energy score.
+            let usual_band = &mut learnt.usual_band[lane];
+            *usual_band +=
+                if is_first { band } else { gain * (band.min(10.0 * *usual_band + TINY) - *usual_band) };
+            lesson.weights[lane] = (1.25 * *usual_band + TINY) / (band + 0.25 * *usual_band + TINY);
             lesson.errors[lane] = bounded(left[lane], ERROR_DEVIATIONS * deviations[lane]);
             learnt.bias[lane] += (gain * lesson.weights[lane]).min(0.5) * lesson.errors[lane];
         }
-        self.regression.learn(&lesson, whitener, share, gain, self.overlap * LONG_MEMORY_HORIZONS);
+        self.regression.learn(&lesson, whitener, share, self.rates());
         self.weigh(forecast, errors, &deviations);
     }
 
@@ -213,15 +260,19 @@ impl Group {
             true => log_reaches[lane].max(learnt.settled_size + LEAST_REACH.ln()),
             false => (errors[lane].abs() + LEAST_REACH * learnt.usual_error[lane] + TINY).ln(),
         };
-        let size = (0..LANES).filter(|&lane| !errors[lane].is_nan()).map(size).sum::<f32>() / (share * self.knots);
+        let size =
+            (0..LANES).filter(|&lane| !errors[lane].is_nan()).map(size).sum::<f32>() / (share * self.knots);
         let first_gain = share / (learnt.horizons * self.overlap);
-        learnt.recent_size += (share / (RECENT_HORIZONS * self.overlap)).max(first_gain) * (size - learnt.recent_size);
+        learnt.recent_size +=
+            (share / (RECENT_HORIZONS * self.overlap)).max(first_gain) * (size - learnt.recent_size);
         learnt.settled_size += (share * gain / FADING).max(first_gain) * (size - learnt.settled_size);
-        let surprise = ((learnt.recent_size - learnt.settled_size).abs() - SURPRISES[0]) / (SURPRISES[1] - SURPRISES[0]);
+        let surprise =
+            ((learnt.recent_size - learnt.settled_size).abs() - SURPRISES[0]) / (SURPRISES[1] - SURPRISES[0]);
         let kept = (1.0 - surprise).clamp(0.0, 1.0).max(1.0 / learnt.settled_horizons.max(1.0));
         learnt.settled_horizons *= kept;
-        learnt.for_bias.fade(kept);
-        learnt.for_spread.fade(kept);
+        learnt.for_spread.fade(kept * kept);
+        // Errors also shrink when the bias has caught up, which is no evidence against it.
+        learnt.for_bias.fade(if learnt.recent_size > learnt.settled_size { kept * kept } else { 1.0 });
     }
 
     /// Adds to the evidence for the bias and the regression: the multiple of each that would have been best.
@@ -244,6 +295,18 @@ impl Group {
             evidence.add(gain, weight, self.overlap, self.overlap * LONG_MEMORY_HORIZONS);
             *share = evidence.ratio().clamp(0.0, 1.0) * evidence.trust(self.knots * self.overlap.powi(2));
         }
+        self.learnt.shares.bias = self.learnt.shares.bias.max(self.plain_share());
+    }
+
+    /// Returns the share of the bias that chance could not explain, even if each horizon were a single case. After a
+    /// large step this is known a horizon or two before any corrected forecast has met its truth.
+    #[inline(always)]
+    fn plain_share(&self) -> f32 {
+        let Learnt { bias, usual_error, settled_horizons, .. } = &self.learnt;
+        let squares: f32 =
+            bias.iter().zip(usual_error).map(|(bias, usual)| (bias / (usual + TINY)).powi(2)).sum();
+        (1.0 - PLAIN_BIAS.powi(2) * self.knots / (squares * settled_horizons.min(SHORT_MEMORY_HORIZONS)))
+            .max(0.0)
     }
 }
 

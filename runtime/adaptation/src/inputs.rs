@@ -76,7 +76,12 @@ impl Inputs {
         let may_change = |input: &Input| input.is_relative || input.plausible.is_some();
         let changes = design.points == 1 && design.inputs.iter().any(may_change);
         let count = design.inputs.len();
-        Self { levels: mapped(count), watches: mapped(count), next_point: 0.0, screened: mapped(count * usize::from(changes)) }
+        Self {
+            levels: mapped(count),
+            watches: mapped(count),
+            next_point: 0.0,
+            screened: mapped(count * usize::from(changes)),
+        }
     }
 
     pub fn log_level(&self, input: usize) -> f32 {
@@ -121,9 +126,11 @@ impl Inputs {
         for (at, (input, watch)) in design.inputs.iter().zip(&mut self.watches).enumerate() {
             let Some(usual) = &input.usual else { continue };
             let points = (0..points).map(|nth| (first + nth * design.points / points) % design.points);
-            for value in points.map(|point| sample[design.place(at, point)]).filter(|value| value.is_finite()) {
+            for value in points.map(|point| sample[design.place(at, point)]).filter(|value| value.is_finite())
+            {
                 watch.samples = (watch.samples + 1.0).min(memory);
-                let share = watch.outside_share + (f32::from(!usual.contains(&value)) - watch.outside_share) / watch.samples;
+                let share = watch.outside_share
+                    + (f32::from(!usual.contains(&value)) - watch.outside_share) / watch.samples;
                 // A share that faded on would become subnormal, which is slow.
                 watch.outside_share = if share < 1e-6 { 0.0 } else { share };
             }

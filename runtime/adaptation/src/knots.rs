@@ -39,7 +39,9 @@ impl Knots {
     /// Returns the number of steps that each knot of a group stands for.
     pub fn widths(&self, group: usize) -> Lanes {
         let end = |knot: usize| self.steps.get(knot).map_or(self.places.len(), |step| step + 1) as f32;
-        std::array::from_fn(|lane| end(group * LANES + lane) - (group * LANES + lane).checked_sub(1).map_or(0.0, end))
+        std::array::from_fn(|lane| {
+            end(group * LANES + lane) - (group * LANES + lane).checked_sub(1).map_or(0.0, end)
+        })
     }
 }
 
@@ -52,7 +54,10 @@ mod tests {
         for horizon in [1, 5, 16, 17, 64, 65, 300, 4096] {
             let knots = Knots::new(horizon);
             assert!(knots.steps.is_sorted_by(|a, b| a < b) && knots.steps.last() == Some(&(horizon - 1)));
-            assert_eq!((0..knots.groups()).flat_map(|group| knots.widths(group)).sum::<f32>(), horizon as f32);
+            assert_eq!(
+                (0..knots.groups()).flat_map(|group| knots.widths(group)).sum::<f32>(),
+                horizon as f32
+            );
             for (step, &(knot, share)) in knots.places.iter().enumerate() {
                 let [before, after] = [knot.saturating_sub(1), knot].map(|knot| knots.steps[knot] as f32);
                 assert!((after + share * (before - after) - step as f32).abs() < 1e-3);

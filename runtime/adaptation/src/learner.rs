@@ -9,7 +9,7 @@ use crate::{
     correction::Correction,
     design::{Design, Output},
     features::{Features, MOST_FEATURES},
-    group::{Group, LONG_MEMORY_HORIZONS, Shares},
+    group::{Group, Shares},
     knots::{Knots, LANES, Lanes, MOST_KNOTS},
     pace::Pace,
     skill::{Scores, Skill},
@@ -49,10 +49,13 @@ pub struct Learner {
 
 impl Learner {
     pub fn new(design: &Design, output: &Output) -> Self {
-        let (knots, pace) = (Knots::new(design.horizon), Pace::new(design.horizon, design.plan_ticks, design.points));
+        let (knots, pace) =
+            (Knots::new(design.horizon), Pace::new(design.horizon, design.plan_ticks, design.points));
         let history = if design.learns { design.history } else { 1 };
         let features = Features::new(output.input, design.inputs.len(), history);
-        let group = |group: usize| Group::new((knots.steps.len() - group * LANES).min(LANES), features.len(), pace.overlap);
+        let group = |group: usize| {
+            Group::new((knots.steps.len() - group * LANES).min(LANES), features.len(), pace.overlap)
+        };
         let groups = (0..knots.groups()).map(group).collect();
         Self {
             output: output.clone(),
@@ -102,7 +105,8 @@ impl Learner {
     #[inline(always)]
     fn at_knots(&self, design: &Design, row: &[f32], point: usize, group: usize) -> Lanes {
         let column = design.column(&self.output, point);
-        self.knots.gather(group, |step| design.normalised(&self.output, row[step * design.step_values + column]))
+        self.knots
+            .gather(group, |step| design.normalised(&self.output, row[step * design.step_values + column]))
     }
 
     /// Writes this channel's part of the correction of a forecast's first `steps`.
@@ -134,7 +138,8 @@ impl Learner {
                 let pivot = if design.is_log { medians[place].ln() } else { medians[place] };
                 let shift = between(&offsets) * scale + between(&gains) * (pivot - mean);
                 correction.shift[place] = self.log_level + if shift.is_finite() { shift } else { 0.0 };
-                (correction.stretch[place], correction.pivot[place]) = (between(&stretches), pivot.max(f32::MIN));
+                (correction.stretch[place], correction.pivot[place]) =
+                    (between(&stretches), pivot.max(f32::MIN));
             }
         }
     }
@@ -146,7 +151,8 @@ impl Learner {
             return;
         }
         for _ in 0..self.pace.points {
-            let (point, level) = (if design.points > 1 { self.cases.draw(design.points) } else { 0 }, self.log_level.exp());
+            let (point, level) =
+                (if design.points > 1 { self.cases.draw(design.points) } else { 0 }, self.log_level.exp());
             let persistence = design.normalised(&self.output, self.truths.ago(age_ticks, point) / level);
             if persistence.is_nan() {
                 continue;
@@ -182,10 +188,11 @@ impl Learner {
         for slot in self.cases.slots() {
             let Origin { particles, age_ticks, is_new, .. } = *self.cases.origin(slot);
             if is_new > 0.0 && design.learns {
+                // A change shows most at the far knots.
+                let rates = self.learnt.groups[self.learnt.groups.len() - 1].rates();
                 let Case { origin, features, .. } = self.cases.at(slot);
                 let known = (origin.known_features as usize).min(features.len());
-                let (gain, memory) = (self.learnt.groups[0].level_gain(), self.pace.overlap * LONG_MEMORY_HORIZONS);
-                self.learnt.whitener.learn(&mut features[..known], gain, memory);
+                self.learnt.whitener.learn(&mut features[..known], rates);
                 origin.is_new = 0.0;
             }
             if particles > 0.0 && (is_over || age_ticks >= design.horizon as f32) {
@@ -199,17 +206,21 @@ impl Learner {
     fn close(&mut self, design: &Design, slot: usize) {
         let Case { origin, features, forecasts } = self.cases.at(slot);
         let origin = std::mem::replace(origin, Origin::zeroed());
-        let (age, point) = ((origin.age_ticks as usize).min(design.horizon), origin.point as usize % design.points);
+        let (age, point) =
+            ((origin.age_ticks as usize).min(design.horizon), origin.point as usize % design.points);
         let innovations = &features[..(origin.known_features as usize).min(features.len())];
         // N particles cut the line into N + 1 equally likely pieces, and the band leaves out at least the outer two.
         let miss_share = (origin.particles > 1.0).then(|| (2.0 / (origin.particles + 1.0)).max(0.1));
         let mut sums = [0.0; 5];
         for (at, (group, forecast)) in self.learnt.groups.iter_mut().zip(&*forecasts).enumerate() {
-            let truth = |step: usize| age.checked_sub(step + 1).map_or(f32::NAN, |ago| self.truths.ago(ago, point));
-            let truths = self.knots.gather(at, |step| design.normalised(&self.output, truth(step) / origin.level));
+            let truth =
+                |step: usize| age.checked_sub(step + 1).map_or(f32::NAN, |ago| self.truths.ago(ago, point));
+            let truths =
+                self.knots.gather(at, |step| design.normalised(&self.output, truth(step) / origin.level));
             let (outcome, widths) = (group.judge(forecast, &truths), self.knots.widths(at));
             for lane in (0..LANES).filter(|&lane| !outcome.errors[lane].is_nan()) {
-                let [persistence, climatology] = [origin.persistence, origin.climatology].map(|it| truths[lane] - it);
+                let [persistence, climatology] =
+                    [origin.persistence, origin.climatology].map(|it| truths[lane] - it);
                 let scores = [1.0, outcome.errors[lane], persistence, climatology, outcome.misses[lane]];
                 sums.iter_mut().zip(scores).for_each(|(sum, score)| *sum += widths[lane] * score.abs());
             }
@@ -219,7 +230,8 @@ impl Learner {
         }
         if sums[0] > 0.0 && sums.iter().all(|sum| sum.is_finite()) {
             let [_, model, persistence, climatology, misses] = sums.map(|sum| sum / sums[0]);
-            let scores = Scores { model, persistence, climatology, misses, share: sums[0] / design.horizon as f32 };
+            let scores =
+                Scores { model, persistence, climatology, misses, share: sums[0] / design.horizon as f32 };
             self.skill.add(&scores, origin.particles, miss_share, self.pace.overlap);
         }
     }
@@ -231,7 +243,8 @@ impl Learner {
             return;
         }
         let mut is_finite = true;
-        self.learnt.visit(&mut |part| is_finite &= part.iter().fold(true, |all, value| all & value.is_finite()));
+        self.learnt
+            .visit(&mut |part| is_finite &= part.iter().fold(true, |all, value| all & value.is_finite()));
         if !is_finite {
             self.learnt.visit(&mut |part| part.fill(0.0));
         }

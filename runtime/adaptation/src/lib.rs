@@ -19,6 +19,7 @@ mod knots;
 mod learner;
 mod pace;
 mod regression;
+mod running;
 mod skill;
 mod spread;
 mod state;

@@ -7,8 +7,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     knots::{LANES, Lanes},
+    running::{CLIP_DEVIATIONS, Centre, Rates, follow_square},
     state::{State, mapped, numbers, numbers_of},
-    whitener::{CLIP_DEVIATIONS, FADING, PRIOR_CASES, Whitener, follow_square},
+    whitener::{FADING, PRIOR_CASES, Whitener},
 };
 
 /// One innovation's weights.
@@ -22,7 +23,7 @@ struct Weights {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Median {
-    mean: Lanes,
+    centres: [Centre; LANES],
     innovation_variance: Lanes,
     gain: Lanes,
     cases: Lanes,
@@ -71,7 +72,7 @@ impl Regression {
             }
         }
         for lane in 0..LANES {
-            median[lane] -= self.median.mean[lane];
+            median[lane] -= self.median.centres[lane].mean;
             error[lane] += self.median.gain[lane] * self.clipped(lane, median[lane]);
         }
         Foretold { error, median }
@@ -84,11 +85,12 @@ impl Regression {
         median_innovation.max(-most).min(most)
     }
 
-    /// `level_gain` is how fast the mean of the medians follows, and `share` the share of the knots that have a truth.
+    /// Learns from a case, in which `share` is the share of the knots that have a truth.
     #[inline(always)]
-    pub fn learn(&mut self, lesson: &Lesson, whitener: &Whitener, share: f32, level_gain: f32, memory_cases: f32) {
+    pub fn learn(&mut self, lesson: &Lesson, whitener: &Whitener, share: f32, rates: Rates) {
         let Lesson { innovations, foretold, errors, weights } = lesson;
-        let rate = |cases: f32| FADING / (cases + PRIOR_CASES);
+        let (weight, memory_cases) = (rates.weight * whitener.weight(innovations), rates.memory_cases);
+        let rate = |cases: f32| FADING * weight / (cases + PRIOR_CASES);
         let mut leverage = 0.0;
         for (place, (cases, &innovation)) in self.cases.iter_mut().zip(*innovations).enumerate() {
             *cases = (*cases + share).min(memory_cases);
@@ -99,17 +101,20 @@ impl Regression {
             let cases = (self.median.cases[lane] + 1.0).min(memory_cases);
             self.median.cases[lane] = cases;
             if cases == 1.0 {
-                self.median.mean[lane] += foretold.median[lane];
+                self.median.centres[lane].mean += foretold.median[lane];
                 continue;
             }
-            let gain = (FADING / cases).min(1.0);
+            let gain = rates.weight * (FADING / cases).min(1.0);
             follow_square(&mut self.median.innovation_variance[lane], foretold.median[lane], gain);
             let innovation = self.clipped(lane, foretold.median[lane]);
             let pull = rate(cases) * innovation / (self.median.innovation_variance[lane] + f32::MIN_POSITIVE);
-            error_steps[lane] = errors[lane] * weights[lane] / (1.0 + weights[lane] * (leverage + pull * innovation));
-            median_steps[lane] = innovation / (1.0 + leverage + level_gain);
+            error_steps[lane] =
+                errors[lane] * weights[lane] / (1.0 + weights[lane] * (leverage + pull * innovation));
+            median_steps[lane] = innovation / (1.0 + leverage + rates.centres);
             self.median.gain[lane] += pull * error_steps[lane];
-            self.median.mean[lane] += level_gain * median_steps[lane];
+            let (variance, gain) =
+                (self.median.innovation_variance[lane], rates.centres / (1.0 + leverage + rates.centres));
+            self.median.centres[lane].follow(foretold.median[lane], variance, gain);
         }
         for (place, (weights, &innovation)) in self.weights.iter_mut().zip(*innovations).enumerate() {
             let pull = rate(self.cases[place]) * whitener.pull(place, innovation);

@@ -16,6 +16,10 @@ const CLEAR_ERRORS: f32 = 1.0;
 /// A model may be worse than a baseline by this share, and its band may miss so much more than it should.
 const LEAST_SKILL: f32 = -0.02;
 const MOST_EXCESS_MISSES: f32 = 0.15;
+/// It is raised at once if, over so many horizons, the band has lost this share of the truths that it should hold.
+const SUDDEN_HORIZONS: f32 = 4.0;
+const RAISE_LOST_SHARE: f32 = 0.6;
+const CLEAR_LOST_SHARE: f32 = 0.3;
 /// About the variance of one case's scores.
 const CASE_VARIANCE: f32 = 0.1;
 
@@ -67,6 +71,8 @@ pub struct Skill {
     /// The recent sum of the three errors.
     size: f32,
     cases: f32,
+    /// The share of the truths that the band should have held lately, and did not.
+    lost_share: f32,
     alarm: f32,
 }
 
@@ -81,18 +87,25 @@ impl Skill {
         let weight = share / (self.size.max(size / 8.0) + 1e-18);
         self.over_persistence.add(weight * (persistence - model), weight * persistence, overlap, memory);
         self.over_climatology.add(weight * (climatology - model), weight * climatology, overlap, memory);
-        if miss_share.is_some() {
+        if let Some(usual) = miss_share {
+            self.lost_share +=
+                share / (overlap * SUDDEN_HORIZONS) * ((misses - usual) / (1.0 - usual) - self.lost_share);
             self.misses.add(share * misses, share, overlap, memory);
         }
 
-        let errors = if self.alarm > 0.0 { CLEAR_ERRORS } else { RAISE_ERRORS };
+        let [errors, most_lost] = if self.has_alarm() {
+            [CLEAR_ERRORS, CLEAR_LOST_SHARE]
+        } else {
+            [RAISE_ERRORS, RAISE_LOST_SHARE]
+        };
         let margin = |evidence: &Evidence| errors * evidence.error(CASE_VARIANCE * overlap * overlap);
         // The median of a few particles has an error of its own, which is no loss of skill.
         let least = LEAST_SKILL + 1.0 - (1.0 + (std::f32::consts::FRAC_PI_2 / particles).min(1.0)).sqrt();
-        let is_beaten = [&self.over_persistence, &self.over_climatology].iter().any(|it| it.ratio() + margin(it) < least);
-        let is_narrow =
-            miss_share.is_some_and(|usual| self.misses.ratio() - margin(&self.misses) > usual + MOST_EXCESS_MISSES);
-        self.alarm = f32::from(is_beaten || is_narrow);
+        let is_beaten =
+            [&self.over_persistence, &self.over_climatology].iter().any(|it| it.ratio() + margin(it) < least);
+        let is_narrow = miss_share
+            .is_some_and(|usual| self.misses.ratio() - margin(&self.misses) > usual + MOST_EXCESS_MISSES);
+        self.alarm = f32::from(is_beaten || is_narrow || self.lost_share > most_lost);
     }
 
     pub fn has_alarm(&self) -> bool {

@@ -39,6 +39,12 @@ impl Spread {
         self.shared + self.own[lane]
     }
 
+    /// Returns 1 if the band is to be wider than the model's and 0 if narrower, with no jump between.
+    #[inline(always)]
+    pub fn widens(&self) -> f32 {
+        (self.shared / BIN_WIDTH * 4.0).clamp(0.0, 1.0)
+    }
+
     /// Learns from the log-reaches of one case, which are NaN where there is no truth.
     ///
     /// `gain` is the share of the histogram that a whole case replaces, and `miss_share` the share of truths that the
@@ -49,7 +55,8 @@ impl Spread {
         let (count, mut misses) = (known().count() as f32, 0.0);
         self.bins.iter_mut().for_each(|bin| *bin = (*bin * (1.0 - gain)).max(1e-12));
         for (lane, reach) in known() {
-            let place = ((reach - self.own[lane]).clamp(-MOST_LOG_REACH, MOST_LOG_REACH) + MOST_LOG_REACH) / BIN_WIDTH;
+            let place = ((reach - self.own[lane]).clamp(-MOST_LOG_REACH, MOST_LOG_REACH) + MOST_LOG_REACH)
+                / BIN_WIDTH;
             self.bins[place as usize] += gain / count * (1.0 - place.fract());
             self.bins[place as usize + 1] += gain / count * place.fract();
             misses += miss(reach - self.log_widening(lane)) / count;

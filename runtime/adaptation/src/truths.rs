@@ -47,7 +47,8 @@ impl Point {
         let most = if self.climate_spread > 0.0 { self.climate_spread } else { f32::MAX };
         self.climate += distance.max(-most).min(most) / (self.samples / 2.0).max(1.0);
         if self.samples > 1.0 {
-            self.climate_spread += (distance.abs().min(100.0 * most) - self.climate_spread) / (self.samples - 1.0);
+            self.climate_spread +=
+                (distance.abs().min(100.0 * most) - self.climate_spread) / (self.samples - 1.0);
         }
     }
 }
@@ -64,7 +65,13 @@ pub struct Truths {
 impl Truths {
     pub fn new(horizon: usize, points: usize) -> Self {
         let (rows, memory_ticks) = (horizon + 1, (MEMORY_HORIZONS * horizon.max(LEAST_HORIZON_TICKS)) as f32);
-        Self { points: mapped(points), ring: vec![f32::NAN; rows * points], newest_row: 0.0, rows, memory_ticks }
+        Self {
+            points: mapped(points),
+            ring: vec![f32::NAN; rows * points],
+            newest_row: 0.0,
+            rows,
+            memory_ticks,
+        }
     }
 
     /// Adds a tick. `sample` gives each point's value in physical and in the networks' units, unless it is missing.

@@ -8,25 +8,25 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     features::MOST_FEATURES,
+    running::{CLIP_DEVIATIONS, Centre, LEAST_VARIANCE, Rates, follow_square},
     state::{State, mapped, numbers},
 };
 
-/// An innovation is held within so many of its deviations, which bounds what a wild sample can do.
-pub const CLIP_DEVIATIONS: f32 = 5.0;
 /// The nth case moves an estimate by this over n. Above 1, early cases fade, which were whitened badly.
 pub const FADING: f32 = 2.0;
 /// Estimates start as if so many cases had shown no relation.
 pub const PRIOR_CASES: f32 = 32.0;
+/// The sum of n innovations' squares, each over its variance, seldom passes the first plus n times the second.
+const USUAL_SQUARES: [f32; 2] = [10.0, 2.0];
 /// An innovation below this share of its feature's variance is rounding.
 const ROUNDING_SHARE: f32 = 1e-6;
-const LEAST_VARIANCE: f32 = 1e-24;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Feature {
     cases: f32,
     /// It stays zero unless the feature is a level.
-    mean: f32,
+    centre: Centre,
     innovation_variance: f32,
     variance: f32,
 }
@@ -50,12 +50,6 @@ pub struct Whitener {
     levels: usize,
 }
 
-/// The running mean of squares, which one wild value can raise only by a bounded factor.
-pub fn follow_square(mean: &mut f32, value: f32, gain: f32) {
-    let most = if *mean > LEAST_VARIANCE { 4.0 * CLIP_DEVIATIONS.powi(2) * *mean } else { f32::MAX };
-    *mean += gain * ((value * value).min(most) - *mean);
-}
-
 impl Whitener {
     pub fn new(features: usize, levels: usize) -> Self {
         Self { features: mapped(features), weights: mapped(features * (features - 1) / 2), levels }
@@ -64,7 +58,7 @@ impl Whitener {
     /// Replaces the first features by their innovations.
     #[inline(always)]
     pub fn whiten(&self, values: &mut [f32]) {
-        values.iter_mut().zip(&self.features).for_each(|(value, feature)| *value -= feature.mean);
+        values.iter_mut().zip(&self.features).for_each(|(value, feature)| *value -= feature.centre.mean);
         sweep(values, &self.weights, self.features.len(), |place, value| self.features[place].clipped(value));
     }
 
@@ -75,27 +69,40 @@ impl Whitener {
         innovation / usual.max((innovation / CLIP_DEVIATIONS).powi(2))
     }
 
-    /// Learns from the first features, and overwrites them. `level_gain` is how fast the levels' means follow.
+    /// Returns how much a case counts: less than 1 if its innovations are larger than usual ones can be together.
     #[inline(always)]
-    pub fn learn(&mut self, values: &mut [f32], level_gain: f32, memory_cases: f32) {
+    pub fn weight(&self, innovations: &[f32]) -> f32 {
+        let squares: f32 = innovations.iter().enumerate().map(|(place, &it)| it * self.pull(place, it)).sum();
+        ((USUAL_SQUARES[0] + USUAL_SQUARES[1] * innovations.len() as f32) / squares).min(1.0).powi(2)
+    }
+
+    /// Learns from the first features, and replaces them by their innovations.
+    #[inline(always)]
+    pub fn learn(&mut self, values: &mut [f32], rates: Rates) {
+        let gain = |feature: &Feature| rates.weight * (FADING / feature.cases).min(1.0);
         for (place, (feature, value)) in self.features.iter_mut().zip(&mut *values).enumerate() {
-            feature.cases = (feature.cases + 1.0).min(memory_cases);
+            feature.cases = (feature.cases + 1.0).min(rates.memory_cases);
             if place < self.levels {
-                let most = if feature.variance > 0.0 { CLIP_DEVIATIONS * feature.variance.sqrt() } else { f32::MAX };
-                feature.mean += level_gain.max(1.0 / feature.cases) * (*value - feature.mean).max(-most).min(most);
+                feature.centre.follow(
+                    *value - feature.centre.mean,
+                    feature.variance,
+                    rates.centres.max(1.0 / feature.cases),
+                );
             }
-            *value -= feature.mean;
-            follow_square(&mut feature.variance, *value, (FADING / feature.cases).min(1.0));
+            *value -= feature.centre.mean;
+            let gain = gain(feature);
+            follow_square(&mut feature.variance, *value, gain);
         }
         sweep(values, &self.weights, self.features.len(), |place, value| {
-            let feature = &mut self.features[place];
-            follow_square(&mut feature.innovation_variance, value, (FADING / feature.cases).min(1.0));
+            let (gain, feature) = (gain(&self.features[place]), &mut self.features[place]);
+            follow_square(&mut feature.innovation_variance, value, gain);
             feature.clipped(value)
         });
         // The step is divided by the leverage too, so that no weight can overshoot.
-        let (mut leverage, mut steps) = (0.0, [0.0; MOST_FEATURES]);
+        let (rate, mut leverage, mut steps) =
+            (FADING * rates.weight * self.weight(values), 0.0, [0.0; MOST_FEATURES]);
         for (place, (step, &value)) in steps.iter_mut().zip(&*values).enumerate() {
-            *step = value * FADING / (self.features[place].cases + PRIOR_CASES + FADING * leverage);
+            *step = value * rate / (self.features[place].cases + PRIOR_CASES + rate * leverage);
             leverage += value * self.pull(place, value);
         }
         let mut start = 0;

@@ -3,7 +3,7 @@
 `docs/how-to/python.md` is the manual.
 """
 
-from ._native import Answer, __version__
+from ._native import Answer, Standing, __version__
 from .errors import ConfigError, DataError, EngineError, RecordingError, SbfmError, SbfmWarning, UsageError
 from .filter import Filter
 from .forecasts import Forecast, forecast
@@ -20,6 +20,7 @@ __all__ = [
     "RecordingError",
     "SbfmError",
     "SbfmWarning",
+    "Standing",
     "UsageError",
     "__version__",
     "forecast",

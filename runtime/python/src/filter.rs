@@ -1,6 +1,7 @@
 //! `Filter`, and the `Answer` of its steps. The comments of their methods are Python's docstrings.
 
 use std::{
+    collections::BTreeMap,
     path::PathBuf,
     sync::{Mutex, PoisonError},
 };
@@ -17,7 +18,9 @@ use sbfm_runtime::{
 
 use crate::{
     errors::{self, ConfigError, UsageError},
-    samples, work,
+    samples,
+    standing::Standing,
+    work,
 };
 
 /// What one step gives, after the guard has checked it.
@@ -147,6 +150,21 @@ impl Filter {
         let count =
             count.try_into().map_err(|_| UsageError::new_err("a number of particles cannot be negative"))?;
         self.with(py, |filter| filter.set_particles(count))
+    }
+
+    /// How good the forecasts of each observed channel have lately been, by name.
+    #[getter]
+    fn standings(&self, py: Python) -> PyResult<BTreeMap<String, Standing>> {
+        self.with(py, |filter| {
+            Ok(self.observed().into_iter().zip(filter.standings().map(Standing)).collect())
+        })
+    }
+
+    /// Saves the bundle with what the online correction has learnt. Unless it may `overwrite`, the folder must be new,
+    /// empty or the bundle's own.
+    #[pyo3(signature = (folder, *, overwrite = false))]
+    fn save_bundle(&self, py: Python, folder: PathBuf, overwrite: bool) -> PyResult<()> {
+        self.with(py, |filter| filter.save_bundle(folder, overwrite))
     }
 
     /// Frees the engine, and ends the recording. It raises RecordingError if that is not whole.

@@ -10,6 +10,7 @@ use numpy::{PyArray1, PyArray5, PyArrayMethods};
 use pyo3::{exceptions::PyMemoryError, prelude::*};
 use sbfm_analysis::forecast::{Forecast, Options, load};
 use sbfm_runtime::{
+    Saving,
     config::{self, Config},
     recording::Destination,
 };
@@ -31,6 +32,8 @@ struct Keywords {
     #[arg(long)]
     record: Option<PathBuf>,
     #[arg(long)]
+    save_bundle: Option<PathBuf>,
+    #[arg(long)]
     overwrite: bool,
 }
 
@@ -46,14 +49,17 @@ pub fn forecast<'py>(
     train: Vec<Bound<PyAny>>,
     words: Vec<String>,
 ) -> PyResult<Forecasts<'py>> {
-    let Keywords { options, set, record, overwrite } = options::parse(words)?;
+    let Keywords { options, set, record, save_bundle, overwrite } = options::parse(words)?;
     let (data, train) = (sources::extract(&data)?, sources::extract(&train)?);
     let record = record.map(|path| Destination::new(path, overwrite));
     let (job, particles, report) = work::with_warnings(py, || {
         let open = || load(config::with_settings(Config::offline(&bundle)?, &set)?);
         let setup = open().map_err(errors::or_else(ConfigError::new_err))?;
+        let saving = save_bundle.map(|folder| Saving::new(&setup, &folder, overwrite)).transpose();
+        let saving = saving.map_err(errors::of_runtime)?;
         let job = Forecast::read(setup, data, train, options, record);
-        let job = job.map_err(errors::or_else(DataError::new_err))?;
+        let mut job = job.map_err(errors::or_else(DataError::new_err))?;
+        job.saving = saving;
         let (particles, report) = run(&job)?;
         Ok((job, particles, report))
     })?;

@@ -7,6 +7,7 @@ mod logs;
 mod options;
 mod samples;
 mod sources;
+mod standing;
 mod warnings;
 mod work;
 
@@ -23,6 +24,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<filter::Filter>()?;
     module.add_class::<filter::Answer>()?;
+    module.add_class::<standing::Standing>()?;
     module.add_function(wrap_pyfunction!(forecast::forecast, module)?)?;
     module.add_function(wrap_pyfunction!(logs::read, module)?)?;
     module.add_function(wrap_pyfunction!(logs::named_columns, module)?)?;

@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::Result;
 use sbfm_core::{
-    adaptation::Standing, counters::Count, math::timing::PercentilesUs, spec::config::EngineKind, tick::journal::State,
+    adaptation::Standing, counters::Count, math::timing::PercentilesUs, spec::config::EngineKind,
+    tick::journal::State,
 };
 use serde::{Deserialize, Serialize};
 

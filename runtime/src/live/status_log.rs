@@ -55,9 +55,14 @@ impl Listener for StatusLog {
             Event::Standing { channel, standing } => {
                 let name = self.channels[channel].clone();
                 let mut standings = self.progress.standings.lock().unwrap_or_else(PoisonError::into_inner);
-                match (standings.insert(name.clone(), standing).is_some_and(|last| last.alarm), standing.alarm) {
+                match (
+                    standings.insert(name.clone(), standing).is_some_and(|last| last.alarm),
+                    standing.alarm,
+                ) {
                     (false, true) => notices::later(move || log::warn!("`{name}`: {standing}")),
-                    (true, false) => notices::later(move || log::info!("`{name}` has its skill again: {standing}")),
+                    (true, false) => {
+                        notices::later(move || log::info!("`{name}` has its skill again: {standing}"))
+                    }
                     _ => {}
                 }
             }

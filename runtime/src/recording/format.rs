@@ -24,7 +24,8 @@ pub const CONFIG_ATTACHMENT: &str = "config.json";
 pub const ADAPTATION_KEY: &str = "adaptation";
 pub const BUNDLE_PREFIX: &str = "bundle/";
 
-const STANDING_SHARES: [&str; 4] = ["coverage", "skill_over_persistence", "skill_over_climatology", "outside_training"];
+const STANDING_SHARES: [&str; 4] =
+    ["coverage", "skill_over_persistence", "skill_over_climatology", "outside_training"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Topic {
@@ -59,7 +60,11 @@ impl Topic {
                 arrays(&["observation", "action", "forecast"]),
             ],
             Self::Event => [
-                [typed("number", &["episode", "lost", "particles", "channel"]), typed("number", &STANDING_SHARES)].concat(),
+                [
+                    typed("number", &["episode", "lost", "particles", "channel"]),
+                    typed("number", &STANDING_SHARES),
+                ]
+                .concat(),
                 typed("string", &["event", "cause", "reason", "state"]),
                 [typed("boolean", &["announced", "withheld", "alarm"]), arrays(&["values"])].concat(),
             ],

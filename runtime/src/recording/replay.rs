@@ -310,8 +310,7 @@ impl Replay {
             event => {
                 self.started |= matches!(event, Event::Begin { .. });
                 if let (Event::Tick(recorded), Some(outcome)) = (event, self.pipeline.redo(record)?) {
-                    let digest =
-                        outcome.has_particles().then(|| self.pipeline.controller().digest());
+                    let digest = outcome.has_particles().then(|| self.pipeline.controller().digest());
                     let outlet = self.pipeline.shared().outlet();
                     let replayed = outcome.status.map(|_| outlet.guard.last_answer());
                     self.comparison.tick(

@@ -67,7 +67,9 @@ impl Setup {
         let mut spec = Spec::new(config, manifest, bundle.hash()).of_kind(ErrorKind::Config)?;
         if let Some(learnt) = &bundle.manifest.adaptation {
             let values = Encoding::F32.read(&bundle.files()[&learnt.file]).collect();
-            spec.start_from(values).with_context(|| format!("in {}", learnt.file)).of_kind(ErrorKind::Bundle)?;
+            spec.start_from(values)
+                .with_context(|| format!("in {}", learnt.file))
+                .of_kind(ErrorKind::Bundle)?;
         }
         Ok(Self { spec, bundle, fixed_particles: fixed.is_some() })
     }

@@ -1,14 +1,15 @@
 //! Logs as a bundle observes them.
 
-use std::{ops::RangeInclusive, path::{Path, PathBuf}};
+use std::{
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use ndarray::{Array2, ArrayViewMut1, s};
-use sbfm_core::{
-    spec::{
-        config::Config,
-        manifest::{Channels, Manifest},
-    },
+use sbfm_core::spec::{
+    config::Config,
+    manifest::{Channels, Manifest},
 };
 use sbfm_runtime::departure::{Departure, Purpose};
 
@@ -41,8 +42,7 @@ pub fn read_for(
         let (count, ticks) = (logs.gaps.count, logs.gaps.ticks);
         log::warn!("the times have {count} gap(s), of {ticks} tick(s) in all; `sbfm convert` lists them");
     }
-    forget_unbelieved(&mut logs.episodes, manifest)
-        .with_context(|| format!("in {}", shown.join(", ")))?;
+    forget_unbelieved(&mut logs.episodes, manifest).with_context(|| format!("in {}", shown.join(", ")))?;
     Ok(logs)
 }
 
@@ -84,11 +84,16 @@ fn forget_unbelieved(episodes: &mut [Array2<f32>], manifest: &Manifest) -> Resul
                 (wild, lasting) = (wild + own_wild, lasting + own_lasting);
             }
         }
-        if let Some(plausible) = manifest.trained.plausible_range(observed, channel).filter(|_| !observed.is_relative(channel)) {
+        if let Some(plausible) =
+            manifest.trained.plausible_range(observed, channel).filter(|_| !observed.is_relative(channel))
+        {
             let columns = episodes.iter_mut().map(|episode| episode.column_mut(channel));
-            let glitches: usize = columns.map(|column| forget_glitches(column, &plausible, glitch_ticks)).sum();
+            let glitches: usize =
+                columns.map(|column| forget_glitches(column, &plausible, glitch_ticks)).sum();
             if glitches > 0 {
-                log::warn!("{glitches} sample(s) of `{name}` leave {plausible:?} only briefly, and count as missing");
+                log::warn!(
+                    "{glitches} sample(s) of `{name}` leave {plausible:?} only briefly, and count as missing"
+                );
             }
         }
         let (range, unit) = (observed.sample_range(channel), observed.unit(channel));
@@ -132,7 +137,11 @@ fn screen(
 }
 
 /// Makes each run of up to `glitch_ticks` implausible samples NaN, and counts those.
-fn forget_glitches(mut column: ArrayViewMut1<f32>, plausible: &RangeInclusive<f32>, glitch_ticks: usize) -> usize {
+fn forget_glitches(
+    mut column: ArrayViewMut1<f32>,
+    plausible: &RangeInclusive<f32>,
+    glitch_ticks: usize,
+) -> usize {
     let (mut tick, mut count) = (0, 0);
     while tick < column.len() {
         let is_wild = |value: f32| value.is_finite() && !plausible.contains(&value);

@@ -12,7 +12,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, write::GzEncoder};
 use serde::Serialize;
 
-use super::{Summary, clip::Clip, latency::Latency, ranks::Ranks, standings::Standings, timeline::Timeline, view::View};
+use super::{
+    Summary, clip::Clip, latency::Latency, ranks::Ranks, standings::Standings, timeline::Timeline, view::View,
+};
 
 const TEMPLATE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");

@@ -22,7 +22,12 @@ struct Channel {
 
 impl Standings {
     pub fn new(names: &[String]) -> Self {
-        Self(names.iter().map(|name| Channel { name: name.clone(), points: Vec::new(), stride: 1, heard: 0 }).collect())
+        Self(
+            names
+                .iter()
+                .map(|name| Channel { name: name.clone(), points: Vec::new(), stride: 1, heard: 0 })
+                .collect(),
+        )
     }
 
     /// Returns the channel's name, unless the bundle has no such channel.

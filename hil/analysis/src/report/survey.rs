@@ -155,7 +155,11 @@ impl Survey {
         let Some(name) = self.standings.add(channel, self.at.time_ns, standing) else { return };
         let (lost, outside) = (format!("lost skill: {name}"), format!("outside training: {name}"));
         self.mark(&lost, Severity::Fault, standing.alarm.into());
-        self.mark(&outside, Severity::Link, standing.outside_training.is_some_and(|share| share > OUTSIDE_SHARE).into());
+        self.mark(
+            &outside,
+            Severity::Link,
+            standing.outside_training.is_some_and(|share| share > OUTSIDE_SHARE).into(),
+        );
     }
 
     fn note_entry(&mut self) {

@@ -28,7 +28,8 @@ impl Spec {
 
     /// Whether an episode's answers depend on the episodes before it.
     pub fn learns_across_episodes(&self) -> bool {
-        let corrects = self.config.adaptation.on && self.manifest.forecasts_of_observed().iter().any(Option::is_some);
+        let corrects =
+            self.config.adaptation.on && self.manifest.forecasts_of_observed().iter().any(Option::is_some);
         corrects || !self.manifest.observation.relative.is_empty()
     }
 
@@ -44,11 +45,13 @@ impl Spec {
         let forecasts = manifest.forecasts_of_observed();
         let output = |input: usize| {
             let channel = forecasts[input]?;
-            let (mean, scale, limits) = (particle.mean(channel), particle.scale(channel), particle.range(channel));
+            let (mean, scale, limits) =
+                (particle.mean(channel), particle.scale(channel), particle.range(channel));
             Some(Output { channel, input, mean, scale, limits })
         };
         let outputs: Vec<_> = (0..observed.names.len()).filter_map(output).collect();
-        let is_unobserved = |value: &usize| outputs.iter().all(|output| output.channel != value % particle.names.len());
+        let is_unobserved =
+            |value: &usize| outputs.iter().all(|output| output.channel != value % particle.names.len());
         let last_lead = self.terms.leads.iter().copied().max().map_or(1, usize::from);
         Design {
             learns: self.config.adaptation.on,

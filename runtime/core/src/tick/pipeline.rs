@@ -146,7 +146,10 @@ impl Pipeline {
         let mut outlet = self.shared.outlet();
         let row_values =
             self.spec.terms.sample_values + self.spec.terms.actions.len() + self.spec.terms.forecast_values();
-        let values = self.controller.saved_len() + outlet.guard.saved_len() + self.freeze.saved().len() + self.controller.adaptation.saved_len();
+        let values = self.controller.saved_len()
+            + outlet.guard.saved_len()
+            + self.freeze.saved().len()
+            + self.controller.adaptation.saved_len();
         self.is_recorded = recorded;
         let keyframes =
             recorded.then_some(Keyframes { values, ticks: self.spec.config.recording.keyframe_ticks });

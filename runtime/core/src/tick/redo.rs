@@ -38,7 +38,11 @@ impl Pipeline {
             }
             Event::Reset { cause: cause @ ResetCause::EngineFailed } => self.reset(cause),
             // Other resets, and the state, follow from the rest.
-            Event::Reset { .. } | Event::State { .. } | Event::Standing { .. } | Event::Keyframe { .. } | Event::Gap { .. } => {}
+            Event::Reset { .. }
+            | Event::State { .. }
+            | Event::Standing { .. }
+            | Event::Keyframe { .. }
+            | Event::Gap { .. } => {}
         }
         Ok(None)
     }

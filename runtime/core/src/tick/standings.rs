@@ -27,7 +27,8 @@ impl Standings {
     pub fn new(spec: &Spec) -> Self {
         let names = spec.manifest.observation.names.clone();
         Self {
-            interval_ticks: (INTERVAL_NS / spec.terms.period_ns()).clamp(INTERVAL_TICKS[0], INTERVAL_TICKS[1]) as usize,
+            interval_ticks: (INTERVAL_NS / spec.terms.period_ns()).clamp(INTERVAL_TICKS[0], INTERVAL_TICKS[1])
+                as usize,
             turn: 0,
             alarms: Vec::with_capacity(names.len()),
             text: String::with_capacity(names.iter().map(|name| name.len() + 1).sum()),

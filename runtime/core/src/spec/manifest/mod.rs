@@ -163,7 +163,10 @@ impl Manifest {
         manifest.validate_relative().context("in [observation]")?;
         if let Some(Learnt { version, .. }) = manifest.adaptation {
             let ours = sbfm_adaptation::VERSION;
-            ensure!(version == ours, "[adaptation] has version {version}, and this sbfm reads {ours}; upgrade sbfm");
+            ensure!(
+                version == ours,
+                "[adaptation] has version {version}, and this sbfm reads {ours}; upgrade sbfm"
+            );
         }
         manifest.validate_tensors()?;
         manifest.validate_method()?;
@@ -196,7 +199,8 @@ impl Manifest {
             ensure!(observed.position(name).is_some(), "`relative` names `{name}`, which is no channel");
             ensure!(observed.shape.is_empty(), "a channel on a grid cannot be `relative`");
             ensure!(
-                particle.position(name).is_none() || (particle.transform == Transform::Log && !particle.actions.contains(name)),
+                particle.position(name).is_none()
+                    || (particle.transform == Transform::Log && !particle.actions.contains(name)),
                 "`{name}` is `relative`, so the particles can hold it only as a forecast, with `transform = \"log\"`"
             );
         }

@@ -42,7 +42,8 @@ impl Trained {
 
     /// Returns the range outside which a sample is a glitch unless it lasts, if that of training is stated.
     pub fn plausible_range(&self, observed: &Channels, channel: usize) -> Option<RangeInclusive<f32>> {
-        let &[least, most] = self.range.get(&observed.names[channel]).filter(|_| observed.shape.is_empty())?;
+        let &[least, most] =
+            self.range.get(&observed.names[channel]).filter(|_| observed.shape.is_empty())?;
         Some(match observed.transform {
             Transform::None => {
                 let margin = PLAUSIBLE_SPANS * (most - least).max(observed.scale(channel));
@@ -57,7 +58,10 @@ impl Trained {
 
     pub(super) fn validate(&self, observed: &Channels) -> Result<()> {
         for (name, [least, most]) in &self.range {
-            ensure!(observed.position(name).is_some(), "`range` names `{name}`, which is no observed channel");
+            ensure!(
+                observed.position(name).is_some(),
+                "`range` names `{name}`, which is no observed channel"
+            );
             ensure!(least <= most, "the `range` of `{name}` must be its least value and then its greatest");
         }
         ensure!(self.period_s.is_none_or(|s| s.is_normal() && s > 0.0), "`period_s` must be above 0");

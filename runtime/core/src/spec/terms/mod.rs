@@ -61,7 +61,8 @@ impl Terms {
         let default_lead = usize::from(config.latency_ticks).min(farthest) as u16;
         let has_limits = config.answers.above.len() + config.answers.below.len() > 0;
         let default_leads = [default_lead, farthest as u16];
-        let default_leads = &default_leads[..if has_limits && default_lead < default_leads[1] { 2 } else { 1 }];
+        let default_leads =
+            &default_leads[..if has_limits && default_lead < default_leads[1] { 2 } else { 1 }];
         let leads = Leads::from_slice(config.answers.leads.as_deref().unwrap_or(default_leads));
         let leads = leads.ok().with_context(|| format!("`leads` may list at most {MAX_LEADS}"))?;
         if let Some(lead) = leads.iter().find(|&&lead| !(1..=farthest).contains(&lead.into())) {

@@ -22,7 +22,10 @@ impl MoreStatistic {
         ensure!(answers.quantiles.len() <= most, "`quantiles` may list at most {most}");
         let particles = config.particle_counts().min().unwrap_or(1);
         for (place, &share) in answers.quantiles.iter().enumerate() {
-            ensure!(0.0 < share && share < 1.0, "the quantile {share} must lie between 0 and 1; 99 % is 0.99");
+            ensure!(
+                0.0 < share && share < 1.0,
+                "the quantile {share} must lie between 0 and 1; 99 % is 0.99"
+            );
             ensure!(!answers.quantiles[..place].contains(&share), "the quantile {share} is listed twice");
             // Further out, the quantile would only be the extreme particle under another name.
             let least = (1.0 / share.min(1.0 - share) - 1.0 - 1e-6).ceil();
@@ -34,14 +37,25 @@ impl MoreStatistic {
         let limits = |given: &BTreeMap<String, f32>, none: f32| -> Result<_> {
             let mut limits = vec![none; particle.names.len()];
             for (name, &limit) in given {
-                let known = || format!("`{name}` has a limit, and is none of the forecast channels {:?}", particle.names);
+                let known = || {
+                    format!("`{name}` has a limit, and is none of the forecast channels {:?}", particle.names)
+                };
                 ensure!(limit.is_finite(), "the limit of `{name}` must be finite");
                 limits[particle.position(name).with_context(known)?] = limit;
             }
             Ok((!given.is_empty()).then(|| limits.repeat(particle.count() / limits.len())))
         };
-        let chances = [limits(&answers.above, f32::INFINITY)?.map(Self::Above), limits(&answers.below, f32::NEG_INFINITY)?.map(Self::Below)];
-        Ok(answers.quantiles.iter().copied().map(Self::Quantile).chain(chances.into_iter().flatten()).collect())
+        let chances = [
+            limits(&answers.above, f32::INFINITY)?.map(Self::Above),
+            limits(&answers.below, f32::NEG_INFINITY)?.map(Self::Below),
+        ];
+        Ok(answers
+            .quantiles
+            .iter()
+            .copied()
+            .map(Self::Quantile)
+            .chain(chances.into_iter().flatten())
+            .collect())
     }
 
     /// Returns a name such as `q01`, `q99.9` or `above`.

@@ -30,10 +30,7 @@ pub use self::{
 use crate::{
     engine::buffer,
     math::summary::{ROWS, Summary},
-    spec::{
-        Spec,
-        manifest::Padding,
-    },
+    spec::{Spec, manifest::Padding},
 };
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -488,7 +485,12 @@ impl Controller {
             return Ok(Trust::Rejected);
         }
         let age_ticks = (self.at.next_tick - self.at.particles_from) as usize;
-        self.adaptation.finish_plan(&self.summaries[&particles], particles, age_ticks, sight == Sight::Partial);
+        self.adaptation.finish_plan(
+            &self.summaries[&particles],
+            particles,
+            age_ticks,
+            sight == Sight::Partial,
+        );
         Ok(Trust::Trusted)
     }
 

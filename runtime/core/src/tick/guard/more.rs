@@ -17,13 +17,20 @@ pub struct MoreStatistics {
 
 impl MoreStatistics {
     pub fn new(spec: &Spec) -> Self {
-        let ([particles, horizon, channels], statistics) = (spec.particle_shape(), spec.terms.more_statistics.clone());
+        let ([particles, horizon, channels], statistics) =
+            (spec.particle_shape(), spec.terms.more_statistics.clone());
         let passed = [(); 2].map(|()| vec![f32::NAN; horizon + 1]);
         Self { statistics, channels, horizon, sorted: vec![f32::NAN; particles], passed }
     }
 
     /// Writes the last values of each cell of `rows`, which is [`steps`, channels, all statistics].
-    pub fn write(&mut self, particles: &[f32], steps: impl Iterator<Item = usize> + Clone, rows: &mut [f32], width: usize) {
+    pub fn write(
+        &mut self,
+        particles: &[f32],
+        steps: impl Iterator<Item = usize> + Clone,
+        rows: &mut [f32],
+        width: usize,
+    ) {
         let Self { statistics, channels, horizon, sorted, passed } = self;
         let (paths, first) = (particles.chunks_exact(*horizon * *channels), width - statistics.len());
         let (count, until) = (paths.len(), steps.clone().max().map_or(0, |last| last + 1));
@@ -43,10 +50,15 @@ impl MoreStatistics {
             }
             for (row, step) in steps.clone().enumerate() {
                 if let MoreStatistic::Quantile(_) = statistics[0] {
-                    sorted.iter_mut().zip(paths.clone()).for_each(|(value, path)| *value = path[step * *channels + channel]);
+                    sorted
+                        .iter_mut()
+                        .zip(paths.clone())
+                        .for_each(|(value, path)| *value = path[step * *channels + channel]);
                     sorted[..count].sort_unstable_by(f32::total_cmp);
                 }
-                for (out, statistic) in rows[(row * *channels + channel) * width + first..].iter_mut().zip(&*statistics) {
+                for (out, statistic) in
+                    rows[(row * *channels + channel) * width + first..].iter_mut().zip(&*statistics)
+                {
                     *out = match statistic {
                         MoreStatistic::Quantile(share) => Between::new(*share, count).of(sorted),
                         MoreStatistic::Above(_) => passed[0][step] / count as f32,

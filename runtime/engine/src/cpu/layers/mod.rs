@@ -36,11 +36,7 @@ pub(super) use self::{
     attention::Mask,
     convolution::{Geometry, Method},
 };
-use super::{
-    Arena, Call, Kernel, Lowering, View, apart,
-    operands::Readable,
-    prepared,
-};
+use super::{Arena, Call, Kernel, Lowering, View, apart, operands::Readable, prepared};
 use crate::graph::{Attention, BiasedAttention, Node, Op, Pattern, Scope, ValueId};
 
 /// It keeps nothing between runs. Any scratch space is among its outputs.
