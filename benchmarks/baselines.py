@@ -116,7 +116,9 @@ class Study:
     def evaluate(self, name: str, *arguments: object) -> Report:
         file = self.work / "scores" / f"{name},episodes={self.episodes},seed={self.options.seed}.json"
         if not file.exists():
-            report = sbfm("eval", self.task, "--engine=tract", "--by-episode", *self._extent(), *arguments)
+            # The online correction would mend what the methods differ in.
+            alone = ("--engine=tract", "--by-episode", "--set=adaptation.on=false")
+            report = sbfm("eval", self.task, *alone, *self._extent(), *arguments)
             file.parent.mkdir(exist_ok=True)
             file.write_text(json.dumps(report), encoding="utf-8")
         saved: Report = json.loads(file.read_text(encoding="utf-8"))

@@ -2,6 +2,7 @@
 //! `ort_` ONNX Runtime, `gpu_` a GPU, `conformance_` reference trajectories, `slow_` minutes, and `soak_`
 //! longer still.
 
+mod adaptation;
 mod algorithm;
 mod allocation;
 mod answers;
@@ -24,6 +25,7 @@ mod log_samples;
 mod log_sensors;
 mod log_times;
 mod logs;
+mod more_statistics;
 mod operators;
 mod outputs;
 mod own_model;
@@ -41,6 +43,7 @@ mod rotation;
 mod safe_path;
 mod simulated_gpu;
 mod smoke;
+mod standings;
 mod status;
 mod strangers;
 mod support;

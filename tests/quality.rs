@@ -53,6 +53,7 @@ fn slow_a_million_ticks_do_not_diverge_in_spills_or_in_one_run() {
         let report =
             Folder::new().json(&format!("eval spill --bundle {} {size} --seed 80", trained("spill")));
         assert!(number(&report, "/ticks") >= 1e6 && number(&report, "/counters/resets") == 0.0, "{report}");
+        assert_eq!(report["counters"]["alarms"], 0);
         assert!(number(&report, "/scores/coverage_error") < 0.02, "{report}");
     }
 }

@@ -34,7 +34,7 @@ fn pass(filter: &str, variables: &[(&str, &str)]) {
 #[test]
 #[ignore = "needs ONNX Runtime and a C++ compiler"]
 fn ort_runs_the_shipped_bundles_the_noise_and_the_summary() {
-    pass("kernels::gpu_", &[ORIN_NANO]);
+    pass("kernels::gpu_ adaptation::gpu_", &[ORIN_NANO]);
 }
 
 #[test]

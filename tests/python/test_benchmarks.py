@@ -13,9 +13,10 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 @pytest.mark.parametrize(
     ("script", "arguments", "rows"),
     [
+        ("adaptation.py", "--episodes 2 --only Mains", 3),
         ("misses.py", "--rounds 1 -- --episodes 2", 2),
         ("control.py", "smoke --episodes 2", 12),
-        ("control.py", "regulation --episodes 2", 8),
+        ("control.py", "regulation --episodes 2", 9),
         ("tasks.py", "lorenz --episodes 2", 6),
         ("tasks.py", "walk --episodes 2", 6),
         ("python_step.py", "spill --rounds 2", 4),

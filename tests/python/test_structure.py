@@ -15,7 +15,9 @@ ITEM = r"\b(?:const|static|fn|struct|enum|trait|type|mod) (\w+)"
 LAYERS = {
     "wire": set(),
     "shipped": set(),
-    "core": {"wire"},
+    "math": {"wire"},
+    "adaptation": {"wire", "math"},
+    "core": {"wire", "math", "adaptation"},
     "engine": {"wire", "core"},
     "hil": {"wire", "core"},
     "runtime": {"wire", "core", "engine", "shipped"},
@@ -131,8 +133,11 @@ def built_with(package, edges):
 def test_the_core_is_small_and_needs_neither_an_engine_nor_the_system():
     sources = [without_tests(file) for file in (ROOT / "runtime/core/src").rglob("*.rs")]
     assert 0 < sum(source.count("\n") for source in sources) < MAX_CORE_LINES
-    code = re.sub(r"//.*", "", "".join(sources))
-    assert "#![forbid(unsafe_code)]" in code
+    below = [
+        file for name in ("math", "adaptation") for file in (ROOT / "runtime" / name / "src").rglob("*.rs")
+    ]
+    code = re.sub(r"//.*", "", "".join([*sources, *map(without_tests, below)]))
+    assert code.count("#![forbid(unsafe_code)]") == 3
     assert not re.findall(r"\b(?:thread|fs|process|env)::|\b(?:Instant|SystemTime|UdpSocket|File)\b", code)
     needed = built_with("sbfm-core", "normal,dev")
     assert "sbfm-wire" in needed and not needed & {"tract-core", "ort", "mcap", "serialport"}

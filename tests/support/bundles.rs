@@ -80,6 +80,16 @@ impl Files {
             .replacing("[\"level\"]", &format!("{to}\nactions = {to}"))
     }
 
+    /// As `tracking`, for the channels `level` and `flow`.
+    pub fn tracking_two() -> Self {
+        let mut net = Net::new(&[N, HORIZON, 2], &[1], &[1, HISTORY, 2]);
+        let newest = net.op_ints("Slice", "context", &[&[-1], &[i64::MAX], &[1]]);
+        let pull = net.scaled(&newest, -1.0);
+        let velocity = net.op("Add", &["x", &pull]);
+        let both = "[\"level\", \"flow\"]";
+        Self::of(net.finish(&velocity)).replacing("[\"level\"]", both).replacing("[\"level\"]", both)
+    }
+
     pub fn spill() -> Self {
         Self::shipped("spill")
     }

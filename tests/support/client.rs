@@ -50,6 +50,8 @@ pub struct Client {
     /// The channel lists of its last Hello.
     pub offer: [String; 2],
     next_tick: u32,
+    /// The text of the last Alarm.
+    pub alarm: String,
     unframer: Unframer,
 }
 
@@ -58,8 +60,18 @@ impl Client {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         socket.connect(udp.trim_start_matches("udp://")).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let (framer, unframer, offer) = Default::default();
-        Self { socket, framer, nonce: 1, period_us: 100_000, episode: 0, offer, next_tick: 0, unframer }
+        let (framer, unframer, offer, alarm) = Default::default();
+        Self {
+            socket,
+            framer,
+            nonce: 1,
+            period_us: 100_000,
+            episode: 0,
+            offer,
+            next_tick: 0,
+            alarm,
+            unframer,
+        }
     }
 
     /// One that offers what the bundle and the config have, and has not yet said so.
@@ -138,6 +150,10 @@ impl Client {
                     Message::Answers(rows) => Heard::Answer(frame.header.tick, rows.into()),
                     Message::Safe(reason, actions) => Heard::Safe(reason, actions.into()),
                     Message::Pass => Heard::Pass(frame.header.tick),
+                    Message::Alarm(channels) => {
+                        self.alarm = channels.into();
+                        return Ok(());
+                    }
                     other => return Err(format!("{other:?}")),
                 });
                 Ok(())

@@ -46,6 +46,26 @@ def test_a_forecast_comes_with_its_layout_and_a_missing_sample_is_flagged():
     assert runtime.report["ticks"] == 4
 
 
+def test_further_statistics_and_the_alarm_arrive():
+    settings = [
+        "answers.quantiles=[0.25]",
+        "answers.above.intensity=0.0",
+        "adaptation.on=false",
+        "link.baud=",
+    ]
+    with (
+        Runtime("spill", *(f"--set={it}" for it in settings)) as runtime,
+        Bench(runtime.link, *SPILL) as bench,
+    ):
+        bench.begin()
+        found = dict(zip(bench.terms.statistics, bench.step([1.0]).forecast[0, 0], strict=True))
+        assert found["q05"] < found["q25"] < found["q50"] and found["above"] == 1 and bench.alarms == ()
+        # A beam that hardly moves is forecast better by its last sample.
+        for tick in range(9000):
+            bench.step([1 + 1e-3 * np.sin(tick)])
+        assert bench.alarms == ("intensity",)
+
+
 def test_an_action_is_held_back_until_the_tick_that_it_is_for():
     now, delayed = (answers("pusht", f"--set=latency_ticks={ticks}") for ticks in (1, 3))
     assert delayed[0].action is None and delayed[1].action is None

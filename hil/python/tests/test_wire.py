@@ -6,10 +6,8 @@ from pathlib import Path
 from sbfm_bench.wire import Frame, Kind, Terms, hello
 
 PAGE = (Path(__file__).parents[3] / "docs/reference/wire.md").read_text(encoding="utf-8")
-EXAMPLES = {
-    name: bytes.fromhex(digits)
-    for name, digits in re.findall(r"^(\w+): .*\n((?:[0-9A-F]{2}\s)+)", PAGE, re.M)
-}
+*FOUND, (_, LONGER_ACCEPT) = re.findall(r"^(\w+): .*\n((?:[0-9A-F]{2}\s)+)", PAGE, re.M)
+EXAMPLES = {name: bytes.fromhex(digits) for name, digits in FOUND}
 
 
 def test_every_example_is_read_and_written_again():
@@ -21,6 +19,8 @@ def test_every_example_is_read_and_written_again():
     statistics = ("mean", "q05", "q50", "q95")
     expected = Terms(0x04030201, 10, "<f4", 1, "<f2", 1, statistics, (10,), ("intensity",))
     assert Terms.decode(frames["Accept"].body) == expected
+    longer = Frame.decode(bytes.fromhex(LONGER_ACCEPT)[:-1])
+    assert Terms.decode(longer.body).statistics == (*statistics, "q99", "above")
 
 
 def test_no_damaged_or_shortened_frame_is_believed():

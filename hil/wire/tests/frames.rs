@@ -29,10 +29,11 @@ fn examples() -> Vec<Frame<'static>> {
         statistics: Statistic::OF_PARTICLES.into_iter().collect(),
         leads: Leads::from_slice(&[10]).unwrap(),
         forecast_channels: "intensity\tnominal\n",
+        more_statistics: "",
     };
     vec![
         frame(0, 0, 0, Message::Hello(hello())),
-        frame(0, 0, 0, Message::Accept(accept)),
+        frame(0, 0, 0, Message::Accept(accept.clone())),
         frame(1, 0, 0, Message::Refuse(Refusal::NotArmed, "")),
         frame(1, 3, 0, Message::Begin),
         frame(7, 3, 258, Message::Observations(&[0x00, 0x00, 0xC0, 0x3F])),
@@ -41,6 +42,8 @@ fn examples() -> Vec<Frame<'static>> {
         frame(10, 3, 0, Message::Safe(SafeReason::EngineHung, &[0x00, 0x00, 0x80, 0xBF])),
         frame(8, 4, 0, Message::Bye),
         frame(11, 3, 258, Message::Pass),
+        frame(12, 3, 258, Message::Alarm("intensity\n")),
+        frame(0, 0, 0, Message::Accept(Accept { more_statistics: "q99\nabove\n", ..accept })),
     ]
 }
 

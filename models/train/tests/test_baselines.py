@@ -16,7 +16,7 @@ from sbfm_train.sampler import integrate, renoise
 from sbfm_train.spill.episodes import Moments
 from sbfm_train.spill.export import channel_tables
 from sbfm_train.spill.network import PathFlow
-from sbfm_train.spill.recipe import RECIPE
+from sbfm_train.spill.recipe import ONE_MACHINE
 
 QUICK = ("--effort", 0.01, "--seconds", 0.5)
 
@@ -91,7 +91,7 @@ def test_asynchronous_diffusion_keeps_its_rising_noise_and_forecasts_the_data():
 
 
 def test_the_autoregressive_bundle_feeds_the_predictor_its_own_output():
-    recipe = replace(RECIPE, history=8, horizon=12)
+    recipe = replace(ONE_MACHINE, history=8, horizon=12)
     network = autoregressive.Predictor(recipe, width=8).requires_grad_(False)
     for weight in network.parameters():
         weight.normal_(std=0.2)
@@ -103,7 +103,7 @@ def test_the_autoregressive_bundle_feeds_the_predictor_its_own_output():
 
 
 def test_the_log_of_future_controls_shows_the_network_what_training_did(tmp_path):
-    recipe = replace(RECIPE, history=4, horizon=6)
+    recipe = replace(ONE_MACHINE, history=4, horizon=6)
     values, controls = torch.randn(1, 20).exp(), torch.randn(1, 20)
     data = future_controls.ControlledEpisodes(values, controls, 4, 6)
     table = future_controls.observation_table(channel_tables(data, recipe)["observation"], 6)
@@ -130,8 +130,10 @@ def test_the_log_of_future_controls_shows_the_network_what_training_did(tmp_path
 
 @pytest.mark.parametrize("build", [autoregressive.Predictor, future_controls.ControlledFlow])
 def test_networks_of_another_shape_have_our_size(build):
-    ours = PathFlow(RECIPE)
-    assert size(sized_like(ours, lambda width: build(RECIPE, width))) == pytest.approx(size(ours), rel=0.04)
+    ours = PathFlow(ONE_MACHINE)
+    assert size(sized_like(ours, lambda width: build(ONE_MACHINE, width))) == pytest.approx(
+        size(ours), rel=0.04
+    )
 
 
 def test_a_stage_is_trained_once(tmp_path):

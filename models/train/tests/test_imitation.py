@@ -4,13 +4,13 @@ import pytest
 import torch
 from sbfm_train.backbone.ticks import Ticks
 from sbfm_train.runtime import sbfm
-from sbfm_train.spill.regulation import RECIPE
+from sbfm_train.spill.regulation import DESIGN
 
 
 @pytest.mark.parametrize(("repeats", "padded"), [(True, [4, 4, 5]), (False, [0, 4, 5])])
 def test_a_context_never_reaches_into_the_episode_before(repeats, padded):
     ticks = Ticks(torch.arange(1.0, 6.0)[:, None], torch.zeros(5, 1, 1), torch.tensor([0, 1, 2, 0, 1]))
-    context, tick = ticks.seen(torch.tensor([2, 4]), replace(RECIPE, history=3, pads_by_repeating=repeats))
+    context, tick = ticks.seen(torch.tensor([2, 4]), replace(DESIGN, history=3, pads_by_repeating=repeats))
     assert context[..., 0].tolist() == [[1, 2, 3], padded] and tick.tolist() == [3, 2]
 
 

@@ -62,8 +62,12 @@ impl Features {
         }
         let mut newer = levels[0];
         for (stretch, change) in self.stretches[1..].iter().zip(changes) {
-            let mean =
-                stretch.clone().map(|back| at(self.sources[0], back)).sum::<f32>() / stretch.len() as f32;
+            let rows = &window[window.len() - stretch.end * width..window.len() - stretch.start * width];
+            let sum: f32 = match width {
+                1 => rows.iter().sum(),
+                _ => rows[first + self.sources[0]..].iter().step_by(width).sum(),
+            };
+            let mean = sum / stretch.len() as f32;
             *change = mean - std::mem::replace(&mut newer, mean);
         }
     }

@@ -252,3 +252,22 @@ def test_the_module_needs_only_numpy():
 def test_the_stubs_match_the_native_module():
     check = [sys.executable, "-m", "mypy.stubtest", "sbfm._native"]
     subprocess.run(check, cwd=ROOT / "runtime/python", check=True, timeout=PATIENCE_S)
+
+
+def test_a_filter_tells_its_standing_and_saves_what_it_has_learnt(tmp_path):
+    samples = np.exp(0.1 * np.random.default_rng(0).normal(size=6000))
+
+    def last_band(beam, samples):
+        beam.begin()
+        return [np.ptp(beam.step(sample).forecast[0, 0, 1:]) for sample in samples][-1]
+
+    with sbfm.Filter("spill") as beam:
+        assert beam.standings["intensity"].coverage is None
+        fresh, _ = last_band(beam, samples[:50]), last_band(beam, samples)
+        assert beam.standings["intensity"].skill_over_persistence > 0
+        beam.save_bundle(tmp_path / "learnt")
+        beam.save_bundle(tmp_path / "learnt")
+        with pytest.raises(sbfm.ConfigError, match="holds other files"):
+            beam.save_bundle(tmp_path)
+    restarted = sbfm.Filter("spill", settings={"bundle": tmp_path / "learnt"})
+    assert last_band(restarted, samples[:50]) < 0.7 * fresh

@@ -1,4 +1,4 @@
-"""The corrector's path to the beam, as a differentiable twin of the plant's, so that a policy can be judged by its result."""
+"""A differentiable twin of the corrector's path to the beam, so that a policy can learn from its result."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ STRANGE_SHARE = 0.02
 """Of the settings are not the policy's, as when an answer is lost and the bench's PID takes over."""
 
 Policy = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""From contexts of log-intensities and of corrections, each [B, C], and the observations so far [B], to settings [B]."""
+"""From contexts of log-intensities and corrections, each [B, C], and the ticks so far [B], to settings [B]."""
 
 
 class Spills(NamedTuple):
@@ -38,7 +38,9 @@ class ClosedLoop:
         """`disturbances` is the log-intensity of each machine with no correction, [machines, episodes, ticks]."""
         self._disturbances, self._history, self._limit = disturbances, history, limit
         self._gains = disturbances.new_tensor([machine.corrector_gain for machine in machines])
-        kept = disturbances.new_tensor([math.exp(-math.tau * it.pipe_cutoff_hz * PERIOD_S) for it in machines])
+        kept = disturbances.new_tensor(
+            [math.exp(-math.tau * it.pipe_cutoff_hz * PERIOD_S) for it in machines]
+        )
         # For a delay's ticks: what the pipe's field keeps of each new correction, and of its own last value.
         lags = torch.arange(DELAY_TICKS, device=kept.device)
         ages = lags - lags.unsqueeze(1)
@@ -48,7 +50,9 @@ class ClosedLoop:
     def run(self, policy: Policy, count: int) -> Spills:
         """Runs random spills. No setting acts within a delay, so those ticks are computed together."""
         machines, episodes, ticks = self._disturbances.shape
-        machine, episode = (torch.randint(most, (count,), device=self._gains.device) for most in (machines, episodes))
+        machine, episode = (
+            torch.randint(most, (count,), device=self._gains.device) for most in (machines, episodes)
+        )
         free = self._disturbances[machine, episode]
         free = free + level_errors(free[:, :1])
         seen = [free.new_zeros(count, self._history - 1)] * 2
@@ -56,9 +60,14 @@ class ClosedLoop:
         for first in range(0, ticks - DELAY_TICKS + 1, DELAY_TICKS):
             is_strange = torch.rand_like(arriving) < STRANGE_SHARE
             applied = torch.where(is_strange, self._limit * (2 * torch.rand_like(arriving) - 1), arriving)
-            field = (applied.unsqueeze(1) @ self._responses[machine]).squeeze(1) + field[:, -1:] * self._fading[machine]
+            field = (applied.unsqueeze(1) @ self._responses[machine]).squeeze(1) + field[
+                :, -1:
+            ] * self._fading[machine]
             logs = free[:, first : first + DELAY_TICKS] + self._gains[machine].unsqueeze(1) * field
-            seen = [torch.cat([old[:, 1 - self._history :], new], dim=1) for old, new in zip(seen, (logs, applied), strict=True)]
+            seen = [
+                torch.cat([old[:, 1 - self._history :], new], dim=1)
+                for old, new in zip(seen, (logs, applied), strict=True)
+            ]
             contexts = (it.unfold(1, self._history, 1).flatten(0, 1) for it in seen)
             tick = torch.arange(first + 1.0, first + DELAY_TICKS + 1, device=free.device).repeat(count)
             settings = policy(next(contexts), next(contexts), tick).view(count, DELAY_TICKS)

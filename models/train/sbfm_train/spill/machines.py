@@ -28,7 +28,7 @@ SHARE_AT_60_HZ = 0.6
 SHARE_WITHOUT_LAG = 0.15
 NO_LAG_HZ = 1e6
 LEVEL_ERROR = 0.4
-"""The deviation of the running level's logarithm after a few samples. It soon falls to next to nothing."""
+"""The error of the running level's logarithm after a few samples. It soon falls to next to nothing."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,9 @@ class Machine:
 
     def options(self) -> list[str]:
         # TOML writes numbers and lists as JSON does, and a table with other marks.
-        return [f"--set=plant.{key}={json.dumps(it, separators=(',', '='))}" for key, it in vars(self).items()]
+        return [
+            f"--set=plant.{key}={json.dumps(it, separators=(',', '='))}" for key, it in vars(self).items()
+        ]
 
 
 def family(run: Run, count: int) -> list[Machine]:
@@ -79,7 +81,9 @@ def log_intensities(run: Run, machines: list[Machine], episodes: int, ticks: int
 
     def spills(index: int, machine: Machine) -> Tensor:
         size = ("--episodes", episodes, "--ticks", ticks)
-        file = run.simulate(f"machine-{index}", "spill", *size, *machine.options(), *options, stream=(0, index))
+        file = run.simulate(
+            f"machine-{index}", "spill", *size, *machine.options(), *options, stream=(0, index)
+        )
         with np.load(file) as arrays:
             logs = torch.from_numpy(arrays["observation"]).squeeze(2).log()
         file.unlink()

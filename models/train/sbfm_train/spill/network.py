@@ -12,7 +12,7 @@ AGE_WIDTH = 16
 AGE_SCALES_TICKS = (1.0, 4.0, 12.0, 32.0, 80.0, 200.0)
 CLIPPED_TAPS = 3
 USUAL_SIZES = (0.2, 0.8)
-"""Of the changes from tick to tick and of the samples, in deviations. A context starts as if it had shown these."""
+"""Of the changes from tick to tick and of the samples, in deviations. A context starts with these."""
 USUAL_SIZE_TICKS = 4
 
 
@@ -96,7 +96,9 @@ class PathFlow(nn.Module):
     def velocity(self, x: Tensor, tau: Tensor, time: Tensor, context: Tensor, tick: Tensor) -> Tensor:
         return self.towards(x, tau, time, *self.read(context, tick))
 
-    def towards(self, x: Tensor, tau: Tensor, time: Tensor, age: Tensor, features: Tensor, mean: Tensor) -> Tensor:
+    def towards(
+        self, x: Tensor, tau: Tensor, time: Tensor, age: Tensor, features: Tensor, mean: Tensor
+    ) -> Tensor:
         """The velocity, given what was read of the context."""
         data_share = 1 - tau.unsqueeze(1)
 
@@ -130,7 +132,9 @@ class FamilyFlow(PathFlow):
         super().__init__(recipe)
         self.usual_sizes = nn.Buffer(torch.tensor([USUAL_SIZES]))
         self.liveliness = nn.Sequential(
-            nn.Linear(len(USUAL_SIZES) + AGE_WIDTH, AGE_WIDTH), nn.ReLU(), zeroed(nn.Linear(AGE_WIDTH, AGE_WIDTH))
+            nn.Linear(len(USUAL_SIZES) + AGE_WIDTH, AGE_WIDTH),
+            nn.ReLU(),
+            zeroed(nn.Linear(AGE_WIDTH, AGE_WIDTH)),
         )
         self.spread_by_age, self.spread_by_context = (
             zeroed(nn.Linear(width, 1)) for width in (AGE_WIDTH, recipe.context_width)
@@ -145,7 +149,9 @@ class FamilyFlow(PathFlow):
         age = age + self.liveliness(torch.cat([4 * (sizes - 1) / (sizes + 1), age], dim=1))
         return age, *self.encoder(context, age)
 
-    def towards(self, x: Tensor, tau: Tensor, time: Tensor, age: Tensor, features: Tensor, mean: Tensor) -> Tensor:
+    def towards(
+        self, x: Tensor, tau: Tensor, time: Tensor, age: Tensor, features: Tensor, mean: Tensor
+    ) -> Tensor:
         """Moves the estimate of the data, x − τ·v, further from the mean by the share τ·widening."""
         widening = (self.spread_by_age(age) + self.spread_by_context(features) / 4).tanh()
         widening = (widening * (1 + self.spread_by_time(time))).unsqueeze(1)

@@ -1,7 +1,7 @@
 """Spill regulation: the corrector's next ten settings, from the intensity and the corrections so far.
 
-No one controller is best on all machines, so there is no expert to imitate. The network's first guess is trained on the
-duty factor itself, through the closed loop, and the flow then learns to land on that guess.
+No one controller is best on all machines, so there is no expert to imitate. The network's first guess is
+trained on the duty factor itself, through the closed loop, and the flow then learns to land on that guess.
 """
 
 from functools import partial
@@ -26,7 +26,7 @@ SPILL_TICKS = 430
 LIMIT = 0.6
 LEAST_INTENSITY = 1e-3
 MEAN, SCALE = (1.0, 0.0), (1.0, LIMIT)
-"""Of the intensity over its level, and of the correction. Padding with zeros then reads as a usual beam with no correction."""
+"""Of the intensity over its level, and of the correction. Zeros then read as a usual, uncorrected beam."""
 MEAN_CORRECTION = -0.03
 """With this the default plant delivers its nominal rate, as the PID that it is compared with does."""
 MEAN_CORRECTION_PRICE = 3.0
@@ -58,7 +58,9 @@ def features_of_logs(logs: Tensor, corrections: Tensor, tick: Tensor) -> Tensor:
 
 
 def features(context: Tensor, tick: Tensor) -> Tensor:
-    return features_of_logs((context[..., 0] + MEAN[0]).clamp(min=LEAST_INTENSITY).log(), context[..., 1], tick)
+    return features_of_logs(
+        (context[..., 0] + MEAN[0]).clamp(min=LEAST_INTENSITY).log(), context[..., 1], tick
+    )
 
 
 def guess(policy: Backbone, logs: Tensor, corrections: Tensor, tick: Tensor) -> Tensor:
@@ -90,7 +92,10 @@ def ends(policy: Backbone, ticks: Ticks) -> Ends:
     # The correction is a command, and rightly stands still at its limit.
     frozen = unchanged_limits({"intensity": [ticks.frames[:, 0].cpu()]})
     ranges = [ticks.frames[:, 0].aminmax(), (-1.0, 1.0)]
-    usual = {row[0]: [float(f"{float(it) * row[3] + row[2]:.3g}") for it in pair] for row, pair in zip(observed, ranges, strict=True)}
+    usual = {
+        row[0]: [float(f"{float(it) * row[3] + row[2]:.3g}") for it in pair]
+        for row, pair in zip(observed, ranges, strict=True)
+    }
     return Ends(
         period_s=PERIOD_S,
         observation=channels(*observed) | frozen | {"relative": ["intensity"]},
@@ -119,6 +124,11 @@ def make(run: Run) -> None:
     optimise(policy, partial(prior_loss, policy, ticks, prior.batch), prior, run.work / "prior.pt")
     policy.start_update()
     pool = BackbonePool(ticks, DESIGN)
-    optimise(nn.ModuleList([policy, pool]), partial(pool.loss, policy, update.batch), update, run.work / "update.pt")
+    optimise(
+        nn.ModuleList([policy, pool]),
+        partial(pool.loss, policy, update.batch),
+        update,
+        run.work / "update.pt",
+    )
     export_bundle(policy, ends(policy, ticks), run.out)
     run.print_scores()

@@ -26,7 +26,9 @@ def make(run: Run) -> None:
     recipe = RECIPE.scaled(run.effort)
     run.claim(recipe)
     machines = family(run, recipe.machines)
-    logs = log_intensities(run, machines, recipe.episodes // recipe.machines, recipe.episode_ticks).flatten(0, 1)
+    logs = log_intensities(run, machines, recipe.episodes // recipe.machines, recipe.episode_ticks).flatten(
+        0, 1
+    )
     run.seed_torch()
     data = Episodes((logs + level_errors(logs[:, :1])).exp().to(run.device), recipe.history, recipe.horizon)
     prior, update = train(data, recipe, run.seed, run.work)

@@ -4,7 +4,7 @@ use sbfm_core::{
     spec::Spec,
     tick::{
         journal::{Event, JournalReader, Record},
-        pipeline::{NEVER_NS, Pipeline, digest},
+        pipeline::{NEVER_NS, Pipeline},
     },
 };
 

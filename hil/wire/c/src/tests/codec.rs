@@ -30,7 +30,7 @@ fn deframe(stream: &[u8], piece_bytes: usize, capacity: usize) -> Vec<(i32, Vec<
 #[test]
 fn the_documented_frames_are_read_from_pieces_of_any_size_and_written_again() {
     let examples = page::blocks("## Examples");
-    let expected: Vec<_> = (i32::from(SBFM_HELLO)..=SBFM_PASS.into()).zip(examples.clone()).collect();
+    let expected: Vec<_> = (SBFM_HELLO..=SBFM_ALARM).chain([SBFM_ACCEPT]).map(i32::from).zip(examples.clone()).collect();
     for piece_bytes in [1, 7, 1000] {
         assert_eq!(deframe(&examples.join(&0), piece_bytes, 256), expected);
     }
@@ -47,7 +47,8 @@ fn the_documented_frames_have_their_documented_fields() {
             frame
         })
         .collect();
-    let [_, accept, refuse, _, _, answers, _, safe, _, _] = &frames[..] else { panic!() };
+    let [_, accept, refuse, _, _, answers, _, safe, _, _, alarm, more] = &frames[..] else { panic!() };
+    assert_eq!((alarm.body.len, accept.more_statistics.len, more.more_statistics.len), (10, 0, 10));
     let layout = accept.layout;
     assert_eq!((accept.nonce, accept.period_us, accept.bundle_hash), (0x0403_0201, 100, [0xAB; 32]));
     assert_eq!(

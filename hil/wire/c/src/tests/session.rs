@@ -108,6 +108,7 @@ fn accept(nonce: u32, leads: &[u16]) -> Message<'static> {
         statistics: Statistics(1),
         leads: Leads::from_slice(leads).unwrap(),
         forecast_channels: "valve\t1\n",
+        more_statistics: "",
     })
 }
 
@@ -161,6 +162,15 @@ fn only_answers_that_can_still_take_effect_come_through() {
     assert_eq!((bench.0.late_answers, bench.0.bad_frames), (1, 2));
     // The sample of tick 7 has not been sent.
     assert_eq!(bench.hear(0, 7, Message::Answers(&answer(0, 0.7))), []);
+}
+
+#[test]
+fn an_alarm_is_kept_and_is_no_event() {
+    let mut bench = Bench::running();
+    for (channels, count) in [("valve\nflow\n", 2), ("", 0)] {
+        assert_eq!(bench.hear(0, 7, Message::Alarm(channels)), []);
+        assert_eq!(bench.0.alarm_channels, count);
+    }
 }
 
 #[test]
