@@ -3,38 +3,43 @@
 import json
 import shutil
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ..runtime import TrainingError
-from .config import BUNDLE, config_text
+from .calibration import calibrate, choose_trusts
+from .config import BUNDLE, ROUND_TRIP_US, config_text, latency_ticks
+from .earlier import Earlier
 from .export import Export
-from .linear import fit_linear
-from .network import LEVELS, FittedFlow
+from .network import FittedFlow
 from .norms import Norms
 from .options import Options
 from .scores import Scorer, choose_level, overall, shortfalls
-from .series import Series
-from .sizing import PERIOD_SHARE, choose_width, time_tick_us
+from .search import Search
+from .shaper import LEVELS
+from .shaping import train_shaper
+from .sizing import PERIOD_SHARE, time_tick_us
 from .task import Task, read_task
-from .training import train
 
 WRITTEN = (BUNDLE, "config.toml", "test.npz", "report.json")
-LEVEL_TICKS = 20_000
+LEVEL_TICKS = 10_000
 """Of the validation part, beyond the first warm-up, on which each level is tried."""
 
 
 def fit(options: Options, device: torch.device) -> dict[str, Any]:
     """Writes the folder `options.out`, and returns the report."""
     _require_room(options)
+    earlier = Earlier.read(options.start_from) if options.start_from else None
+    options = earlier.complete(options) if earlier else options
     # PyTorch's threads gain little on networks this small, and spin against each other on a busy machine.
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory(prefix="sbfm-fit-") as folder:
         work = Path(folder)
         task = read_task(options)
-        report = _fit(task, options, device, work)
+        report = _fit(task, options, earlier, device, work)
         (work / "config.toml").write_text(config_text(task, options), encoding="utf-8")
         (work / "report.json").write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
         # Only now, so that a run that fails leaves an earlier one whole.
@@ -69,24 +74,24 @@ def _require_room(options: Options) -> None:
     tempfile.TemporaryFile(dir=nearest).close()
 
 
-def _fit(task: Task, options: Options, device: torch.device, work: Path) -> dict[str, Any]:
+def _fit(
+    task: Task, options: Options, earlier: Earlier | None, device: torch.device, work: Path
+) -> dict[str, Any]:
     torch.manual_seed(options.seed)
     norms = Norms.of(task.train, options.log)
-    data, held = (Series(part, norms, task, device) for part in (task.train, task.validation))
-    linear = fit_linear(data, held)
-
-    def time_us(network: FittedFlow) -> tuple[Export, float]:
-        export = Export(network, data, task, norms, work / BUNDLE)
-        return export, time_tick_us(export.folder, options.particles)
-
-    width = options.width or choose_width(
-        len(data), task.period_us, lambda width: time_us(FittedFlow(linear, data, width))[1]
-    )
-    # Again, so that --width gives the same network as the search that found it.
-    torch.manual_seed(options.seed)
-    network = FittedFlow(linear, data, width)
-    train(network, data, held, options.effort, work)
-    export, tick_us = time_us(network)
+    if earlier:
+        norms = earlier.norms_for(task, norms)
+    search = Search(task, norms, options, device)
+    best = search.from_earlier(earlier) if earlier else search.from_scratch()
+    task, trusts = task.with_history(best.design.history), choose_trusts(best)
+    network = FittedFlow(best.encoder, best.covariance)
+    if earlier:
+        earlier.load_shaper(network.shaper)
+    train_shaper(network, best.data, best.held, options.effort)
+    calibrate(network, best)
+    network.hold_within(task.limits, norms)
+    export = Export(network, best.data, task, norms, work / BUNDLE)
+    tick_us = time_tick_us(export.folder, options.particles)
 
     score = Scorer(export.folder, task.warm_up, options.particles, options.seed)
     tried = _try_levels(
@@ -97,6 +102,10 @@ def _fit(task: Task, options: Options, device: torch.device, work: Path) -> dict
     slow = f"a tick takes {tick_us:.0f} µs of {task.period_us} µs here; run `sbfm check` on the board"
     copied = "the test part repeats earlier rows, so its scores are too good; is a log given twice?"
     warnings = shortfalls(tested) + [slow] * (tick_us > PERIOD_SHARE * task.period_us)
+    if not task.actions and (latency_us := latency_ticks(task) * task.period_us) < ROUND_TRIP_US:
+        warnings.append(
+            f"an answer has only {latency_us} µs to reach the bench; a longer horizon allows more"
+        )
     return {
         "out": str(options.out),
         "ticks": {"training": len(task.train), "validation": len(task.validation), "test": len(task.test)},
@@ -104,10 +113,12 @@ def _fit(task: Task, options: Options, device: torch.device, work: Path) -> dict
         "ignored": task.described["ignored"],
         "observed": task.train.names,
         **export.unchanged,
-        "history": task.history,
         "horizon": task.horizon,
         "warm_up": task.warm_up,
-        "width": width,
+        **asdict(best.design),
+        "steps": best.steps,
+        "linear_channels": [name for name, trust in zip(task.forecast, trusts, strict=True) if not trust],
+        "trials": search.tried,
         "particles": options.particles,
         "seed": options.seed,
         "period_us": task.period_us,
@@ -123,6 +134,6 @@ def _try_levels(export: Export, score: Scorer, held: Path) -> dict[float, dict[s
     tried = {}
     for level in LEVELS:
         export.use_level(level)
-        report = score(held)
+        report = score(held, "--set=adaptation.on=false")
         tried[level] = {name: overall(report, name) for name in ("energy", "jump")}
     return tried

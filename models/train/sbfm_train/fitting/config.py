@@ -13,9 +13,16 @@ ROUND_TRIP_US = 1000
 """What a forecast is given to reach the bench."""
 
 
-def config_text(task: Task, options: Options) -> str:
+def latency_ticks(task: Task) -> int:
+    """At least half of the horizon is still ahead when an answer takes effect, unless it is a single tick."""
     # A logged action took effect before the next row, so the model's must too.
-    latency = 1 if task.actions else min(task.horizon, math.ceil(ROUND_TRIP_US / task.period_us))
+    if task.actions:
+        return 1
+    return max(min(task.horizon // 2, math.ceil(ROUND_TRIP_US / task.period_us)), 1)
+
+
+def config_text(task: Task, options: Options) -> str:
+    latency = latency_ticks(task)
     return f"""\
 format = 1
 bundle = "{BUNDLE}"

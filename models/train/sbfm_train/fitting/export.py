@@ -8,14 +8,16 @@ from numpy.typing import NDArray
 
 from ..bundle import BundleWriter, Case
 from ..unchanged import is_stepped, unchanged_limits
-from .network import LEVELS, FittedFlow
-from .norms import FORECAST_SPANS, OBSERVED_SPANS, Norms
+from .earlier import note_weights
+from .network import FittedFlow
+from .norms import Norms
 from .series import Series
+from .shaper import LEVELS
 from .task import Task
 
 CHECK_PARTICLES = 3
-COLLAPSED_SHARE = 1e-4
-"""Of the linear model's error. The network's own spread may go down to a hundredth of that."""
+COLLAPSED_SHARE = 1e-5
+"""Of the linear model's error. The network's own spread may go down to a thousandth of that error."""
 
 
 class Export:
@@ -24,13 +26,17 @@ class Export:
     def __init__(self, network: FittedFlow, series: Series, task: Task, norms: Norms, folder: Path) -> None:
         self.folder, self._writer = folder, BundleWriter(folder)
         self._files = self._writer.network("flow", network, _check_inputs(series))
+        note_weights(folder / str(self._files["file"]), network)
         count = len(task.forecast)
-        observed = _channels(task.train.names, task.train.units, norms, OBSERVED_SPANS)
-        particle = _channels(task.forecast, task.train.units[:count], norms, FORECAST_SPANS)
-        particle |= {"horizon": task.horizon, "min_spread": _min_spread(network, norms, count)}
+        observed = _channels(task.train.names, task, norms)
+        particle = _channels(task.forecast, task, norms) | {"horizon": task.horizon}
+        # Particles may rightly coincide at a physical limit.
+        if not task.limits.bind(count):
+            particle["min_spread"] = _min_spread(network, norms, count)
         self.unchanged = _unchanged(task)
         self._tables = {
-            "trained": _trained(task) | {"spread": _spreads(network, task, norms)},
+            "trained": _trained(task)
+            | {"spread": _spreads(network, task, norms), "range": _ranges(task, norms)},
             "observation": observed | self.unchanged | {"history": task.history, "padding": "repeat"},
             "particle": particle | ({"actions": task.actions} if task.actions else {}),
             "prior": {**self._files, "steps": 1},
@@ -74,12 +80,18 @@ def _spreads(network: FittedFlow, task: Task, norms: Norms) -> dict[str, float]:
     return {name: float(f"{error:.2g}") for name, error in named if error > 0}
 
 
-def _channels(names: list[str], units: list[str], norms: Norms, spans: float) -> dict[str, object]:
-    low, high = norms.limits(spans)
-    numbers = {"mean": norms.mean, "scale": norms.scale, "min": low, "max": high}
+def _ranges(task: Task, norms: Norms) -> dict[str, list[float]]:
+    return dict(zip(task.train.names, map(shortest, np.column_stack([norms.low, norms.high])), strict=True))
+
+
+def _channels(names: list[str], task: Task, norms: Norms) -> dict[str, object]:
+    """Of the first so many observed channels."""
+    numbers = {"mean": norms.mean, "scale": norms.scale}
+    if task.limits.bind(len(names)):
+        numbers |= {"min": task.limits.low, "max": task.limits.high}
     table: dict[str, object] = {
         "channels": names,
-        "units": units,
+        "units": task.train.units[: len(names)],
         "transform": "log" if norms.log else "none",
     }
     return table | {key: shortest(values[: len(names)]) for key, values in numbers.items()}
@@ -88,9 +100,9 @@ def _channels(names: list[str], units: list[str], norms: Norms, spans: float) ->
 def _min_spread(network: FittedFlow, norms: Norms, count: int) -> float:
     """0 where the errors are near f32's resolution, since particles then rightly coincide."""
     errors = network.encoder.usual_spread.view(-1, count).mean(dim=0).cpu().numpy() * norms.scale[:count]
-    size = np.maximum(abs(norms.low), abs(norms.high))[:count]
+    size = np.maximum(abs(norms.transformed(norms.low)), abs(norms.transformed(norms.high)))[:count]
     errors = np.where(COLLAPSED_SHARE * errors > np.finfo(np.float32).eps * size / 100, errors, 0)
-    return float(f"{COLLAPSED_SHARE * (errors * (np.exp(norms.low[:count]) if norms.log else 1)).mean():.2g}")
+    return float(f"{COLLAPSED_SHARE * (errors * (norms.low[:count] if norms.log else 1)).mean():.2g}")
 
 
 def _check_inputs(series: Series) -> list[Case]:

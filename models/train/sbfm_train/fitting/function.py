@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -37,7 +38,8 @@ def fit(data: object, out: str | os.PathLike[str] = "fitted", **options: object)
     """Trains a model on logs, scores it on their newest part, and writes its bundle and config to `out`.
 
     `data` is anything that `sbfm_train.read` takes. `options` are those of `sbfm-train fit`, as in
-    `channels=["level"], horizon=8, overwrite=True`.
+    `channels=["level"], horizon=8, overwrite=True`. Limits are mappings, as in `min={"level": 0}`, and
+    `--from` is `start_from`.
     """
     require_module()
     # Importing PyTorch takes seconds, which no other use of this package should wait for.
@@ -56,6 +58,10 @@ def fit(data: object, out: str | os.PathLike[str] = "fitted", **options: object)
     # The names in a list may hold commas, at which the parser would split them.
     lists = [role for role in ROLES if not isinstance(options.get(role), str | None)]
     names = {role: list(map(str, items(options.pop(role)))) for role in lists}
+    for side in ("min", "max"):
+        if isinstance(limits := options.get(side), Mapping):
+            options[side] = [f"{name}={value}" for name, value in limits.items()]
+    options.setdefault("from", options.pop("start_from", None))
     threads = torch.get_num_threads()
     try:
         parsed, unknown = parser.parse_known_args(
@@ -70,7 +76,7 @@ def fit(data: object, out: str | os.PathLike[str] = "fitted", **options: object)
                 Options.of(parsed), torch.device("cuda" if torch.cuda.is_available() else "cpu")
             )
     except TrainingError as error:
-        raise TrainingError(in_keywords(str(error))) from None
+        raise TrainingError(in_keywords(str(error)).replace("`from=`", "`start_from=`")) from None
     finally:
         torch.set_num_threads(threads)
     for warning in report["warnings"]:

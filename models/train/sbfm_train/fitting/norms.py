@@ -1,4 +1,4 @@
-"""Normalisation and limits, from the training part alone."""
+"""Normalisation and ranges, from the training part alone."""
 
 from dataclasses import dataclass
 
@@ -8,15 +8,14 @@ from numpy.typing import NDArray
 from ..runtime import TrainingError
 from .logs import Logs
 
-OBSERVED_SPANS = 10
-"""A sample counts as missing if it lies this many of the logs' spans beyond them. Signals drift."""
-FORECAST_SPANS = 30
-LARGEST = 1e38
+GLITCH_SPANS = 10
+GLITCH_TICKS = 4
+"""A sample so many of the training part's spans beyond it is a glitch, until it has lasted so many ticks."""
 
 
 @dataclass(frozen=True)
 class Norms:
-    """Each array has a value for each channel, after the logarithm if there is one."""
+    """Each array has a value for each channel. `mean` and `scale` are of the logarithm if there is one."""
 
     log: bool
     mean: NDArray[np.float32]
@@ -32,20 +31,20 @@ class Norms:
                     f"`{name}` has no sample in the training part; leave it out with --channels"
                 )
         values = np.log(train.values) if log else train.values
-        low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+        low, high = np.nanmin(train.values, axis=0), np.nanmax(train.values, axis=0)
         moments = [(np.nanmean(it), np.nanstd(it)) for it in (column.astype(float) for column in values.T)]
         mean, deviation = np.array(moments, dtype=np.float32).T
         return Norms(log, mean, np.where(high > low, deviation, np.maximum(abs(mean), 1)), low, high)
 
-    def apply(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
-        """With NaN for what the runtime would not believe."""
-        low, high = self.limits(OBSERVED_SPANS)
-        normalised = ((np.log(values) if self.log else values) - self.mean) / self.scale
-        return np.where((values >= low) & (values <= high), normalised, np.float32("nan"))
+    def transformed(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        return np.log(values) if self.log else values
 
-    def limits(self, spans: float) -> NDArray[np.float32]:
-        """The least and the greatest values, [2, channels] in physical units."""
-        margin = spans * np.maximum(self.high.astype(float) - self.low, self.scale)
-        limits = np.stack([self.low - margin, self.high + margin])
-        physical = np.exp(limits.clip(max=np.log(LARGEST))) if self.log else limits.clip(-LARGEST, LARGEST)
-        return np.asarray(physical, dtype=np.float32)
+    def apply(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """With NaN for what the runtime would take for a glitch."""
+        values, low, high = map(self.transformed, (values, self.low, self.high))
+        margin = GLITCH_SPANS * np.maximum(high.astype(float) - low, self.scale)
+        is_wild = (values < low - margin) | (values > high + margin)
+        rows = np.arange(len(values))[:, None]
+        wild_ticks = rows - np.maximum.accumulate(np.where(is_wild, -1, rows))
+        is_glitch = is_wild & (wild_ticks <= GLITCH_TICKS)
+        return np.where(is_glitch, np.float32("nan"), (values - self.mean) / self.scale)

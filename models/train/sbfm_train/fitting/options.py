@@ -33,9 +33,12 @@ class Options:
     known: list[str]
     actions: list[str]
     safe: list[float]
-    horizon: int
+    horizon: int | None
     history: int | None
     log: bool
+    min: list[tuple[str, float]]
+    max: list[tuple[str, float]]
+    start_from: Path | None
     period_us: int | None
     particles: int
     width: int | None
@@ -71,12 +74,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         add(f"--{name}", type=_names, action="extend", default=[], metavar="NAME,…", help=text)
     safe = "each action's safe value; write --safe=-1,0 if a list starts with a minus"
     add("--safe", type=_numbers, action="extend", default=[], metavar="VALUE,…", help=safe)
-    add("--horizon", type=_whole(1, 4096), default=16, metavar="TICKS", help="to forecast (default: 16)")
-    add("--history", type=_whole(2, 4096), metavar="TICKS", help="to look back (default: 4 horizons)")
+    add("--horizon", type=_whole(1, 4096), metavar="TICKS", help="to forecast (default: 16)")
+    add(
+        "--history", type=_whole(2, 4096), metavar="TICKS", help="to look back (default: what validates best)"
+    )
     add("--log", action="store_true", help="model logarithms; for positive values with high peaks")
+    for name, word in (("min", "least"), ("max", "greatest")):
+        text = f"the {word} value that a channel can physically have; may be repeated"
+        add(f"--{name}", type=_limit, action="append", default=[], metavar="NAME=VALUE", help=text)
+    earlier = "go on from an earlier fit of the same channels"
+    add("--from", dest="start_from", type=Path, metavar="BUNDLE", help=earlier)
     add("--period-us", type=_whole(1, MAX_PERIOD_US), help="the loop's period (default: that of the rows)")
     add("--particles", type=_whole(2, 16_384), default=20)
-    add("--width", type=_whole(4, 1024), help="of the network (default: what the data and the period allow)")
+    add("--width", type=_whole(4, 1024), help="of the network (default: what validates best)")
     add("--json", action="store_true", help="print the report as one JSON object")
     reading = parser.add_argument_group("reading logs", "as for `sbfm convert`")
     for name, value, text in _reading_options():
@@ -100,6 +110,13 @@ def _effort(text: str) -> float:
     if more or not 0 < effort <= MAX_EFFORT:
         raise argparse.ArgumentTypeError(f"use a number above 0 and at most {MAX_EFFORT}")
     return effort
+
+
+def _limit(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    if not name.strip() or "," in value:
+        raise argparse.ArgumentTypeError("write one NAME=VALUE")
+    return name.strip(), _numbers(value)[0]
 
 
 def _names(text: str) -> list[str]:

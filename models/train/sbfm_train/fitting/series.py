@@ -37,7 +37,7 @@ class Series:
     def __init__(self, logs: Logs, norms: Norms, task: Task, device: torch.device) -> None:
         values = torch.from_numpy(norms.apply(logs.values)).to(device)
         self.device, self.horizon, self.channels = device, task.horizon, len(task.forecast)
-        self.history, self.observed, self._warm_up = task.history, len(logs.names), task.warm_up
+        self.history, self.observed, self.warm_up = task.history, len(logs.names), task.warm_up
         self.is_action = torch.zeros(self.observed)
         self.is_action[self.channels - len(task.actions) : self.channels] = 1
         self.has_many_episodes = len(logs.ends) >= MANY_EPISODES
@@ -71,7 +71,7 @@ class Series:
     def settled(self, most: int) -> Moments:
         """In order of time: moments that would be scored, with their futures whole where there are enough."""
         start, end = self._episode(self._rows)
-        rows = self._rows[(self._rows - start >= self._warm_up) & (self._rows + self.horizon < end)]
+        rows = self._rows[(self._rows - start >= self.warm_up) & (self._rows + self.horizon < end)]
         lacks = (~self._given[:, : self.channels].all(dim=1)).cumsum(0)
         whole = rows[lacks[rows + self.horizon] == lacks[rows]]
         rows = whole if len(whole) >= LEAST_CLEAN_SHARE * len(rows) else rows

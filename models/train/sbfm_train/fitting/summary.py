@@ -8,7 +8,7 @@ from .config import BUNDLE
 from .scores import BASELINES
 
 METHODS = ("model", *BASELINES)
-SCORES = ("energy", "rmse")
+SCORES = ("energy", "rmse", "coverage_90")
 
 
 def summary(report: dict[str, Any]) -> str:
@@ -25,6 +25,7 @@ def summary(report: dict[str, Any]) -> str:
         "frozen after": ", ".join(f"{name}: {limits.get(name, 'never')}" for name in report["observed"])
         + " (ticks with no change)",
         "network": f"{report['width']} wide; {report['tick_us']:.0f} µs a tick, of {report['period_us']} µs",
+        "chosen": _choices(report),
         "re-noise": report["renoise"],
         "warm-up": f"{report['warm_up']} ticks of each episode are not scored here; a live run scores all",
         "wrote": out,
@@ -33,6 +34,16 @@ def summary(report: dict[str, Any]) -> str:
     }
     table = _table(report["channels"])
     return "\n".join([*(f"{label:12} {text}" for label, text in lines.items()), "", *table])
+
+
+def _choices(report: dict[str, Any]) -> str:
+    linear = report["linear_channels"]
+    found = [
+        f"{report['steps']} training steps",
+        f"{'ignores' if report['ignores_level'] else 'uses'} the level",
+    ]
+    found += ["each channel alone, with shared weights"] * report["shares_weights"]
+    return "; ".join(found + [f"the linear forecast of {', '.join(linear)}"] * bool(linear))
 
 
 def _table(channels: dict[str, Any]) -> list[str]:

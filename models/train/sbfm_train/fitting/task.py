@@ -1,15 +1,21 @@
 """What is to be learnt: the channels' roles, the windows, and the parts of the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..runtime import TrainingError
+from .limits import Limits
 from .logs import Logs, read_logs
 from .options import MAX_PERIOD_US, Options
 
+USUAL_HORIZON = 16
 HISTORY_HORIZONS = 4
+HISTORY_FACTOR = 4
+"""A history so many times longer or shorter than the usual one is tried too."""
+KEPT_SHARE = 0.75
+"""Of the ticks that are scored, which a longer history's warm-up must leave."""
 USUAL_WINDOW_VALUES = 1024
 MAX_WINDOW_VALUES = 4096
 """Of the history, and of the horizon. The linear start costs the square of each."""
@@ -29,7 +35,10 @@ class Task:
     actions: list[str]
     inputs: range
     """The places of the channels that are observed, and neither forecast nor known ahead."""
+    limits: Limits
     history: int
+    other_histories: list[int]
+    """Those that may be tried in its place."""
     horizon: int
     warm_up: int
     """The ticks at the start of each episode that are not scored."""
@@ -37,19 +46,25 @@ class Task:
     described: dict[str, Any]
     """The report of `sbfm convert`."""
 
+    def with_history(self, history: int) -> "Task":
+        return replace(self, history=history, warm_up=history if self.warm_up else 0)
+
 
 def read_task(options: Options) -> Task:
     if len(options.safe) != len(options.actions):
         raise TrainingError("give --safe a value for each of --actions: what to send when there is no answer")
-    logs, described, plain = _read(options)
+    horizon = options.horizon or USUAL_HORIZON
+    logs, described, plain = _read(options, horizon)
     actions = [name.removesuffix(ACTION_LEAD) for name in logs.names[plain : plain + len(options.actions)]]
-    forecast, horizon = logs.names[:plain] + actions, options.horizon
+    forecast = logs.names[:plain] + actions
     if not 1 <= len(forecast) <= MAX_FORECAST_CHANNELS:
         raise TrainingError(
             f"{len(forecast)} channels would be forecast; name 1 to {MAX_FORECAST_CHANNELS} with --channels"
         )
-    history = options.history or _usual_history(logs, options)
-    _require_windows(options, history, len(logs.names), len(forecast))
+    history = options.history or _usual_history(logs, options, horizon)
+    _require_windows(options, history, horizon, len(logs.names), len(forecast))
+    limits = Limits.of(options, logs.names)
+    logs = limits.believed(logs)
     _require_samples(logs, options.log)
     warm_up = history if 2 * logs.ticks_beyond(history + horizon) >= logs.ticks_beyond(horizon) else 0
     parts = logs.split()
@@ -60,13 +75,17 @@ def read_task(options: Options) -> Task:
         )
     period_us = options.period_us or _period_us(described["period_s"])
     inputs = range(len(forecast), len(forecast) + len(options.inputs))
-    return Task(*parts, forecast, actions, inputs, history, horizon, warm_up, period_us, described)
+    is_free = warm_up and not (options.history or actions)
+    others = _other_histories(parts, options, history, horizon) if is_free else []
+    return Task(
+        *parts, forecast, actions, inputs, limits, history, others, horizon, warm_up, period_us, described
+    )
 
 
-def _read(options: Options) -> tuple[Logs, dict[str, Any], int]:
+def _read(options: Options, horizon: int) -> tuple[Logs, dict[str, Any], int]:
     """With the number of channels that have no other role."""
     beside = [name + ACTION_LEAD for name in options.actions] + options.inputs + options.known
-    beside += [f"{name}@+{options.horizon}" for name in options.known]
+    beside += [f"{name}@+{horizon}" for name in options.known]
     # The actions' own columns are asked for so that they are not taken for channels, and then dropped.
     also = beside + options.actions
     logs, described = read_logs(options.data, {"channels": options.channels, "also": also, **options.reading})
@@ -74,19 +93,33 @@ def _read(options: Options) -> tuple[Logs, dict[str, Any], int]:
     return kept, described, len(logs.names) - len(also)
 
 
-def _usual_history(logs: Logs, options: Options) -> int:
+def _usual_history(logs: Logs, options: Options, horizon: int) -> int:
     most = min(USUAL_WINDOW_VALUES // len(logs.names), int(logs.lengths.max()) // 2)
-    return max(min(HISTORY_HORIZONS * options.horizon, most), options.horizon + 1 if options.known else 2)
+    return max(min(HISTORY_HORIZONS * horizon, most), _least_history(options, horizon))
 
 
-def _require_windows(options: Options, history: int, observed: int, forecast: int) -> None:
-    for name, ticks, channels in [("history", history, observed), ("horizon", options.horizon, forecast)]:
+def _least_history(options: Options, horizon: int) -> int:
+    return horizon + 1 if options.known else 2
+
+
+def _other_histories(parts: tuple[Logs, ...], options: Options, usual: int, horizon: int) -> list[int]:
+    longer = min(usual * HISTORY_FACTOR, USUAL_WINDOW_VALUES // len(parts[0].names))
+    shorter = max(usual // HISTORY_FACTOR, _least_history(options, horizon))
+    has_room = all(
+        part.ticks_beyond(longer + horizon) >= KEPT_SHARE * part.ticks_beyond(usual + horizon)
+        for part in parts
+    )
+    return [longer] * (has_room and longer >= 2 * usual) + [shorter] * (2 * shorter <= usual)
+
+
+def _require_windows(options: Options, history: int, horizon: int, observed: int, forecast: int) -> None:
+    for name, ticks, channels in [("history", history, observed), ("horizon", horizon, forecast)]:
         if ticks * channels > MAX_WINDOW_VALUES:
             raise TrainingError(
                 f"a {name} of {ticks} ticks of {channels} channel(s) is past the limit of "
                 f"{MAX_WINDOW_VALUES} values; lower --{name}, or use --resample or fewer --channels"
             )
-    if options.known and history <= options.horizon:
+    if options.known and history <= horizon:
         raise TrainingError(
             "with --known, --history must be above --horizon, to hold all that is known ahead"
         )
