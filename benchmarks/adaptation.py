@@ -32,8 +32,8 @@ METHODS = {
 }
 
 
-def evaluate(options: list[str]) -> Any:
-    return json.loads(subprocess.check_output(["sbfm", "eval", "spill", "--json", *options]))
+def evaluate(options: list[str]) -> dict[str, Any]:
+    return dict(json.loads(subprocess.check_output(["sbfm", "eval", "spill", "--json", *options])))
 
 
 def main() -> None:

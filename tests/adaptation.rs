@@ -38,6 +38,31 @@ fn on_a_machine_that_differs_in_all_ways_the_spill_is_near_the_exact_posterior()
 }
 
 #[test]
+fn no_shipped_forecaster_is_made_worse_on_its_own_plant() {
+    for words in ["walk --episodes 300", "walk --episodes 150 --particles 20", "burgers --episodes 200"] {
+        let [corrected, own] =
+            ["true", "false"].map(|on| Folder::new().json(&format!("eval {words} --set adaptation.on={on}")));
+        assert!(
+            number(&corrected, "/scores/energy") < 1.01 * number(&own, "/scores/energy"),
+            "{corrected}\n{own}"
+        );
+        assert_eq!(corrected["counters"]["alarms"], 0, "{words}");
+    }
+}
+
+#[test]
+fn many_short_episodes_replay_bit_for_bit_and_teach_a_replay_the_same() {
+    let (folder, rows) =
+        (with_a_wrong_model(0, ""), (0..3000).map(|tick| format!("{},{}\n", tick / 50, 9.0 + sample(tick))));
+    folder.write("log.csv", format!("episode,level\n{}", rows.collect::<String>()));
+    folder.json("forecast model log.csv --record run.mcap --save-bundle learnt");
+    assert_eq!(folder.json("replay run.mcap --save-bundle replayed")["bit_exact"], true);
+    let [learnt, replayed] =
+        ["learnt", "replayed"].map(|it| fs::read(folder.path(it).join("adaptation.f32")).unwrap());
+    assert!(learnt == replayed);
+}
+
+#[test]
 fn the_spills_models_do_not_depend_on_the_intensitys_scale() {
     let folder = Folder::new();
     folder.json("simulate spill --episodes 3 --seed 82 --out spills.npz");

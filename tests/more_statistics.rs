@@ -45,6 +45,18 @@ fn they_are_those_of_the_corrected_particles() {
 }
 
 #[test]
+fn a_chance_leaves_out_the_steps_of_a_plan_that_are_past() {
+    // The plan falls by 1 in each step from 10, so only its first step is above the limit.
+    let files = Files::arm(1, -1.0).replacing("\nactions = [\"to0\"]", "");
+    let mut filter =
+        Filter::new(files.setup("planning.every = 3\nanswers = { statistics = [], above = { to0 = 8.5 } }"))
+            .unwrap();
+    filter.begin().unwrap();
+    let chances = [(); 4].map(|()| filter.step(&[10.0]).unwrap().unwrap().forecast.clone());
+    assert_eq!(chances, [[1.0; 2], [0.0; 2], [0.0; 2], [1.0; 2]]);
+}
+
+#[test]
 fn they_cross_the_link_and_replay() {
     let (folder, asked) =
         (Folder::new(), "--set answers.quantiles=[0.25] --set answers.above.intensity=3.0 --set link.baud=");

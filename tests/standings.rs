@@ -33,8 +33,9 @@ fn an_alarm_reaches_all_who_look_and_clears_by_itself() {
         "{healthy}"
     );
 
+    // The correction keeps up with a step, but not with a plant that runs away.
     let mut tick = 2000;
-    while play(tick..tick + 1, 40.0)[0].is_empty() {
+    while play(tick..tick + 1, 30.0 * 1.1f32.powi(tick as i32 - 2000))[0].is_empty() {
         tick += 1;
         assert!(tick < 2200, "there is no alarm");
     }

@@ -64,8 +64,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         seed: arguments.seed,
         record: None,
     };
-    let saving =
-        arguments.save.save_bundle.as_ref().map(|_| saving(&runs, &options, &arguments)).transpose()?;
+    let saving = arguments.save.save_bundle.as_ref().map(|_| saving(&runs, &arguments)).transpose()?;
     let (mut replayed, mut passed) = (Vec::new(), true);
     for run in &runs {
         let reports = replay_run(&run.files, &options, &arguments)?;
@@ -74,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         passed &= compared.peek().is_some() && compared.all(|(_, report)| report.passed);
         replayed.extend(reports);
     }
-    let last = replayed.iter().rfind(|(_, report)| report.ticks > 0);
+    let last = replayed.iter().rfind(|(_, report)| report.ticks > 0).filter(|_| passed);
     saving.flatten().zip(last).map(|(saving, (_, report))| saving.save(&report.learnt)).transpose()?;
 
     let files = replayed.iter().map(|(file, report)| {
@@ -98,10 +97,15 @@ pub fn run(arguments: Arguments) -> Result<Output> {
 }
 
 /// Prepares to save the bundle that the one run is replayed with.
-fn saving(runs: &[recording::Run], options: &Options, arguments: &Arguments) -> Result<Option<Saving>> {
+fn saving(runs: &[recording::Run], arguments: &Arguments) -> Result<Option<Saving>> {
     let [run] = runs else { bail!("--save-bundle takes one recording at a time") };
     let reader = Reader::open(&run.files[0])?;
-    let setup = Setup::new(reader.config, options.model.clone().unwrap_or(reader.bundle))?;
+    ensure!(
+        reader.config.adaptation.on && arguments.model.is_none(),
+        "--save-bundle needs a recording that had the online correction, and its own model; to learn from any other, use \
+         `sbfm forecast BUNDLE RECORDING --save-bundle FOLDER`"
+    );
+    let setup = Setup::new(reader.config, reader.bundle)?;
     arguments.save.saving(&setup, &arguments.replace)
 }
 

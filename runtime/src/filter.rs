@@ -124,6 +124,8 @@ impl Filter {
             None => Saving::new(&self.setup, folder.as_ref(), overwrite)?,
         };
         let (_, saving) = self.saving.insert((folder.as_ref().to_owned(), saving));
+        // The last step's particles are corrected now, since saving learns from the newest truths.
+        self.has_particles.then(|| self.pipeline.controller().particles());
         saving.save(&self.pipeline.learnt())
     }
 

@@ -58,6 +58,7 @@ impl Adaptation {
 
     /// Ends the last episode, whose forecasts teach as much as has come true of them.
     pub fn begin(&mut self) {
+        self.learn();
         self.learn_from_cases(true);
         let points = self.learners.iter_mut().flat_map(|learner| &mut learner.truths.points);
         points.for_each(|point| point.missing_ticks = 0.0);
@@ -198,6 +199,7 @@ impl Adaptation {
 
     /// Gives the part of the state that is worth keeping from one run to the next.
     pub fn learnt(&mut self) -> impl State {
+        self.learn();
         Learnt(self)
     }
 }

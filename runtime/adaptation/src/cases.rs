@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
-    group::Forecast,
+    forecast::Forecast,
     pace::Pace,
     state::{State, mapped, numbers, numbers_of},
 };
@@ -23,6 +23,8 @@ pub struct Origin {
     pub known_features: f32,
     /// Whether its features are still as they were read, and not yet their innovations.
     pub is_new: f32,
+    /// Whether it is learnt from, and not only scored.
+    pub teaches: f32,
     pub level: f32,
     /// What the baselines forecast, in the networks' units.
     pub persistence: f32,
@@ -34,7 +36,7 @@ pub struct Origin {
 struct Turn {
     /// The slot that is filled next, which holds the oldest case.
     slot: f32,
-    cases: f32,
+    draws: f32,
     ticks_to_next: f32,
 }
 
@@ -76,8 +78,8 @@ impl Cases {
 
     /// Returns the next of a sequence of numbers below `count` that soon covers them all.
     pub fn draw(&mut self, count: usize) -> usize {
-        self.turn.cases = (self.turn.cases + 1.0) % 1e7;
-        ((u64::from((self.turn.cases as u32).wrapping_mul(GOLDEN)) * count as u64) >> u32::BITS) as usize
+        self.turn.draws = (self.turn.draws + 1.0) % 1e7;
+        ((u64::from((self.turn.draws as u32).wrapping_mul(GOLDEN)) * count as u64) >> u32::BITS) as usize
     }
 
     /// Gives the slot for a new case.

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-/// A value that is further than this from the networks' zero is held there, so that no square overflows.
-const MOST_NORMALISED: f32 = 1e8;
+/// A value that is further than this from the networks' zero counts as unknown, since its square would overflow.
+const MOST_NORMALISED: f32 = 1e16;
 
 #[derive(Clone, Default)]
 pub struct Design {
@@ -74,7 +74,9 @@ impl Design {
         } else {
             f32::NAN
         };
-        ((value - output.mean) / output.scale).clamp(-MOST_NORMALISED, MOST_NORMALISED)
+        Some((value - output.mean) / output.scale)
+            .filter(|it| it.abs() <= MOST_NORMALISED)
+            .unwrap_or(f32::NAN)
     }
 
     pub(crate) fn physical(&self, output: &Output, normalised: f32) -> f32 {

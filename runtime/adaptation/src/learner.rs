@@ -6,10 +6,11 @@ use sbfm_wire::Statistic;
 
 use crate::{
     cases::{Case, Cases, Origin},
+    contest::quantile_loss,
     correction::Correction,
     design::{Design, Output},
     features::{Features, MOST_FEATURES},
-    group::{Group, Shares},
+    group::{Group, Outcome},
     knots::{Knots, LANES, Lanes, MOST_KNOTS},
     pace::Pace,
     skill::{Scores, Skill},
@@ -77,6 +78,9 @@ impl Learner {
     pub fn observe(&mut self, design: &Design, sample: impl Fn(usize) -> Option<f32>) {
         self.truths.push(|point| sample(point).map(|value| [value, design.normalised(&self.output, value)]));
         self.cases.pass_tick();
+        if self.truths.is_dead() {
+            self.skill = Skill::zeroed();
+        }
     }
 
     /// Reads the context that a plan starts from, of which so many `ticks` are the episode's.
@@ -89,7 +93,7 @@ impl Learner {
 
     /// Whether the correction changes any value.
     pub fn is_active(&self) -> bool {
-        self.log_level != 0.0 || self.learnt.groups.iter().any(|group| group.shares() != Shares::zeroed())
+        self.log_level != 0.0 || self.learnt.groups.iter().any(|group| group.shares().change_anything())
     }
 
     /// Gives the innovations of a point's known features, in `room`.
@@ -114,7 +118,8 @@ impl Learner {
     pub fn correct(&self, design: &Design, summary: &Summary, steps: usize, correction: &mut Correction) {
         let (medians, mean, scale) = (summary.row(Statistic::Q50), self.output.mean, self.output.scale);
         let groups = self.knots.places[steps - 1].0 / LANES + 1;
-        let regresses = self.learnt.groups[..groups].iter().any(|group| group.shares().regression > 0.0);
+        let regresses =
+            self.learnt.groups[..groups].iter().any(|group| group.shares().applied_regression() > 0.0);
         // The shift at each knot for a median of zero, how far it moves with the median, and the stretch.
         let [mut offsets, mut gains, mut stretches] = [[0.0; MOST_KNOTS]; 3];
         for knot in 0..=self.knots.places[steps - 1].0 {
@@ -153,7 +158,8 @@ impl Learner {
         for _ in 0..self.pace.points {
             let (point, level) =
                 (if design.points > 1 { self.cases.draw(design.points) } else { 0 }, self.log_level.exp());
-            let persistence = design.normalised(&self.output, self.truths.ago(age_ticks, point) / level);
+            let [last, teaching] = self.truths.ago(age_ticks, point);
+            let persistence = design.normalised(&self.output, last / level);
             if persistence.is_nan() {
                 continue;
             }
@@ -163,7 +169,8 @@ impl Learner {
                 age_ticks: age_ticks as f32,
                 point: point as f32,
                 known_features: self.known_features as f32,
-                is_new: 1.0,
+                is_new: f32::from(design.learns && !teaching.is_nan()),
+                teaches: f32::from(design.learns && !teaching.is_nan()),
                 level,
                 persistence,
                 climatology: design.normalised(&self.output, climate / level),
@@ -187,13 +194,19 @@ impl Learner {
     pub fn learn(&mut self, design: &Design, is_over: bool) {
         for slot in self.cases.slots() {
             let Origin { particles, age_ticks, is_new, .. } = *self.cases.origin(slot);
-            if is_new > 0.0 && design.learns {
+            if is_new > 0.0 {
                 // A change shows most at the far knots.
                 let rates = self.learnt.groups[self.learnt.groups.len() - 1].rates();
                 let Case { origin, features, .. } = self.cases.at(slot);
                 let known = (origin.known_features as usize).min(features.len());
                 self.learnt.whitener.learn(&mut features[..known], rates);
                 origin.is_new = 0.0;
+                if self.learnt.whitener.is_poisoned() {
+                    self.learnt.whitener.visit(&mut |part| part.fill(0.0));
+                    self.learnt.groups.iter_mut().for_each(Group::forget_regression);
+                    // The waiting cases' innovations are of the old sweep.
+                    self.cases.slots().for_each(|slot| self.cases.at(slot).origin.teaches = 0.0);
+                }
             }
             if particles > 0.0 && (is_over || age_ticks >= design.horizon as f32) {
                 self.close(design, slot);
@@ -211,27 +224,37 @@ impl Learner {
         let innovations = &features[..(origin.known_features as usize).min(features.len())];
         // N particles cut the line into N + 1 equally likely pieces, and the band leaves out at least the outer two.
         let miss_share = (origin.particles > 1.0).then(|| (2.0 / (origin.particles + 1.0)).max(0.1));
-        let mut sums = [0.0; 5];
+        let mut sums = [0.0; 6];
         for (at, (group, forecast)) in self.learnt.groups.iter_mut().zip(&*forecasts).enumerate() {
-            let truth =
-                |step: usize| age.checked_sub(step + 1).map_or(f32::NAN, |ago| self.truths.ago(ago, point));
+            let entry = |step: usize| {
+                age.checked_sub(step + 1).map_or([f32::NAN; 2], |ago| self.truths.ago(ago, point))
+            };
             let truths =
-                self.knots.gather(at, |step| design.normalised(&self.output, truth(step) / origin.level));
-            let (outcome, widths) = (group.judge(forecast, &truths), self.knots.widths(at));
-            for lane in (0..LANES).filter(|&lane| !outcome.errors[lane].is_nan()) {
-                let [persistence, climatology] =
-                    [origin.persistence, origin.climatology].map(|it| truths[lane] - it);
-                let scores = [1.0, outcome.errors[lane], persistence, climatology, outcome.misses[lane]];
-                sums.iter_mut().zip(scores).for_each(|(sum, score)| *sum += widths[lane] * score.abs());
+                self.knots.gather(at, |step| design.normalised(&self.output, entry(step)[0] / origin.level));
+            for (lane, width) in self.knots.widths(at).into_iter().enumerate() {
+                let error = truths[lane] - forecast.median[lane] - forecast.shift(lane);
+                if !error.is_nan() {
+                    let [below, above] = group.band(forecast, lane, forecast.shares.applied_spread());
+                    let [persistence, climatology] =
+                        [origin.persistence, origin.climatology].map(|it| truths[lane] - it);
+                    let rounding = 4.0 * f32::EPSILON * truths[lane].abs();
+                    let miss = f32::from(!(-below - rounding..=above + rounding).contains(&error));
+                    let scores =
+                        [1.0, error, persistence, climatology, miss, quantile_loss(error, below, above)];
+                    sums.iter_mut().zip(scores).for_each(|(sum, score)| *sum += width * score.abs());
+                }
             }
-            if design.learns {
-                group.learn(forecast, &outcome, (innovations, &self.learnt.whitener), miss_share);
+            if origin.teaches > 0.0 {
+                // A sample less itself is 0, unless it should teach nothing.
+                let mask = self.knots.gather(at, |step| entry(step)[0] - entry(step)[1]);
+                let truths = &std::array::from_fn(|lane| truths[lane] + mask[lane]);
+                group.learn(&Outcome { forecast, truths, innovations, miss_share }, &self.learnt.whitener);
             }
         }
         if sums[0] > 0.0 && sums.iter().all(|sum| sum.is_finite()) {
-            let [_, model, persistence, climatology, misses] = sums.map(|sum| sum / sums[0]);
-            let scores =
-                Scores { model, persistence, climatology, misses, share: sums[0] / design.horizon as f32 };
+            let [_, model, persistence, climatology, misses, quantile_loss] = sums.map(|sum| sum / sums[0]);
+            let share = sums[0] / design.horizon as f32;
+            let scores = Scores { model, persistence, climatology, misses, quantile_loss, share };
             self.skill.add(&scores, origin.particles, miss_share, self.pace.overlap);
         }
     }

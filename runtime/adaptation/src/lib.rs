@@ -9,10 +9,13 @@
 
 mod adaptation;
 mod cases;
+mod change;
+mod contest;
 mod correction;
 mod design;
 mod evidence;
 mod features;
+mod forecast;
 mod group;
 mod inputs;
 mod knots;

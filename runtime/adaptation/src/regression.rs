@@ -12,6 +12,9 @@ use crate::{
     whitener::{FADING, PRIOR_CASES, Whitener},
 };
 
+/// An error counts only up to so many of the deviations that errors have had in the long run.
+const MOST_ERROR_DEVIATIONS: f32 = 2.5;
+
 /// One innovation's weights.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -26,6 +29,8 @@ struct Median {
     centres: [Centre; LANES],
     innovation_variance: Lanes,
     gain: Lanes,
+    /// The mean square of the errors that were learnt from, which bounds those of a burst.
+    error_variance: Lanes,
     cases: Lanes,
 }
 
@@ -108,8 +113,10 @@ impl Regression {
             follow_square(&mut self.median.innovation_variance[lane], foretold.median[lane], gain);
             let innovation = self.clipped(lane, foretold.median[lane]);
             let pull = rate(cases) * innovation / (self.median.innovation_variance[lane] + f32::MIN_POSITIVE);
-            error_steps[lane] =
-                errors[lane] * weights[lane] / (1.0 + weights[lane] * (leverage + pull * innovation));
+            follow_square(&mut self.median.error_variance[lane], errors[lane], gain);
+            let most = MOST_ERROR_DEVIATIONS * self.median.error_variance[lane].sqrt();
+            error_steps[lane] = errors[lane].max(-most).min(most) * weights[lane]
+                / (1.0 + weights[lane] * (leverage + pull * innovation));
             median_steps[lane] = innovation / (1.0 + leverage + rates.centres);
             self.median.gain[lane] += pull * error_steps[lane];
             let (variance, gain) =

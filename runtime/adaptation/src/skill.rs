@@ -5,11 +5,12 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-use crate::evidence::Evidence;
+use crate::{
+    contest::{CASE_VARIANCE, Contest},
+    evidence::Evidence,
+};
 
 const MEMORY_HORIZONS: f32 = 32.0;
-/// Errors count against their size over so many horizons, so that a storm is not remembered for longer than a calm.
-const SIZE_HORIZONS: f32 = 8.0;
 /// The alarm is raised when a score is below its least by so many standard errors, and clears within the second.
 const RAISE_ERRORS: f32 = 3.0;
 const CLEAR_ERRORS: f32 = 1.0;
@@ -20,8 +21,6 @@ const MOST_EXCESS_MISSES: f32 = 0.15;
 const SUDDEN_HORIZONS: f32 = 4.0;
 const RAISE_LOST_SHARE: f32 = 0.6;
 const CLEAR_LOST_SHARE: f32 = 0.3;
-/// About the variance of one case's scores.
-const CASE_VARIANCE: f32 = 0.1;
 
 /// How an observed channel stands, over the last few dozen horizons.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
@@ -34,7 +33,7 @@ pub struct Standing {
     pub skill_over_climatology: Option<f32>,
     /// The share of samples outside the range of training, if the bundle tells that range.
     pub outside_training: Option<f32>,
-    /// Whether the forecast is clearly worse than a baseline, or its band clearly too narrow.
+    /// Whether the forecast is clearly worse than a baseline, or its band clearly too narrow or far too wide.
     pub alarm: bool,
 }
 
@@ -58,6 +57,8 @@ pub struct Scores {
     pub persistence: f32,
     pub climatology: f32,
     pub misses: f32,
+    /// The loss of the model's quantiles.
+    pub quantile_loss: f32,
     /// The share of the horizon that had a truth.
     pub share: f32,
 }
@@ -65,12 +66,11 @@ pub struct Scores {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Skill {
-    over_persistence: Evidence,
-    over_climatology: Evidence,
+    over_persistence: Contest,
+    over_climatology: Contest,
+    /// The model's quantiles against climatology's median with no band at all. Only a far too wide band loses that.
+    over_no_band: Contest,
     misses: Evidence,
-    /// The recent sum of the three errors.
-    size: f32,
-    cases: f32,
     /// The share of the truths that the band should have held lately, and did not.
     lost_share: f32,
     alarm: f32,
@@ -79,18 +79,15 @@ pub struct Skill {
 impl Skill {
     /// Adds a case of so many `particles`. Their band should miss `miss_share` of the truths, if they have one.
     pub fn add(&mut self, scores: &Scores, particles: f32, miss_share: Option<f32>, overlap: f32) {
-        let Scores { model, persistence, climatology, misses, share } = *scores;
-        let (size, memory) = (model + persistence + climatology, overlap * MEMORY_HORIZONS);
-        self.cases = (self.cases + share).min(overlap * SIZE_HORIZONS);
-        let most = if self.size > 0.0 { 100.0 * self.size } else { f32::MAX };
-        self.size += share / self.cases * (size.min(most) - self.size);
-        let weight = share / (self.size.max(size / 8.0) + 1e-18);
-        self.over_persistence.add(weight * (persistence - model), weight * persistence, overlap, memory);
-        self.over_climatology.add(weight * (climatology - model), weight * climatology, overlap, memory);
+        let Scores { model, persistence, climatology, misses, quantile_loss: loss, share } = *scores;
+        self.over_persistence.add(model, persistence, share, overlap);
+        self.over_climatology.add(model, climatology, share, overlap);
+        // With no band, each of the three quantiles is the median, and their losses add up to 1.5 times its error.
+        self.over_no_band.add(loss, 1.5 * climatology, share, overlap);
         if let Some(usual) = miss_share {
             self.lost_share +=
                 share / (overlap * SUDDEN_HORIZONS) * ((misses - usual) / (1.0 - usual) - self.lost_share);
-            self.misses.add(share * misses, share, overlap, memory);
+            self.misses.add(share * misses, share, overlap, overlap * MEMORY_HORIZONS);
         }
 
         let [errors, most_lost] = if self.has_alarm() {
@@ -98,13 +95,13 @@ impl Skill {
         } else {
             [RAISE_ERRORS, RAISE_LOST_SHARE]
         };
-        let margin = |evidence: &Evidence| errors * evidence.error(CASE_VARIANCE * overlap * overlap);
+        let margin = errors * self.misses.error(CASE_VARIANCE * overlap * overlap);
         // The median of a few particles has an error of its own, which is no loss of skill.
         let least = LEAST_SKILL + 1.0 - (1.0 + (std::f32::consts::FRAC_PI_2 / particles).min(1.0)).sqrt();
-        let is_beaten =
-            [&self.over_persistence, &self.over_climatology].iter().any(|it| it.ratio() + margin(it) < least);
-        let is_narrow = miss_share
-            .is_some_and(|usual| self.misses.ratio() - margin(&self.misses) > usual + MOST_EXCESS_MISSES);
+        let contests = [&self.over_persistence, &self.over_climatology, &self.over_no_band];
+        let is_beaten = contests.iter().any(|contest| contest.lead(least, overlap) < -errors);
+        let is_narrow =
+            miss_share.is_some_and(|usual| self.misses.ratio() - margin > usual + MOST_EXCESS_MISSES);
         self.alarm = f32::from(is_beaten || is_narrow || self.lost_share > most_lost);
     }
 
@@ -116,8 +113,8 @@ impl Skill {
         let ratio = |evidence: &Evidence| (!evidence.is_empty()).then(|| evidence.ratio());
         Standing {
             coverage: ratio(&self.misses).map(|misses| 1.0 - misses),
-            skill_over_persistence: ratio(&self.over_persistence),
-            skill_over_climatology: ratio(&self.over_climatology),
+            skill_over_persistence: ratio(&self.over_persistence.evidence),
+            skill_over_climatology: ratio(&self.over_climatology.evidence),
             outside_training: None,
             alarm: self.has_alarm(),
         }

@@ -1,6 +1,6 @@
 //! How much wider the band must be to hold its share of the truths, for one group of knots.
 //!
-//! An error's *reach* is its size over that of the model's band on its side, so the band holds a truth whose reach is
+//! An error's [reach](crate::forecast::Forecast::reach) is its size over the model's band on its side, so the band holds a truth whose reach is
 //! below 1. The right width is a quantile of the reaches, whatever the shape of the errors.
 
 use bytemuck::{Pod, Zeroable};
@@ -22,8 +22,8 @@ pub struct Spread {
     /// A fading histogram of the log-reaches, each less its knot's `own`.
     bins: [f32; BINS],
     /// The logarithm of the widening that the group needs, and of what each knot needs beyond that.
-    shared: f32,
-    own: Lanes,
+    pub shared: f32,
+    pub own: Lanes,
 }
 
 /// Returns 1 for a truth outside the band and 0 for one inside. It has no jump, so that rounding cannot send two
@@ -48,7 +48,7 @@ impl Spread {
     /// Learns from the log-reaches of one case, which are NaN where there is no truth.
     ///
     /// `gain` is the share of the histogram that a whole case replaces, and `miss_share` the share of truths that the
-    /// band should not hold. `horizons` is the time for which the plant has been as it is, and has `overlap` cases in each.
+    /// band should not hold. So many `horizons` have been learnt from, with `overlap` cases in each.
     #[inline(always)]
     pub fn learn(&mut self, log_reaches: &Lanes, gain: f32, miss_share: f32, horizons: f32, overlap: f32) {
         let known = || log_reaches.iter().enumerate().filter(|(_, reach)| !reach.is_nan());

@@ -1,4 +1,4 @@
-//! The last horizon of one channel's samples, without those that should teach nothing.
+//! The last horizon of one channel's samples, and which of them should teach nothing.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -10,8 +10,12 @@ use crate::{
 /// A value is stuck once it has been repeated so many times more than in any earlier run, and so many ticks beyond that.
 const STUCK_RUNS: f32 = 2.0;
 const STUCK_TICKS: f32 = 8.0;
+/// A run's first samples teach nothing. A sensor often starts with a glitch, and nothing yet could bound it.
+const START_SAMPLES: f32 = 4.0;
 /// The longest run and the climate are remembered over so many horizons.
 const MEMORY_HORIZONS: usize = 64;
+/// A sensor is dead once it has been missing for one part in so many of that time.
+const DEAD_SHARE: f32 = 16.0;
 
 /// What is known of the samples at one point.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -55,8 +59,9 @@ impl Point {
 
 pub struct Truths {
     pub points: Vec<Point>,
-    /// A ring of [horizon + 1, points] samples in physical units, with NaN for those that are missing or stuck.
-    ring: Vec<f32>,
+    /// A ring of [horizon + 1, points]. Each entry is a sample in physical units, or NaN if it is missing, and then the
+    /// same with NaN if it should teach nothing.
+    ring: Vec<[f32; 2]>,
     newest_row: f32,
     rows: usize,
     memory_ticks: f32,
@@ -67,7 +72,7 @@ impl Truths {
         let (rows, memory_ticks) = (horizon + 1, (MEMORY_HORIZONS * horizon.max(LEAST_HORIZON_TICKS)) as f32);
         Self {
             points: mapped(points),
-            ring: vec![f32::NAN; rows * points],
+            ring: vec![[f32::NAN; 2]; rows * points],
             newest_row: 0.0,
             rows,
             memory_ticks,
@@ -81,22 +86,28 @@ impl Truths {
         self.newest_row = row as f32;
         let kept = &mut self.ring[row * self.points.len()..];
         for (at, (point, kept)) in self.points.iter_mut().zip(kept).enumerate() {
-            *kept = f32::NAN;
+            *kept = [f32::NAN; 2];
             let Some([physical, normalised]) = sample(at) else {
                 point.missing_ticks = (point.missing_ticks + 1.0).min(1e7);
                 continue;
             };
             point.missing_ticks = 0.0;
+            kept[0] = physical;
             if !point.is_stuck(physical, self.memory_ticks) && !normalised.is_nan() {
                 point.follow_climate(normalised, self.memory_ticks);
-                *kept = physical;
+                kept[1] = if point.samples > START_SAMPLES { physical } else { f32::NAN };
             }
         }
     }
 
-    /// Returns a point's sample of so many ticks before the newest, which must be at most a horizon.
+    /// Whether no point has had a sample for so long that its scores are out of date.
+    pub fn is_dead(&self) -> bool {
+        self.points.iter().all(|point| point.missing_ticks * DEAD_SHARE > self.memory_ticks)
+    }
+
+    /// Returns a point's entry of so many ticks before the newest, which must be at most a horizon.
     #[inline(always)]
-    pub fn ago(&self, ticks: usize, point: usize) -> f32 {
+    pub fn ago(&self, ticks: usize, point: usize) -> [f32; 2] {
         let row = (self.newest_row as usize).min(self.rows - 1);
         self.ring[row.checked_sub(ticks).unwrap_or(row + self.rows - ticks) * self.points.len() + point]
     }
@@ -105,7 +116,7 @@ impl Truths {
 impl State for Truths {
     fn visit(&mut self, visit: &mut dyn FnMut(&mut [f32])) {
         visit(numbers(&mut self.points));
-        visit(&mut self.ring);
+        visit(self.ring.as_flattened_mut());
         visit(numbers_of(&mut self.newest_row));
     }
 }

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     features::MOST_FEATURES,
     running::{CLIP_DEVIATIONS, Centre, LEAST_VARIANCE, Rates, follow_square},
-    state::{State, mapped, numbers},
+    state::{State, mapped, numbers, numbers_of},
 };
 
 /// The nth case moves an estimate by this over n. Above 1, early cases fade, which were whitened badly.
@@ -18,6 +18,11 @@ pub const FADING: f32 = 2.0;
 pub const PRIOR_CASES: f32 = 32.0;
 /// The sum of n innovations' squares, each over its variance, seldom passes the first plus n times the second.
 const USUAL_SQUARES: [f32; 2] = [10.0, 2.0];
+/// The first cases set the scale by which later ones are clipped, so a wild value among them is not bounded. For so
+/// many cases, variances that are so many times the recent squares are taken to be of that kind.
+const YOUNG_CASES: f32 = 1024.0;
+const POISONED_RATIO: f32 = 300.0;
+const RECENT_CASES: f32 = 32.0;
 /// An innovation below this share of its feature's variance is rounding.
 const ROUNDING_SHARE: f32 = 1e-6;
 
@@ -48,11 +53,18 @@ pub struct Whitener {
     /// For each innovation in turn, how much of it each later feature holds.
     weights: Vec<f32>,
     levels: usize,
+    /// The recent mean logarithm of the sum of the squares of the features that are changes.
+    recent_log_squares: f32,
 }
 
 impl Whitener {
     pub fn new(features: usize, levels: usize) -> Self {
-        Self { features: mapped(features), weights: mapped(features * (features - 1) / 2), levels }
+        Self {
+            features: mapped(features),
+            weights: mapped(features * (features - 1) / 2),
+            levels,
+            recent_log_squares: 0.0,
+        }
     }
 
     /// Replaces the first features by their innovations.
@@ -76,9 +88,26 @@ impl Whitener {
         ((USUAL_SQUARES[0] + USUAL_SQUARES[1] * innovations.len() as f32) / squares).min(1.0).powi(2)
     }
 
+    /// Whether a wild value among the first cases has set the variances, so that it is best to start afresh.
+    pub fn is_poisoned(&self) -> bool {
+        let variance: f32 = self.features[self.levels..].iter().map(|feature| feature.variance).sum();
+        let cases = self.features[self.features.len() - 1].cases;
+        (RECENT_CASES..YOUNG_CASES).contains(&cases)
+            && variance > POISONED_RATIO * self.recent_log_squares.exp()
+    }
+
     /// Learns from the first features, and replaces them by their innovations.
     #[inline(always)]
     pub fn learn(&mut self, values: &mut [f32], rates: Rates) {
+        if let (true, Some(last)) = (values.len() == self.features.len(), self.features.last()) {
+            let squares = values[self.levels..]
+                .iter()
+                .map(|value| value * value)
+                .sum::<f32>()
+                .clamp(LEAST_VARIANCE, f32::MAX);
+            self.recent_log_squares +=
+                (squares.ln() - self.recent_log_squares) / (last.cases + 1.0).min(RECENT_CASES);
+        }
         let gain = |feature: &Feature| rates.weight * (FADING / feature.cases).min(1.0);
         for (place, (feature, value)) in self.features.iter_mut().zip(&mut *values).enumerate() {
             feature.cases = (feature.cases + 1.0).min(rates.memory_cases);
@@ -102,7 +131,9 @@ impl Whitener {
         let (rate, mut leverage, mut steps) =
             (FADING * rates.weight * self.weight(values), 0.0, [0.0; MOST_FEATURES]);
         for (place, (step, &value)) in steps.iter_mut().zip(&*values).enumerate() {
-            *step = value * rate / (self.features[place].cases + PRIOR_CASES + rate * leverage);
+            // A feature's first values have no earlier ones to bound them.
+            let cases = self.features[place].cases;
+            *step = if cases > FADING { value * rate / (cases + PRIOR_CASES + rate * leverage) } else { 0.0 };
             leverage += value * self.pull(place, value);
         }
         let mut start = 0;
@@ -129,5 +160,6 @@ impl State for Whitener {
     fn visit(&mut self, visit: &mut dyn FnMut(&mut [f32])) {
         visit(numbers(&mut self.features));
         visit(&mut self.weights);
+        visit(numbers_of(&mut self.recent_log_squares));
     }
 }

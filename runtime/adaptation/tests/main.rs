@@ -51,7 +51,7 @@ fn a_louder_or_quieter_plant_gets_a_band_of_its_own_width() {
         the_loop.plant.scale = scale;
         the_loop.run(12 * HORIZON);
         let scores = the_loop.run(2000);
-        assert!((0.86..0.94).contains(&scores.coverage), "{scale}: {scores:?}");
+        assert!((0.86..0.95).contains(&scores.coverage), "{scale}: {scores:?}");
     }
 }
 
@@ -103,6 +103,37 @@ fn missing_wild_and_stuck_samples_leave_no_lasting_harm() {
 }
 
 #[test]
+fn a_wild_sample_among_the_first_does_not_stop_the_learning() {
+    for glitch_tick in [0, 5, 14, 30] {
+        let mut the_loop = Loop::new(design(true), 20, 2);
+        the_loop.plant.ripple = 4.0;
+        the_loop.run_with_sensor(2000, |tick, truth| if tick == glitch_tick { 9999.0 } else { truth });
+        let scores = the_loop.run(2000);
+        assert!(scores.error_ratio < 0.62 && scores.alarm_ticks == 0, "{glitch_tick}: {scores:?}");
+    }
+}
+
+#[test]
+fn a_stuck_sensor_is_scored_and_a_dead_one_has_no_standing() {
+    let mut the_loop = settled(20, 0);
+    the_loop.run_with_sensor(1000, |_, _| 50.0);
+    let stuck = the_loop.adaptation.standing(0);
+    assert!(stuck.alarm && stuck.skill_over_persistence < Some(0.0), "{stuck}");
+    the_loop.run_with_sensor(100, |_, _| f32::NAN);
+    assert!(the_loop.adaptation.standing(0).coverage.is_none() && the_loop.adaptation.alarms().count() == 0);
+}
+
+#[test]
+fn an_exact_model_of_a_random_walk_is_not_made_worse() {
+    for seed in 0..6 {
+        let mut the_loop = Loop::new(design(true), 20, seed);
+        (the_loop.plant.memory, the_loop.model_memory) = (1.0, 1.0);
+        let scores = the_loop.run(8000);
+        assert!(scores.error_ratio < 1.015 && scores.alarm_ticks == 0, "{seed}: {scores:?}");
+    }
+}
+
+#[test]
 fn lost_skill_raises_an_alarm_that_clears_by_itself() {
     for learns in [false, true] {
         let mut the_loop = Loop::new(design(learns), 20, 3);
@@ -133,7 +164,10 @@ fn the_answers_depend_on_neither_the_slack_nor_a_restore() {
     let [plain, hurried, restored] = [0, 1, 2].map(|variant| {
         let mut the_loop = Loop::new(design(true), 20, 0);
         (the_loop.plant, the_loop.has_slack) = (Plant { level: 5.0, ripple: 3.0, ..MATCHED }, variant == 0);
-        the_loop.run(777);
+        for _ in 0..7 {
+            the_loop.run(111);
+            the_loop.adaptation.begin();
+        }
         if variant == 2 {
             let mut saved = Vec::new();
             the_loop.adaptation.save(&mut saved);

@@ -60,6 +60,7 @@ pub struct Scores {
 pub struct Loop {
     pub adaptation: Adaptation,
     pub plant: Plant,
+    pub model_memory: f32,
     /// Whether `learn` is called between the ticks.
     pub has_slack: bool,
     /// Each tick's corrected median at the last lead.
@@ -77,6 +78,7 @@ impl Loop {
         Self {
             adaptation: Adaptation::new(design, particles),
             plant: MATCHED,
+            model_memory: MODEL_MEMORY,
             has_slack: true,
             answers: Vec::new(),
             summary: Summary::new(particles, HORIZON),
@@ -139,7 +141,7 @@ impl Loop {
         self.noise.fill(Purpose::Prior, 0, self.tick, &mut self.particles);
         for path in self.particles.chunks_exact_mut(HORIZON) {
             path.iter_mut().fold(newest, |last, value| {
-                *value += MODEL_MEMORY * last;
+                *value += self.model_memory * last;
                 *value
             });
         }

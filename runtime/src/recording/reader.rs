@@ -13,6 +13,7 @@ use mcap::{
     sans_io::{LinearReadEvent, LinearReader, LinearReaderOptions},
 };
 use sbfm_core::{
+    adaptation,
     spec::{config::Config, limits},
     tick::journal::Record,
 };
@@ -98,7 +99,14 @@ impl<R: Read> Reader<R> {
         loop {
             match items.next()? {
                 Some(Item::Metadata(metadata)) => {
-                    had_adaptation = metadata.contains_key(format::ADAPTATION_KEY);
+                    let (version, ours) =
+                        (metadata.get(format::ADAPTATION_KEY), adaptation::VERSION.to_string());
+                    if let Some(version) = version.filter(|&version| *version != ours) {
+                        bail!(
+                            "its online correction has version {version}, and this sbfm has {ours}; upgrade sbfm"
+                        );
+                    }
+                    had_adaptation = version.is_some();
                     origin = Some(Origin::from_metadata(metadata)?);
                 }
                 Some(Item::Attachment(name, bytes)) if name == format::CONFIG_ATTACHMENT => {

@@ -119,6 +119,7 @@ pub struct Replay {
     extent: Extent,
     /// Whether keyframes describe the run being computed, which they do not for another model.
     resynchronises: bool,
+    has_same_model: bool,
     /// False from a gap to the next keyframe.
     in_step: bool,
     started: bool,
@@ -173,6 +174,7 @@ impl Replay {
             time,
             comparison: Comparison::new(setup.terms.answer_names(), tolerance),
             resynchronises: same_model && recorder.is_none(),
+            has_same_model: same_model,
             recorder,
             extent: Extent::default(),
             in_step: true,
@@ -341,6 +343,9 @@ impl Replay {
         // Another model takes over the recorded state, if that has its shapes, and otherwise draws its own.
         if !self.resynchronises {
             let restored = self.pipeline.restore(position, plan_tick, stops, values);
+            if !self.has_same_model {
+                self.pipeline.forget_adaptation();
+            }
             self.pipeline.set_particles(position.wanted_particles.unwrap_or(self.setup.particles))?;
             return restored.or_else(|_| self.pipeline.begin(position.episode, false, NEVER_NS));
         }

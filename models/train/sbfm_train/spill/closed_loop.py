@@ -16,7 +16,7 @@ STRANGE_SHARE = 0.02
 """Of the settings are not the policy's, as when an answer is lost and the bench's PID takes over."""
 
 Policy = Callable[[Tensor, Tensor, Tensor], Tensor]
-"""From contexts of log-intensities and corrections, each [B, C], and the ticks so far [B], to settings [B]."""
+"""From contexts of log-intensities and corrections, each [B, C], and the ticks so far, to settings [B]."""
 
 
 class Spills(NamedTuple):
@@ -35,7 +35,7 @@ class Spills(NamedTuple):
 
 class ClosedLoop:
     def __init__(self, machines: list[Machine], disturbances: Tensor, history: int, limit: float) -> None:
-        """`disturbances` is the log-intensity of each machine with no correction, [machines, episodes, ticks]."""
+        """`disturbances` is the log-intensity with no correction, [machines, episodes, ticks]."""
         self._disturbances, self._history, self._limit = disturbances, history, limit
         self._gains = disturbances.new_tensor([machine.corrector_gain for machine in machines])
         kept = disturbances.new_tensor(

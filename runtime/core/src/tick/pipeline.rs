@@ -302,6 +302,11 @@ impl Pipeline {
         values
     }
 
+    /// Starts the online correction afresh, as when a keyframe has brought that of another model.
+    pub fn forget_adaptation(&mut self) {
+        self.controller.adaptation = self.spec.adaptation();
+    }
+
     pub fn restore(
         &mut self,
         position: Position,

@@ -91,8 +91,12 @@ impl Forecasts {
                     .for_each(|(answer, &value)| answer[place] = value);
             }
         }
-        let steps = self.steps.iter().map(|step| step.saturating_sub(lag));
-        self.more.write(proposal.particles, steps, &mut self.drafted, count);
+        let leads = (self.steps.len() / self.ages.len()).max(1);
+        let by_age = self.steps.chunks(leads).zip(self.drafted.chunks_mut((leads * channels * count).max(1)));
+        for (age, (steps, rows)) in self.ages.clone().zip(by_age) {
+            let steps = steps.iter().map(|step| step.saturating_sub(lag));
+            self.more.write(proposal.particles, (age as usize).saturating_sub(lag), steps, rows, count);
+        }
         blank(&mut self.drafted, proposal.blind, count, 0.0);
         if self.encoding != Encoding::F32 {
             if self.unscaled.iter().any(|&channel| self.is_too_small(channel)) {

@@ -23,10 +23,12 @@ impl MoreStatistics {
         Self { statistics, channels, horizon, sorted: vec![f32::NAN; particles], passed }
     }
 
-    /// Writes the last values of each cell of `rows`, which is [`steps`, channels, all statistics].
+    /// Writes the last values of each cell of `rows`, which is [`steps`, channels, all statistics]. The steps before
+    /// `next_step` are past.
     pub fn write(
         &mut self,
         particles: &[f32],
+        next_step: usize,
         steps: impl Iterator<Item = usize> + Clone,
         rows: &mut [f32],
         width: usize,
@@ -41,10 +43,11 @@ impl MoreStatistics {
                     MoreStatistic::Above(limits) => (&mut passed[0], limits[channel], 1.0),
                     MoreStatistic::Below(limits) => (&mut passed[1], limits[channel], -1.0),
                 };
-                passed[..=until].fill(0.0);
+                passed.fill(0.0);
                 for path in paths.clone() {
-                    let mut values = path[channel..].iter().step_by(*channels).take(until);
-                    passed[values.position(|value| sign * (value - limit) > 0.0).unwrap_or(until)] += 1.0;
+                    let mut values = path[channel..].iter().step_by(*channels).take(until).skip(next_step);
+                    let first = values.position(|value| sign * (value - limit) > 0.0);
+                    passed[first.map_or(until, |first| next_step + first)] += 1.0;
                 }
                 (1..until).for_each(|step| passed[step] += passed[step - 1]);
             }
