@@ -2,6 +2,8 @@
 
 import json
 import tomllib
+import warnings
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -11,14 +13,16 @@ import sbfm_train
 import torch
 from sbfm import Filter, forecast
 from sbfm_bench import Bench, Runtime
+from sbfm_train.fitting.belief import Belief
+from sbfm_train.fitting.earlier import Earlier
 from sbfm_train.fitting.logs import Logs
 from sbfm_train.fitting.norms import Norms
 from sbfm_train.fitting.scores import choose_level
-from sbfm_train.fitting.sizing import choose_width
 from sbfm_train.fitting.summary import summary
 from sbfm_train.runtime import TrainingError, sbfm
 
 LOCKSTEP = "--set=pacing=lockstep"
+RELEASED_FIT = Path(__file__).parents[3] / "tests/released/0.1.0/fitted/bundle"
 
 
 @pytest.fixture
@@ -43,7 +47,7 @@ def write_tank_log(file, ticks):
 
 def test_a_spreadsheet_becomes_a_loop_that_beats_the_linear_predictor(fit, tmp_path):
     write_tank_log(tmp_path / "tank.csv", 6000)
-    status, out, errors = fit("tank.csv --known inflow --horizon 4 --history 8 --effort 0.5 --json")
+    status, out, errors = fit("tank.csv --known inflow --horizon 4 --history 8 --effort 0.1 --json")
     assert status == 0, errors
     report = json.loads(out)
     assert report["observed"] == ["Level", "inflow", "inflow@+4"]
@@ -51,6 +55,8 @@ def test_a_spreadsheet_becomes_a_loop_that_beats_the_linear_predictor(fit, tmp_p
     energy = {method: scores["energy"] for method, scores in report["channels"]["Level"].items()}
     assert energy["model"] < 0.7 * energy["linear"] < 0.7 * energy["persistence"]
     assert report["channels"]["Level"]["model"]["coverage_error"] < 0.1
+    # The square of the inflow depends on its level.
+    assert not report["ignores_level"] and report["linear_channels"] == []
     manifest = tomllib.loads((tmp_path / "fitted/bundle/model.toml").read_text())
     # A schedule may stand still, and the level's noise is 0.02 beside what a linear model misses.
     assert manifest["observation"]["max_unchanged_ticks"] == {"Level": 32} and "trained for" not in errors
@@ -73,7 +79,7 @@ def test_a_random_walk_gets_a_plain_warning(fit, tmp_path):
     assert status == 0, errors
     assert "warning: the model does not beat the linear predictor on `x0`" in errors
     assert "5600 training, 1200 validation, 1200 test" in out
-    assert all(word in out for word in ("persistence", "linear", "energy", "rmse"))
+    assert all(word in out for word in ("persistence", "linear", "energy", "rmse", "coverage_90"))
 
 
 @pytest.mark.filterwarnings("ignore:the model does not beat")
@@ -120,6 +126,119 @@ def test_the_function_refuses_bad_input(tmp_path, options, kind, phrase):
         sbfm_train.fit({"level": np.random.default_rng(7).normal(size=700)}, tmp_path / "out", **options)
 
 
+def noisy_wave(ticks, seed):
+    """A wave on a wandering level, whose noise has heavy tails: Student's t with three degrees."""
+    random = np.random.default_rng(seed)
+    level, noise = 0.01 * random.normal(size=ticks).cumsum(), 0.05 * random.standard_t(3, ticks)
+    return np.sin(np.arange(ticks) / 3) + level + noise
+
+
+def coverage(particles, truths):
+    low, high = np.quantile(particles, [0.05, 0.95], axis=1)
+    return np.mean((low <= truths) & (truths <= high))
+
+
+def uncorrected(bundle, values, particles=200):
+    """The particles of the next tick [ticks, N], and their truths, from tick 100 on."""
+    found = forecast(bundle, {"wave": values}, particles=particles, settings={"adaptation.on": False})
+    return found.particles[0, 100:-1, :, 0, 0], values[101:]
+
+
+@pytest.fixture(scope="module")
+def wave(tmp_path_factory):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the model does not beat")
+        logs, out = {"wave": noisy_wave(8000, seed=8)}, tmp_path_factory.mktemp("wave")
+        return sbfm_train.fit(logs, out, horizon=4, period_us=100, effort=0.1)
+
+
+def test_the_band_and_the_tails_hold_their_shares_with_no_online_correction(wave):
+    particles, truths = uncorrected(wave.bundle, noisy_wave(6000, seed=9), particles=1000)
+    assert 0.87 < coverage(particles, truths) < 0.93
+    assert np.mean((truths < particles.min(axis=1)) | (truths > particles.max(axis=1))) < 0.006
+
+
+def test_a_level_far_outside_the_training_range_only_moves_the_forecast(wave):
+    manifest = tomllib.loads((wave.bundle / "model.toml").read_text())
+    trained = noisy_wave(8000, seed=8)[:5600]
+    assert manifest["trained"]["range"] == {"wave": pytest.approx([trained.min(), trained.max()])}
+    assert not {"min", "max"} & {*manifest["observation"], *manifest["particle"]}
+    values = noisy_wave(2000, seed=10)
+    plain, truths = uncorrected(wave.bundle, values)
+    moved, _ = uncorrected(wave.bundle, values + 200 * (np.arange(2000) >= 500))
+    assert wave.report["ignores_level"] and 0.86 < coverage(moved[600:] - 200, truths[600:]) < 0.94
+    assert np.abs(np.median(moved[600:] - 200, axis=1) - np.median(plain[600:], axis=1)).mean() < 0.005
+
+
+def test_carried_particles_stay_calibrated_at_every_level(wave):
+    energies = [level["energy"] for level in wave.report["levels"]]
+    assert max(energies) < 1.1 * min(energies)
+
+
+def test_the_latency_leaves_half_of_the_horizon(wave):
+    config = tomllib.loads(wave.config.read_text())
+    assert (config["latency_ticks"], config["answers"]["leads"]) == (2, [2, 4])
+    assert any("only 200 µs" in warning for warning in wave.report["warnings"])
+
+
+@pytest.mark.filterwarnings("ignore::sbfm.SbfmWarning")
+def test_a_fit_goes_on_from_an_earlier_one(wave, tmp_path):
+    forecast(wave.bundle, wave.test, save_bundle=tmp_path / "saved")
+    earlier, logs = Earlier.read(tmp_path / "saved"), {"wave": noisy_wave(1500, seed=11) + 5}
+    again = sbfm_train.fit(logs, tmp_path, start_from=tmp_path / "saved", period_us=100, effort=0.001)
+    later = Earlier.read(again.bundle)
+    assert later.design == earlier.design and again.report["horizon"] == 4
+    for name in ("encoder.forecast.weight", "encoder.blocks.1.gate.weight", "shaper.bend.weight"):
+        assert torch.allclose(later.weights[name], earlier.weights[name], atol=0.02), name
+    assert again.report["trials"][0]["crps"] == pytest.approx(wave.report["trials"][-1]["crps"], rel=0.2)
+    (low, high), (new_low, new_high) = (it.manifest["trained"]["range"]["wave"] for it in (earlier, later))
+    assert new_low == low and new_high > high + 3
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "phrase"),
+    [
+        ("height", {}, "observes wave and forecasts wave, but this fit would observe height"),
+        ("wave", {"horizon": 8}, "with --horizon 4"),
+        ("wave", {"log": True}, "without --log"),
+        ("wave", {"start_from": RELEASED_FIT}, "not made by this release's `fit`"),
+        ("wave", {"start_from": RELEASED_FIT.parents[1] / "arm"}, "not made by this release's `fit`"),
+        ("wave", {"start_from": RELEASED_FIT.parent}, "has no model.toml.*`start_from=`"),
+    ],
+)
+def test_an_earlier_fit_that_does_not_suit_is_refused(wave, tmp_path, name, options, phrase):
+    with pytest.raises(TrainingError, match=phrase):
+        logs = {name: noisy_wave(1500, seed=12)}
+        sbfm_train.fit(logs, tmp_path, period_us=100, **{"start_from": wave.bundle, **options})
+
+
+@pytest.mark.filterwarnings("ignore::sbfm.SbfmWarning")
+def test_particles_keep_within_physical_limits(tmp_path):
+    flow = np.clip(noisy_wave(3000, seed=13), 0, None)
+    flow[500] = -9999
+    limits = {"min": {"Flow": 0}, "max": {"flow": 3}}
+    fitted = sbfm_train.fit(
+        {"flow": flow}, tmp_path, horizon=4, period_us=1000, width=16, effort=0.05, **limits
+    )
+    manifest = tomllib.loads((fitted.bundle / "model.toml").read_text())
+    assert (manifest["observation"]["min"], manifest["particle"]["max"]) == ([0], [3])
+    assert manifest["trained"]["range"]["flow"][0] == 0
+    found = forecast(fitted.bundle, fitted.test, particles=200, settings={"adaptation.on": False})
+    assert found.report["counters"]["resets"] == 0 and found.particles.min() > -1e-5
+    assert np.mean(found.particles < 1e-5) > 0.2
+
+
+def test_the_closed_forms_agree_with_samples():
+    belief = Belief(torch.zeros(1), *map(torch.tensor, (0.3, 2.0, 0.7, 0.5)))
+    scores = torch.randn(400_000, generator=torch.Generator().manual_seed(0))
+    values, truth = belief.values(scores), torch.tensor(-1.0)
+    assert torch.allclose(belief.scores(values), scores, atol=1e-4)
+    sampled = (values - truth).abs().mean() - (values - values.roll(1)).abs().mean() / 2
+    assert belief.crps(truth, belief.scores(truth)).item() == pytest.approx(sampled.item(), rel=0.01)
+    density = (-belief.surprisal(truth, belief.scores(truth))).exp().item() / np.sqrt(2 * np.pi)
+    assert ((values - truth).abs() < 0.05).float().mean().item() == pytest.approx(0.1 * density, rel=0.05)
+
+
 def test_a_recording_is_fitted_and_played(fit):
     sbfm("eval", "spill-regulate", "--episodes", 20, "--record", "run.mcap")
     status, out, errors = fit(
@@ -145,7 +264,7 @@ def close_loop(control, ticks, seed):
 def test_a_logged_controller_is_imitated_in_a_closed_loop(fit, tmp_path):
     logged = close_loop(lambda level, _: -np.tanh(2 * level) / 2, 4000, seed=3)
     np.savez(tmp_path / "rig.npz", level=logged[:, 0], valve=logged[:, 1])
-    status, _, errors = fit("rig.npz --actions valve --safe 0 --horizon 2 --period-us 10000 --effort 0.5")
+    status, _, errors = fit("rig.npz --actions valve --safe 0 --horizon 2 --period-us 10000 --effort 0.2")
     assert status == 0, errors
     limits = tomllib.loads((tmp_path / "fitted/config.toml").read_text())["actions"]
     assert -0.5 <= limits["min"][0] < limits["safe"][0] < limits["max"][0] <= 0.5
@@ -168,6 +287,11 @@ def test_a_logged_controller_is_imitated_in_a_closed_loop(fit, tmp_path):
         ("--actions inflow", "--safe"),
         ("--known inflow --history 4", "--history must be above"),
         ("--log", "above 0"),
+        ("--min height=0", "--min names `height`"),
+        ("--min level", "NAME=VALUE"),
+        ("--min level=2 --max level=1", "--min must be below --max"),
+        ("--min level=100", "most samples of `Level`"),
+        ("--period-us 2", "the narrowest network"),
         ("--channels level --known LEVEL", "asked for twice"),
         ("--out tank.csv", "is a file"),
         ("--time-column none", "--period-us"),
@@ -200,13 +324,6 @@ def test_a_log_that_is_given_twice_is_found_in_the_test_part():
     for values, is_repeated in [(noise, False), (resting, False), (np.tile(noise[:500], (2, 1)), True)]:
         *earlier, test = Logs(values, np.array([500, 1000]), ["level"], [""]).split()
         assert test.repeats(*earlier) == is_repeated
-
-
-def test_the_width_is_the_largest_that_the_period_and_the_data_allow():
-    assert [choose_width(10**6, period_us, float) for period_us in (1000, 130, 20)] == [128, 64, 16]
-    assert choose_width(1000, 1000, float) == 32
-    with pytest.raises(TrainingError, match="takes 16 µs"):
-        choose_width(10**6, 10, float)
 
 
 def test_the_level_is_the_steadiest_of_those_that_score_best():

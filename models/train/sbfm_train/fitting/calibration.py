@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .belief import Belief
 from .network import FittedFlow
 from .trial import Trial
 
@@ -10,7 +11,9 @@ TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
 """The shares of the network's correction that may be added to the linear forecast."""
 TAIL_SHIFTS = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)
 """Tails are never made lighter, because a short validation part holds few of the rare errors."""
-BAND_SHARE = 0.9
+BAND_SHARE = 0.91
+"""It is above 0.9 because the validation part has chosen the weights, and so flatters them a little."""
+FAR_SHARE = 0.998
 WIDENINGS = (0.25, 100.0)
 PARTICLES = 4
 
@@ -29,30 +32,40 @@ def choose_trusts(trial: Trial) -> list[float]:
 
 @torch.no_grad()
 def calibrate(network: FittedFlow, trial: Trial) -> None:
-    """Widens the 5 to 95 % band until it holds its share, with the tails that are then the likeliest."""
+    """Widens the 5 to 95 % band until it holds its share. The tails are then the likeliest ones, or heavier
+    if those leave too many truths far outside."""
     encoder, horizon, channels = network.encoder, trial.data.horizon, network.channels
-    edges, widenings, losses = _band_scores(network, trial).repeat(1, horizon), [], []
+    scores, widenings, losses, are_thin = _fresh_scores(network, trial), [], [], []
     for shift in TAIL_SHIFTS:
         encoder.tail_shift.fill_(shift)
         belief, truth, known = trial.held_belief()
-        edge = torch.where(truth < belief.median, belief.values(edges[0]), belief.values(edges[1]))
-        reach = ((truth - belief.median) / (edge - belief.median)).abs().where(known > 0, torch.nan)
-        widening = _quantiles(reach.view(-1, channels), BAND_SHARE).nan_to_num(1).clamp(*WIDENINGS)
-        belief = belief._replace(spread=belief.spread * widening.repeat(horizon))
-        widenings.append(widening)
+        band, far = (
+            _widening(belief, truth.where(known > 0, torch.nan), scores, it) for it in (BAND_SHARE, FAR_SHARE)
+        )
+        belief = belief._replace(spread=belief.spread * band.repeat(horizon))
+        widenings.append(band)
+        are_thin.append(far > band)
         losses.append((belief.surprisal(truth, belief.scores(truth)) * known).view(-1, channels).mean(dim=0))
-    best = torch.stack(losses).argmin(dim=0)
-    encoder.tail_shift.copy_(edges.new_tensor(TAIL_SHIFTS)[best].repeat(horizon))
+    best = torch.stack(losses).argmin(dim=0).maximum(torch.stack(are_thin[:-1]).cumprod(dim=0).sum(dim=0))
+    encoder.tail_shift.copy_(scores.new_tensor(TAIL_SHIFTS)[best].repeat(horizon))
     encoder.widening.copy_(torch.stack(widenings).gather(0, best[None])[0].repeat(horizon))
 
 
-def _band_scores(network: FittedFlow, trial: Trial) -> Tensor:
-    """The scores between which the shaper puts that share of fresh particles, [2, D]."""
+def _fresh_scores(network: FittedFlow, trial: Trial) -> Tensor:
+    """Of particles that the shaper draws from noise, [cases, D]."""
     at = trial.held_at
     last, new = network.beliefs(trial.held.context(at), at.tick)
     noise = torch.randn_like(new.median.repeat(1, PARTICLES, 1))
-    scores = network.land(noise, torch.ones_like(at.tick), last, new).view(-1, network.channels)
-    return torch.stack([_quantiles(scores, (1 + side * BAND_SHARE) / 2) for side in (-1, 1)])
+    return network.land(noise, torch.ones_like(at.tick), last, new).view(-1, network.channels)
+
+
+def _widening(belief: Belief, truth: Tensor, scores: Tensor, share: float) -> Tensor:
+    """For each channel, the factor at which the particles' central `share` holds as many of the truths."""
+    channels = scores.shape[1]
+    ends = (_quantiles(scores, (1 + side * share) / 2).repeat(truth.shape[1] // channels) for side in (-1, 1))
+    edge = torch.where(truth < belief.median, *map(belief.values, ends))
+    reach = ((truth - belief.median) / (edge - belief.median)).abs()
+    return _quantiles(reach.view(-1, channels), share).nan_to_num(1).clamp(*WIDENINGS)
 
 
 def _quantiles(columns: Tensor, share: float) -> Tensor:

@@ -118,6 +118,7 @@ def _fit(
         **asdict(best.design),
         "steps": best.steps,
         "linear_channels": [name for name, trust in zip(task.forecast, trusts, strict=True) if not trust],
+        "has_fallback": best.encoder.fallback is not None,
         "trials": search.tried,
         "particles": options.particles,
         "seed": options.seed,

@@ -71,6 +71,10 @@ class Earlier:
                 "fit without --from"
             ) from None
 
+    @property
+    def has_fallback(self) -> bool:
+        return "encoder.fallback.spread" in self.weights
+
     def complete(self, options: Options) -> Options:
         """Gives the options what the earlier fit settled. Its limits hold unless new ones are given."""
         observed = self.manifest["observation"]

@@ -36,17 +36,21 @@ HEAD_GAIN = 0.3
 
 
 class Encoder(nn.Module):
-    def __init__(self, linear: LinearModel, series: Series) -> None:
+    def __init__(self, linear: LinearModel, series: Series, has_fallback: bool | None) -> None:
+        """Unless `has_fallback` is given, it has one if that is useful."""
         super().__init__()
         self.framing, width = linear.framing, linear.framing.design.width
         self.forecast, self.surprises = fixed_layer(linear.forecast), fixed_layer(linear.surprises)
         self.usual_spread = nn.Buffer(linear.covariance.diagonal().sqrt().float())
         # A policy's own actions make its windows differ from the logs', and it must not then turn linear.
-        self.fallback = None if series.is_action.any() else Fallback(linear, series)
+        fallback = None if series.is_action.any() or has_fallback is False else Fallback(linear, series)
+        self.fallback = fallback if fallback and (has_fallback or fallback.is_useful) else None
         # Only many episodes can show what depends on the time since their start.
         oldest = max(series.history, series.usual_episode_ticks if series.has_many_episodes else 0)
         self.age_rates = nn.Buffer(1 / (oldest * torch.tensor(AGE_SHARES)))
         self.is_action = series.is_action.repeat(series.history - 1) if series.is_action.any() else None
+        self.dither = 0.0
+        """Deviations of noise on what the layers read in training, which keeps them from learning by heart."""
         self.read = zeroed(nn.Linear(self.forecast.in_features, width, bias=False))
         self.read_newest = nn.Linear(self.framing.row_observed, width, bias=False)
         self.read_surprises = zeroed(nn.Linear(2 * self.surprises.out_features, width, bias=False))
@@ -89,6 +93,8 @@ class Encoder(nn.Module):
 
     def _features(self, rows: Tensor, age: Tensor) -> Tensor:
         held, surprises = (it.clamp(-DEVIATIONS, DEVIATIONS) for it in (rows, self.surprises(rows)))
+        if self.training and self.dither:
+            held, surprises = (it + self.dither * torch.randn_like(it) for it in (held, surprises))
         if self.training and self.is_action is not None:
             held = held + ACTION_DITHER * self.is_action.to(held) * torch.randn_like(held)
         surprises = torch.cat([surprises, surprises.abs() - 0.8], dim=-1)

@@ -13,6 +13,7 @@ from .limits import LARGEST, Limits
 from .norms import Norms
 from .shaper import Shaper, shifted
 
+NOISE_DEVIATIONS = 4.0
 TINY = 1e-12
 
 
@@ -46,12 +47,12 @@ class FittedFlow(nn.Module):
         """
         tau = tau.view(-1, 1, 1)
         median, spread, tail, skew = (shifted(it, self.channels) for it in last[1:])
-        distance = x - (1 - tau) * median
-        # These are its scores if it were all the old particle, and all noise. They combine exactly for a
-        # Gaussian belief, and the result never passes the first, so that no stretch can feed on itself.
-        carried = unstretched(distance * ((1 - tau) * spread).clamp(min=TINY).reciprocal(), tail, skew)
-        fresh = distance * tau.reciprocal()
-        scores = fresh * carried.abs() * (carried * carried + fresh * fresh).clamp(min=TINY).rsqrt()
+        distance, spread = x - (1 - tau) * median, ((1 - tau) * spread).clamp(min=TINY)
+        # Only the old particle can put x further out than the noise does, and there its stretch is undone.
+        # Otherwise the shaper's gains would drive a far particle further out on every tick.
+        far = (distance.abs() * tau.reciprocal() - NOISE_DEVIATIONS).clamp(0, 1)
+        old = spread * unstretched(distance * spread.reciprocal(), tail, skew)
+        scores = ((1 - far) * distance + far * old) * torch.rsqrt(spread * spread + tau * tau)
         shaped: Tensor = self.shaper(scores.clamp(-DEVIATIONS, DEVIATIONS), tau, new.features)
         return shaped.clamp(-DEVIATIONS, DEVIATIONS)
 

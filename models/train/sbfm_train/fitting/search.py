@@ -17,16 +17,18 @@ from .task import Task
 from .trial import Trial
 
 TRIAL = Schedule(steps=500, batch=256, learning_rate=1e-2)
-LONGER = (replace(TRIAL, steps=1500), replace(TRIAL, steps=5000))
+LONGER = (replace(TRIAL, steps=1500), Schedule(steps=4500, batch=256, learning_rate=6e-3))
 GENTLE = replace(TRIAL, learning_rate=TRIAL.learning_rate / 5)
-"""For logs that a trial already learns by heart."""
+"""For the first run from an earlier fit, which should keep what that has learnt."""
+DITHERED = replace(TRIAL, steps=1000)
+DITHER = 0.4
 VALIDATION_ROWS = 4096
 LEAST_VALIDATION_CASES = 1024
 USUAL_WIDTH = 128
 MOST_COST = 1.25
 """No tick may cost more than so many of a network of that width, with the usual history."""
 NEAR_TIE = 0.03
-"""Using the level must gain this share, since validation seldom holds a shift. So must a costlier tick."""
+"""Using the level must gain this share, since validation seldom holds a shift. So must a wider network."""
 WORTHWHILE = 0.01
 """Any other change must gain this share."""
 
@@ -55,30 +57,34 @@ class Search:
         if not task.actions:
             best = self._first_better(best, [replace(best.design, ignores_level=False)], NEAR_TIE)
         longer = [replace(best.design, history=it) for it in task.other_histories if it > task.history]
-        best = self._first_better(best, longer, NEAR_TIE)
+        best = self._first_better(best, longer, WORTHWHILE)
         if not options.width:
             best = self._first_better(best, [replace(best.design, width=2 * width)], NEAR_TIE)
         if self._lengthen(best):
             return best
-        # Smaller designs learn sooner, so a short trial would flatter them. Here more training is no help.
-        narrower = replace(best.design, width=options.width or best.design.width // 2)
-        best = self._first_better(best, [narrower], 0.0, GENTLE)
-        shorter = [replace(narrower, history=it) for it in task.other_histories if it < task.history]
-        return self._first_better(best, shorter, WORTHWHILE, GENTLE)
+        # More training only learns these logs by heart, so now try noisy inputs, and with them other sizes.
+        best = self._first_better(best, [best.design], 0.0, DITHER)
+        histories = [
+            replace(best.design, history=it) for it in task.other_histories if it != best.design.history
+        ]
+        best = self._first_better(best, histories, 0.0, DITHER)
+        narrower = [] if options.width else [replace(best.design, width=best.design.width // 2)]
+        return self._first_better(best, narrower, 0.0, DITHER)
 
     def from_earlier(self, earlier: Earlier) -> Trial:
-        trial = self._new(earlier.design)
+        trial = self._new(earlier.design, earlier.has_fallback)
         earlier.load_encoder(trial.encoder)
         self._lengthen(self._train(trial, GENTLE))
         return trial
 
     def _first_better(
-        self, best: Trial, designs: Iterable[Design], margin: float, schedule: Schedule = TRIAL
+        self, best: Trial, designs: Iterable[Design], margin: float, dither: float = 0.0
     ) -> Trial:
         for design in designs:
             if self._affords(design):
-                trial = self._train(self._new(design), schedule)
-                if trial.crps < (1 - margin) * best.crps:
+                trial = self._new(design)
+                trial.encoder.dither = dither
+                if self._train(trial, DITHERED if dither else TRIAL).crps < (1 - margin) * best.crps:
                     return trial
         return best
 
@@ -99,11 +105,11 @@ class Search:
                 return schedule is not LONGER[0]
         return True
 
-    def _new(self, design: Design) -> Trial:
+    def _new(self, design: Design, has_fallback: bool | None = None) -> Trial:
         # Each has the same seed, so that no trial depends on which came before it.
         torch.manual_seed(self._options.seed)
         data, held = self._parts[design.history]
-        return Trial(design, data, held, self._held_at)
+        return Trial(design, data, held, self._held_at, has_fallback)
 
     def _train(self, trial: Trial, schedule: Schedule) -> Trial:
         trial.train(schedule.scaled(self._options.effort))

@@ -22,10 +22,12 @@ STEPPED_SHARE = 1 / 16
 
 
 class Trial:
-    def __init__(self, design: Design, data: Series, held: Series, held_at: Moments) -> None:
+    def __init__(
+        self, design: Design, data: Series, held: Series, held_at: Moments, has_fallback: bool | None
+    ) -> None:
         self.design, self.data, self.held, self.held_at = design, data, held, held_at
         linear = fit_linear(Framing(design, data), data, held)
-        self.encoder, self.covariance = Encoder(linear, data), linear.covariance
+        self.encoder, self.covariance = Encoder(linear, data, has_fallback), linear.covariance
         self.crps = math.inf
         """In validation: the geometric mean over the channels, in their deviations."""
         self.steps = 0
@@ -45,7 +47,7 @@ class Trial:
         self.crps, self.steps = math.exp(least), self.steps + steps
 
     def described(self) -> dict[str, object]:
-        return asdict(self.design) | {"steps": self.steps, "crps": self.crps}
+        return asdict(self.design) | {"dither": self.encoder.dither, "steps": self.steps, "crps": self.crps}
 
     def held_belief(self) -> tuple[Belief, Tensor, Tensor]:
         """With the truths, and 1 where they are known."""
