@@ -14,6 +14,9 @@ use crate::{
     state::{State, numbers},
 };
 
+/// An episode is short if it has fewer ticks than so many contexts. Much of it is then forecast from a padded one.
+const SHORT_CONTEXTS: usize = 4;
+
 /// Corrects a loop's forecasts, and judges them.
 ///
 /// Call [`begin`](Self::begin) for each episode and [`observe`](Self::observe) for each sample. For each plan, call
@@ -33,6 +36,8 @@ pub struct Adaptation {
     spare: Cell<Vec<f32>>,
     /// For each value of a particle's step, whether its sensor has long been missing.
     blind: Vec<bool>,
+    /// The length of the last episode that had a sample, and of this one so far.
+    episode_ticks: [f32; 2],
     has_learnt: bool,
     level: Level,
 }
@@ -50,6 +55,7 @@ impl Adaptation {
             particles: OnceCell::new(),
             spare: vec![f32::NAN; particles * path].into(),
             blind: Vec::with_capacity(design.step_values),
+            episode_ticks: [0.0; 2],
             has_learnt: false,
             level: Level::new(),
             design,
@@ -60,6 +66,9 @@ impl Adaptation {
     pub fn begin(&mut self) {
         self.learn();
         self.learn_from_cases(true);
+        if self.episode_ticks[1] > 0.0 {
+            self.episode_ticks = [self.episode_ticks[1], 0.0];
+        }
         let points = self.learners.iter_mut().flat_map(|learner| &mut learner.truths.points);
         points.for_each(|point| point.missing_ticks = 0.0);
     }
@@ -80,6 +89,7 @@ impl Adaptation {
         }
         self.learn();
         self.has_learnt = false;
+        self.episode_ticks[1] += 1.0 + lost_ticks as f32;
         self.inputs.take(&self.design, sample, moved);
         let (design, screened) = (&self.design, self.inputs.screened(sample));
         for learner in &mut self.learners {
@@ -112,8 +122,16 @@ impl Adaptation {
 
     /// Reads the normalised context, [C, O], that a plan starts from. So many `ticks` of it are the episode's.
     pub fn start_plan(&mut self, window: &[f32], ticks: usize) {
+        let episodes_are_short =
+            (1.0..(SHORT_CONTEXTS * self.design.history) as f32).contains(&self.episode_ticks[0]);
         for learner in &mut self.learners {
-            learner.read(&self.design, window, ticks, self.inputs.log_level(learner.output.input));
+            learner.read(
+                &self.design,
+                window,
+                ticks,
+                episodes_are_short,
+                self.inputs.log_level(learner.output.input),
+            );
         }
     }
 
@@ -217,6 +235,7 @@ impl State for Adaptation {
     fn visit(&mut self, visit: &mut dyn FnMut(&mut [f32])) {
         // Restored cases may be due.
         self.has_learnt = false;
+        visit(&mut self.episode_ticks);
         self.inputs.visit(visit);
         self.learners.iter_mut().for_each(|learner| learner.visit(visit));
     }

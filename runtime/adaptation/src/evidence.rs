@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 /// A ratio counts as evidence once it is so many standard errors from zero.
-const DEVIATIONS: f32 = 3.0;
+const DEVIATIONS: f32 = 2.5;
 
 /// Estimates Σ`gain` / Σ`weight`.
 ///
@@ -81,7 +81,7 @@ mod tests {
             let evidence = after_overlapping_cases(seed, 0.0);
             assert!((0.7..1.2).contains(&(evidence.error(0.0) * 4000f32.sqrt())), "seed {seed}");
             assert!(
-                evidence.trust(16.0) < 0.5 && after_overlapping_cases(seed, 0.4).trust(16.0) > 0.95,
+                evidence.trust(16.0) < 0.7 && after_overlapping_cases(seed, 0.4).trust(16.0) > 0.95,
                 "seed {seed}"
             );
         }

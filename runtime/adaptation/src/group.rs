@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     change::{Change, LONG_MEMORY_HORIZONS, SHORT_MEMORY_HORIZONS},
-    contest::{Contest, quantile_loss},
+    contest::{Contest, Rules, quantile_loss},
     evidence::Evidence,
     forecast::{Forecast, Shares},
     knots::{LANES, Lanes},
@@ -22,18 +22,26 @@ use crate::{
 /// The width of a Gaussian's 5 to 95 % band in deviations, and its mean absolute error.
 pub const BAND_DEVIATIONS: f32 = 3.29;
 const MEAN_DEVIATIONS: f32 = 0.8;
-/// An error counts only up to so many deviations. So little nearly fits the median, which a skewed forecast has right.
-const ERROR_DEVIATIONS: f32 = 0.7;
+/// An error counts only up to so many deviations, which comes near fitting the median. A skewed forecast has that right.
+const ERROR_DEVIATIONS: f32 = 1.2;
 /// The share of Gaussian errors within that, by which a clipped error is too small.
-const UNCLIPPED_SHARE: f32 = 0.52;
+const UNCLIPPED_SHARE: f32 = 0.77;
 /// After one horizon, a bias is plain to see if it is so many times the mean error about it.
 const PLAIN_BIAS: f32 = 3.0;
 /// The widest few of the errors set the spread, so those from just after a change must fade so much faster.
 const SPREAD_HASTE: f32 = 2.0;
 /// For so many horizons, a change is reason enough to widen the band.
 const UNSETTLED_HORIZONS: f32 = 24.0;
-/// A veto starts when a proposal trails the model by the first number of standard errors, and is whole at the second.
-const VETO_ERRORS: [f32; 2] = [0.25, 1.25];
+/// Evidence starts with this share of the variance that a horizon's cases would have if they all erred alike.
+const ALIKE_SHARE: f32 = 0.15;
+/// A proposal is applied whole if it leads the model by the first number of standard errors, and not at all at the second.
+/// The score hardly tells a band that holds 87 % from one that holds 90 %, so a widening has the benefit of the doubt.
+const SHIFT_LEADS: [f32; 2] = [0.4, -0.6];
+const SPREAD_LEADS: [f32; 2] = [-0.75, -1.75];
+/// A proposal differs little from the model's own forecast, so a case's lead varies little.
+const VETO_RULES: Rules = Rules { memory_horizons: 96.0, case_variance: 0.01 };
+const LOST_HORIZONS: f32 = 8.0;
+const LOST_RATIO: f32 = 2.0;
 /// An error below this share of the usual counts as that, since its logarithm would otherwise be all noise.
 const LEAST_SHARE: f32 = 0.05;
 const TINY: f32 = 1e-18;
@@ -194,12 +202,14 @@ impl Group {
             sums.iter_mut().zip(losses).for_each(|(sum, loss)| *sum += loss / (share * self.knots));
         }
         let Learnt { shifted, widened, shares, .. } = &mut self.learnt;
-        for (contest, veto, sums) in
-            [(shifted, &mut shares.shift_veto, &sums[..2]), (widened, &mut shares.spread_veto, &sums[2..])]
-        {
-            contest.add(sums[0], sums[1], share, self.overlap);
-            *veto = ((-contest.lead(0.0, self.overlap) - VETO_ERRORS[0]) / (VETO_ERRORS[1] - VETO_ERRORS[0]))
-                .clamp(0.0, 1.0);
+        let contests = [
+            (shifted, &mut shares.shift_veto, &sums[..2], SHIFT_LEADS),
+            (widened, &mut shares.spread_veto, &sums[2..], SPREAD_LEADS),
+        ];
+        for (contest, veto, sums, [whole, none]) in contests {
+            contest.add(sums[0], sums[1], share, self.overlap, VETO_RULES);
+            let lead = contest.lead(0.0, self.overlap, VETO_RULES);
+            *veto = ((whole - lead) / (whole - none)).clamp(0.0, 1.0);
         }
     }
 
@@ -239,7 +249,7 @@ impl Group {
         let excess =
             outcome.known().map(|lane| miss(log_reaches[lane]) - miss_share).sum::<f32>() / self.knots;
         for_spread.add(excess, share, overlap, overlap * LONG_MEMORY_HORIZONS);
-        let trust = for_spread.trust(miss_share * (1.0 - miss_share) * overlap * overlap);
+        let trust = for_spread.trust(ALIKE_SHARE * miss_share * (1.0 - miss_share) * overlap * overlap);
         shares.spread = trust.max(change.within(UNSETTLED_HORIZONS) * spread.widens());
     }
 
@@ -295,7 +305,8 @@ impl Group {
             [(for_bias, &mut shares.bias), (for_regression, &mut shares.regression)].into_iter().zip(sums)
         {
             evidence.add(gain, weight, self.overlap, self.overlap * LONG_MEMORY_HORIZONS);
-            *share = evidence.ratio().clamp(0.0, 1.0) * evidence.trust(self.knots * self.overlap.powi(2));
+            *share = evidence.ratio().clamp(0.0, 1.0)
+                * evidence.trust(ALIKE_SHARE * self.knots * self.overlap.powi(2));
         }
         shares.bias = shares.bias.max(plain);
     }
@@ -309,6 +320,13 @@ impl Group {
             value.iter().zip(usual_error).map(|(bias, usual)| (bias / (usual + TINY)).powi(2)).sum();
         let horizons = self.learnt.change.settled_horizons.min(SHORT_MEMORY_HORIZONS);
         (1.0 - PLAIN_BIAS.powi(2) * self.knots / (squares * horizons)).max(0.0)
+    }
+
+    /// Whether the regression has long left far larger errors than the bias alone, as after a wild first case.
+    pub fn is_regression_lost(&self) -> bool {
+        let [with, without] =
+            [&self.learnt.constant, &self.learnt.bias].map(|it| it.usual_error.iter().sum::<f32>());
+        self.learnt.change.settled_horizons > LOST_HORIZONS && with > LOST_RATIO * without
     }
 
     /// Starts the regression afresh.

@@ -45,6 +45,7 @@ pub struct Learner {
     read: Vec<f32>,
     read_len: usize,
     known_features: usize,
+    is_warming_up: bool,
     log_level: f32,
 }
 
@@ -67,6 +68,7 @@ impl Learner {
             read: mapped(design.points * features.len()),
             read_len: features.len(),
             known_features: 0,
+            is_warming_up: false,
             log_level: 0.0,
             knots,
             pace,
@@ -84,7 +86,17 @@ impl Learner {
     }
 
     /// Reads the context that a plan starts from, of which so many `ticks` are the episode's.
-    pub fn read(&mut self, design: &Design, window: &[f32], ticks: usize, log_level: f32) {
+    ///
+    /// A padded context may make a far worse forecast, with other errors. It is no case unless `episodes_are_short`.
+    pub fn read(
+        &mut self,
+        design: &Design,
+        window: &[f32],
+        ticks: usize,
+        episodes_are_short: bool,
+        log_level: f32,
+    ) {
+        self.is_warming_up = ticks < design.history && !episodes_are_short;
         (self.known_features, self.log_level) = (self.features.known_after(ticks), log_level);
         for (point, out) in self.read.chunks_exact_mut(self.read_len).enumerate() {
             self.features.read(window, design.points * design.inputs.len(), design.place(0, point), out);
@@ -152,7 +164,7 @@ impl Learner {
     /// Keeps a forecast as a case, if it is time for one. It was made of so many `particles`, `age_ticks` ago.
     #[inline(always)]
     pub fn keep(&mut self, design: &Design, summary: &Summary, particles: usize, age_ticks: usize) {
-        if age_ticks >= design.horizon || !self.cases.take_turn() {
+        if age_ticks >= design.horizon || self.is_warming_up || !self.cases.take_turn() {
             return;
         }
         for _ in 0..self.pace.points {
@@ -163,14 +175,18 @@ impl Learner {
             if persistence.is_nan() {
                 continue;
             }
+            let read = &self.read[point * self.read_len..][..self.read_len];
+            let teaches = design.learns
+                && !teaching.is_nan()
+                && !self.learnt.whitener.fears(&read[..self.known_features]);
             let climate = design.physical(&self.output, self.truths.points[point].climate);
             let origin = Origin {
                 particles: particles as f32,
                 age_ticks: age_ticks as f32,
                 point: point as f32,
                 known_features: self.known_features as f32,
-                is_new: f32::from(design.learns && !teaching.is_nan()),
-                teaches: f32::from(design.learns && !teaching.is_nan()),
+                is_new: teaches.into(),
+                teaches: teaches.into(),
                 level,
                 persistence,
                 climatology: design.normalised(&self.output, climate / level),
@@ -184,7 +200,7 @@ impl Learner {
             }
             let case = self.cases.open();
             *case.origin = origin;
-            case.features.copy_from_slice(&self.read[point * case.features.len()..][..case.features.len()]);
+            case.features.copy_from_slice(read);
             case.forecasts.copy_from_slice(&forecasts[..case.forecasts.len()]);
         }
     }
@@ -201,7 +217,9 @@ impl Learner {
                 let known = (origin.known_features as usize).min(features.len());
                 self.learnt.whitener.learn(&mut features[..known], rates);
                 origin.is_new = 0.0;
-                if self.learnt.whitener.is_poisoned() {
+                if self.learnt.whitener.is_poisoned()
+                    || self.learnt.groups.iter().any(Group::is_regression_lost)
+                {
                     self.learnt.whitener.visit(&mut |part| part.fill(0.0));
                     self.learnt.groups.iter_mut().for_each(Group::forget_regression);
                     // The waiting cases' innovations are of the old sweep.

@@ -3,7 +3,7 @@
 /// A shorter horizon counts as this long, since so few ticks tell nothing of a plant.
 pub const LEAST_HORIZON_TICKS: usize = 16;
 /// Forecasts that are closer than this share of the horizon have nearly the same errors.
-const MOST_CASES_IN_HORIZON: usize = 24;
+const MOST_CASES_IN_HORIZON: usize = 32;
 /// The most points of a grid that are cases on one tick.
 const MOST_POINTS: usize = 4;
 

@@ -9,9 +9,11 @@ use crate::{
     knots::{LANES, Lanes},
     running::{CLIP_DEVIATIONS, Centre, Rates, follow_square},
     state::{State, mapped, numbers, numbers_of},
-    whitener::{FADING, PRIOR_CASES, Whitener},
+    whitener::{FADING, Whitener},
 };
 
+/// The weights start as if so many cases had shown no relation.
+const PRIOR_CASES: f32 = 100.0;
 /// An error counts only up to so many of the deviations that errors have had in the long run.
 const MOST_ERROR_DEVIATIONS: f32 = 2.5;
 

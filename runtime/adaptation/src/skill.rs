@@ -6,11 +6,11 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    contest::{CASE_VARIANCE, Contest},
+    contest::{Contest, Rules},
     evidence::Evidence,
 };
 
-const MEMORY_HORIZONS: f32 = 32.0;
+const RULES: Rules = Rules { memory_horizons: 32.0, case_variance: 0.1 };
 /// The alarm is raised when a score is below its least by so many standard errors, and clears within the second.
 const RAISE_ERRORS: f32 = 3.0;
 const CLEAR_ERRORS: f32 = 1.0;
@@ -80,14 +80,14 @@ impl Skill {
     /// Adds a case of so many `particles`. Their band should miss `miss_share` of the truths, if they have one.
     pub fn add(&mut self, scores: &Scores, particles: f32, miss_share: Option<f32>, overlap: f32) {
         let Scores { model, persistence, climatology, misses, quantile_loss: loss, share } = *scores;
-        self.over_persistence.add(model, persistence, share, overlap);
-        self.over_climatology.add(model, climatology, share, overlap);
+        self.over_persistence.add(model, persistence, share, overlap, RULES);
+        self.over_climatology.add(model, climatology, share, overlap, RULES);
         // With no band, each of the three quantiles is the median, and their losses add up to 1.5 times its error.
-        self.over_no_band.add(loss, 1.5 * climatology, share, overlap);
+        self.over_no_band.add(loss, 1.5 * climatology, share, overlap, RULES);
         if let Some(usual) = miss_share {
             self.lost_share +=
                 share / (overlap * SUDDEN_HORIZONS) * ((misses - usual) / (1.0 - usual) - self.lost_share);
-            self.misses.add(share * misses, share, overlap, overlap * MEMORY_HORIZONS);
+            self.misses.add(share * misses, share, overlap, overlap * RULES.memory_horizons);
         }
 
         let [errors, most_lost] = if self.has_alarm() {
@@ -95,11 +95,11 @@ impl Skill {
         } else {
             [RAISE_ERRORS, RAISE_LOST_SHARE]
         };
-        let margin = errors * self.misses.error(CASE_VARIANCE * overlap * overlap);
+        let margin = errors * self.misses.error(RULES.case_variance * overlap * overlap);
         // The median of a few particles has an error of its own, which is no loss of skill.
         let least = LEAST_SKILL + 1.0 - (1.0 + (std::f32::consts::FRAC_PI_2 / particles).min(1.0)).sqrt();
         let contests = [&self.over_persistence, &self.over_climatology, &self.over_no_band];
-        let is_beaten = contests.iter().any(|contest| contest.lead(least, overlap) < -errors);
+        let is_beaten = contests.iter().any(|contest| contest.lead(least, overlap, RULES) < -errors);
         let is_narrow =
             miss_share.is_some_and(|usual| self.misses.ratio() - margin > usual + MOST_EXCESS_MISSES);
         self.alarm = f32::from(is_beaten || is_narrow || self.lost_share > most_lost);

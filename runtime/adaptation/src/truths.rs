@@ -10,8 +10,6 @@ use crate::{
 /// A value is stuck once it has been repeated so many times more than in any earlier run, and so many ticks beyond that.
 const STUCK_RUNS: f32 = 2.0;
 const STUCK_TICKS: f32 = 8.0;
-/// A run's first samples teach nothing. A sensor often starts with a glitch, and nothing yet could bound it.
-const START_SAMPLES: f32 = 4.0;
 /// The longest run and the climate are remembered over so many horizons.
 const MEMORY_HORIZONS: usize = 64;
 /// A sensor is dead once it has been missing for one part in so many of that time.
@@ -95,7 +93,7 @@ impl Truths {
             kept[0] = physical;
             if !point.is_stuck(physical, self.memory_ticks) && !normalised.is_nan() {
                 point.follow_climate(normalised, self.memory_ticks);
-                kept[1] = if point.samples > START_SAMPLES { physical } else { f32::NAN };
+                kept[1] = physical;
             }
         }
     }

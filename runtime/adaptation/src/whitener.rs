@@ -15,7 +15,7 @@ use crate::{
 /// The nth case moves an estimate by this over n. Above 1, early cases fade, which were whitened badly.
 pub const FADING: f32 = 2.0;
 /// Estimates start as if so many cases had shown no relation.
-pub const PRIOR_CASES: f32 = 32.0;
+const PRIOR_CASES: f32 = 32.0;
 /// The sum of n innovations' squares, each over its variance, seldom passes the first plus n times the second.
 const USUAL_SQUARES: [f32; 2] = [10.0, 2.0];
 /// The first cases set the scale by which later ones are clipped, so a wild value among them is not bounded. For so
@@ -23,6 +23,8 @@ const USUAL_SQUARES: [f32; 2] = [10.0, 2.0];
 const YOUNG_CASES: f32 = 1024.0;
 const POISONED_RATIO: f32 = 300.0;
 const RECENT_CASES: f32 = 32.0;
+/// A change that is so many times nearly all others in its context is a spike.
+const SPIKE_RATIO: f32 = 20.0;
 /// An innovation below this share of its feature's variance is rounding.
 const ROUNDING_SHARE: f32 = 1e-6;
 
@@ -86,6 +88,17 @@ impl Whitener {
     pub fn weight(&self, innovations: &[f32]) -> f32 {
         let squares: f32 = innovations.iter().enumerate().map(|(place, &it)| it * self.pull(place, it)).sum();
         ((USUAL_SQUARES[0] + USUAL_SQUARES[1] * innovations.len() as f32) / squares).min(1.0).powi(2)
+    }
+
+    /// Whether these features hold a spike, while there are too few cases to bound it.
+    pub fn fears(&self, values: &[f32]) -> bool {
+        let changes = || values.iter().skip(self.levels).map(|value| value.abs());
+        let largest = || changes().fold(0.0, f32::max);
+        // A spike makes two large changes.
+        self.features[0].cases < RECENT_CASES && changes().count() > 2 && {
+            let least = largest() / SPIKE_RATIO;
+            (1..=2).contains(&changes().filter(|&change| change > least).count())
+        }
     }
 
     /// Whether a wild value among the first cases has set the variances, so that it is best to start afresh.

@@ -18,7 +18,7 @@ fn settled(particles: usize, seed: u64) -> Loop {
 fn a_model_that_is_right_is_left_alone_and_raises_no_alarm() {
     for seed in SEEDS {
         let mut the_loop = Loop::new(design(true), 200, seed);
-        assert_eq!(the_loop.run(200).changed_ticks, 0, "seed {seed}");
+        assert_eq!(the_loop.run(6 * HORIZON).changed_ticks, 0, "seed {seed}");
         let scores = the_loop.run(20_000);
         assert!(
             (scores.error_ratio - 1.0).abs() < 0.003 && (scores.coverage - 0.9).abs() < 0.012,
@@ -104,7 +104,7 @@ fn missing_wild_and_stuck_samples_leave_no_lasting_harm() {
 
 #[test]
 fn a_wild_sample_among_the_first_does_not_stop_the_learning() {
-    for glitch_tick in [0, 5, 14, 30] {
+    for glitch_tick in [0, 5, 14, 31, 32, 40] {
         let mut the_loop = Loop::new(design(true), 20, 2);
         the_loop.plant.ripple = 4.0;
         the_loop.run_with_sensor(2000, |tick, truth| if tick == glitch_tick { 9999.0 } else { truth });

@@ -24,7 +24,7 @@ SOURCES = (
     (12, 50.0, 0.08),
 )
 """The default plant's harmonic, coherence in ms and rms of each source."""
-SHARE_AT_60_HZ = 0.6
+SHARE_AT_60_HZ = 0.72
 SHARE_WITHOUT_LAG = 0.15
 NO_LAG_HZ = 1e6
 LEVEL_ERROR = 0.4
