@@ -1,1 +1,1 @@
-"""`sbfm-train fit` beside other forecasters, on measured signals. `docs/results/measured.md` has the method."""
+"""`sbfm-train fit` beside other forecasters, on measured signals. See `docs/results/measured.md`."""

@@ -1,4 +1,4 @@
-"""Fits measured signals, and prints the scores beside other forecasters': `python -m benchmarks.logs DATA`."""
+"""Scores `fit` and other forecasters on measured signals: `python -m benchmarks.logs DATA`."""
 
 import argparse
 import json

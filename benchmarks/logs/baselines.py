@@ -126,7 +126,7 @@ class Mlp:
 
 
 class Chronos:
-    """A pretrained model that sees one channel at a time. It gives only deciles, so its band is extrapolated."""
+    """A pretrained model that sees one channel at a time. Its band is extrapolated from its deciles."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem

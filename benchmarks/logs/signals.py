@@ -67,7 +67,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Problem:
-    """The forecast channels come first. The known ones come last, and then again as they are a horizon later."""
+    """The forecast channels come first, then the known ones, and then those as they are a horizon later."""
 
     logs: sbfm.Logs
     channels: int

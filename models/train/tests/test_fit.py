@@ -326,6 +326,7 @@ def test_a_log_that_is_given_twice_is_found_in_the_test_part():
         assert test.repeats(*earlier) == is_repeated
 
 
-def test_the_level_is_the_steadiest_of_those_that_score_best():
-    tried = {0.2: (1.1, 1.0), 0.6: (1.002, 2.0), 1.0: (1.0, 3.0)}
-    assert choose_level({level: {"energy": it[0], "jump": it[1]} for level, it in tried.items()}) == 0.6
+def test_the_level_is_the_steadiest_of_those_that_are_calibrated_and_score_best():
+    tried = {0.2: (1.1, 1.0, 0.9), 0.4: (0.99, 1.5, 0.85), 0.6: (1.002, 2.0, 0.898), 1.0: (1.0, 3.0, 0.9)}
+    names = ("energy", "jump", "coverage_90")
+    assert choose_level({level: dict(zip(names, it, strict=True)) for level, it in tried.items()}) == 0.6

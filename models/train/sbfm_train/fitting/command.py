@@ -136,5 +136,5 @@ def _try_levels(export: Export, score: Scorer, held: Path) -> dict[float, dict[s
     for level in LEVELS:
         export.use_level(level)
         report = score(held, "--set=adaptation.on=false")
-        tried[level] = {name: overall(report, name) for name in ("energy", "jump")}
+        tried[level] = {name: overall(report, name) for name in ("energy", "jump", "coverage_90")}
     return tried

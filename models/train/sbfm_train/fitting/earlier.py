@@ -97,8 +97,8 @@ class Earlier:
         observed, particle = (self.manifest[table]["channels"] for table in ("observation", "particle"))
         if (observed, particle) != (names, forecast):
             raise TrainingError(
-                f"{self.folder} observes {', '.join(observed)} and forecasts {', '.join(particle)}, but this fit "
-                f"would observe {', '.join(names)} and forecast {', '.join(forecast)}; --from needs the same"
+                f"{self.folder} observes {', '.join(observed)} and forecasts {', '.join(particle)}, but "
+                f"this fit would observe {', '.join(names)} and forecast {', '.join(forecast)}"
             )
 
     def norms_for(self, task: Task, new: Norms) -> Norms:

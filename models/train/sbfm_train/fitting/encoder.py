@@ -50,7 +50,7 @@ class Encoder(nn.Module):
         self.age_rates = nn.Buffer(1 / (oldest * torch.tensor(AGE_SHARES)))
         self.is_action = series.is_action.repeat(series.history - 1) if series.is_action.any() else None
         self.dither = 0.0
-        """Deviations of noise on what the layers read in training, which keeps them from learning by heart."""
+        """Deviations of noise on what the layers read in training, so that they learn less by heart."""
         self.read = zeroed(nn.Linear(self.forecast.in_features, width, bias=False))
         self.read_newest = nn.Linear(self.framing.row_observed, width, bias=False)
         self.read_surprises = zeroed(nn.Linear(2 * self.surprises.out_features, width, bias=False))

@@ -11,6 +11,8 @@ from ..runtime import sbfm
 BASELINES = {"persistence": "persistence", "linear": "the linear predictor"}
 MARGIN = 0.01
 """Energy scores within this share of each other count as the same."""
+COVERAGE_MARGIN = 0.005
+"""The band is calibrated for fresh particles. A level may hold so much less of the truths than they do."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ def overall(report: dict[str, Any], score: str) -> float:
 
 
 def choose_level(tried: dict[float, dict[str, float]]) -> float:
-    """Of the levels with the best energy score, the one whose forecasts jump least from tick to tick."""
+    """Of the calibrated levels with the best energy score, the one whose forecasts jump least."""
+    least = tried[max(tried)]["coverage_90"] - COVERAGE_MARGIN
+    tried = {level: scores for level, scores in tried.items() if scores["coverage_90"] >= least}
     best = min(scores["energy"] for scores in tried.values())
     good = [level for level, scores in tried.items() if scores["energy"] <= (1 + MARGIN / 2) * best]
     return min(good, key=lambda level: tried[level]["jump"])

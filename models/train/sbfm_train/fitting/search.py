@@ -1,4 +1,4 @@
-"""Chooses the design and the training time by validation. Only counts of steps decide, and never the clock."""
+"""Chooses the design and the training time by validation. Counts of steps decide, and never the clock."""
 
 import math
 from collections.abc import Iterable

@@ -25,7 +25,7 @@ def summary(report: dict[str, Any]) -> str:
         "frozen after": ", ".join(f"{name}: {limits.get(name, 'never')}" for name in report["observed"])
         + " (ticks with no change)",
         "network": f"{report['width']} wide; {report['tick_us']:.0f} µs a tick, of {report['period_us']} µs",
-        "chosen": _choices(report),
+        "design": _choices(report),
         "re-noise": report["renoise"],
         "warm-up": f"{report['warm_up']} ticks of each episode are not scored here; a live run scores all",
         "wrote": out,
@@ -38,10 +38,7 @@ def summary(report: dict[str, Any]) -> str:
 
 def _choices(report: dict[str, Any]) -> str:
     linear = report["linear_channels"]
-    found = [
-        f"{report['steps']} training steps",
-        f"{'ignores' if report['ignores_level'] else 'uses'} the level",
-    ]
+    found = ["ignores the level" if report["ignores_level"] else "uses the level"]
     found += ["each channel alone, with shared weights"] * report["shares_weights"]
     return "; ".join(found + [f"the linear forecast of {', '.join(linear)}"] * bool(linear))
 
