@@ -139,7 +139,7 @@ class Chronos:
     def __call__(self, trial: Trial) -> Array:
         horizon, channels = self._problem.horizon, self._problem.channels
         windows = trial.values[(trial.rows[:, None] + np.arange(1 - LEAD_IN_TICKS, 1)).clip(min=0), :channels]
-        batches = torch.tensor(windows).float().transpose(1, 2).flatten(0, 1).split(CHRONOS_BATCH)
+        batches = torch.split(torch.tensor(windows).float().transpose(1, 2).flatten(0, 1), CHRONOS_BATCH)
         found = torch.cat([self._pipeline.predict(batch, prediction_length=horizon) for batch in batches])
         deciles = found.view(len(windows), channels, -1, horizon).permute(0, 3, 1, 2).sort().values.numpy()
         median = deciles[..., 4:5]
@@ -148,4 +148,4 @@ class Chronos:
 
 
 def _quantiles(errors: Array) -> Array:
-    return np.moveaxis(np.quantile(errors, SHARES, axis=0), 0, -1)
+    return np.asarray(np.moveaxis(np.quantile(errors, SHARES, axis=0), 0, -1))

@@ -22,7 +22,7 @@ def fit(problem: Problem, out: Path, seed: int, effort: float) -> None:
 
 def play(bundle: Path, trial: Trial, adapts: bool) -> tuple[Array, Array]:
     """The quantiles of a trial's rows, and the lowest and the highest particle."""
-    wanted, found = set(trial.rows.tolist()), list[Array]()
+    wanted, found = set(trial.rows.tolist()), []
     with sbfm.Filter(bundle, particles=PARTICLES, settings={"adaptation.on": adapts}) as loop:
         loop.begin()
         for row, sample in enumerate(trial.values[: max(wanted) + 1]):

@@ -228,6 +228,20 @@ def test_particles_keep_within_physical_limits(tmp_path):
     assert np.mean(found.particles < 1e-5) > 0.2
 
 
+@pytest.mark.filterwarnings("ignore::sbfm.SbfmWarning")
+def test_a_step_in_a_clean_signal_hands_over_to_the_blunt_model(tmp_path):
+    ticks, noise = np.arange(5000), 1e-4 * np.random.default_rng(14).normal(size=5000)
+    values = np.sin(ticks / 5) + np.sin(ticks / 7) + np.sin(ticks / 11) + noise
+    fitted = sbfm_train.fit({"wave": values}, tmp_path, history=64, width=16, period_us=1000, effort=0.02)
+    assert Earlier.read(fitted.bundle).has_fallback
+    stepped = values[:700] + 0.05 * (ticks[:700] >= 500)
+    particles, truths = uncorrected(fitted.bundle, stepped)
+    errors = np.abs(np.median(particles, axis=1) - truths)
+    # The step has then left the blunt model's 17 ticks, and is still within the linear model's 64.
+    assert errors[:390].max() < 1e-3 and errors[420:460].max() < 2e-3
+    assert coverage(particles[420:460], truths[420:460]) > 0.9
+
+
 def test_the_closed_forms_agree_with_samples():
     belief = Belief(torch.zeros(1), *map(torch.tensor, (0.3, 2.0, 0.7, 0.5)))
     scores = torch.randn(400_000, generator=torch.Generator().manual_seed(0))

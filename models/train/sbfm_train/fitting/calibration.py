@@ -63,7 +63,8 @@ def _widening(belief: Belief, truth: Tensor, scores: Tensor, share: float) -> Te
     """For each channel, the factor at which the particles' central `share` holds as many of the truths."""
     channels = scores.shape[1]
     ends = (_quantiles(scores, (1 + side * share) / 2).repeat(truth.shape[1] // channels) for side in (-1, 1))
-    edge = torch.where(truth < belief.median, *map(belief.values, ends))
+    low, high = map(belief.values, ends)
+    edge = torch.where(truth < belief.median, low, high)
     reach = ((truth - belief.median) / (edge - belief.median)).abs()
     return _quantiles(reach.view(-1, channels), share).nan_to_num(1).clamp(*WIDENINGS)
 
