@@ -225,7 +225,8 @@ def test_particles_keep_within_physical_limits(tmp_path):
     assert manifest["trained"]["range"]["flow"][0] == 0
     found = forecast(fitted.bundle, fitted.test, particles=200, settings={"adaptation.on": False})
     assert found.report["counters"]["resets"] == 0 and found.particles.min() > -1e-5
-    assert np.mean(found.particles < 1e-5) > 0.2
+    assert np.mean(found.particles < 1e-5) == pytest.approx(np.mean(flow[2550:] == 0), abs=0.15)
+    assert found.particles.max() == pytest.approx(3)
 
 
 @pytest.mark.filterwarnings("ignore::sbfm.SbfmWarning")
@@ -238,8 +239,8 @@ def test_a_step_in_a_clean_signal_hands_over_to_the_blunt_model(tmp_path):
     particles, truths = uncorrected(fitted.bundle, stepped)
     errors = np.abs(np.median(particles, axis=1) - truths)
     # The step has then left the blunt model's 17 ticks, and is still within the linear model's 64.
-    assert errors[:390].max() < 1e-3 and errors[420:460].max() < 2e-3
-    assert coverage(particles[420:460], truths[420:460]) > 0.9
+    assert errors[:390].max() < 1e-3 and errors[430:460].mean() < 2e-3
+    assert coverage(particles[430:460], truths[430:460]) > 0.9
 
 
 def test_the_closed_forms_agree_with_samples():

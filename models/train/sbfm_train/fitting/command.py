@@ -94,9 +94,10 @@ def _fit(
     tick_us = time_tick_us(export.folder, options.particles)
 
     score = Scorer(export.folder, task.warm_up, options.particles, options.seed)
-    tried = _try_levels(
-        export, score, task.validation.between(0, task.warm_up + LEVEL_TICKS).save(work / "held.npz")
-    )
+    # The blunt model's wide particles would grow as they are carried, and validation seldom shows any.
+    levels = LEVELS if best.encoder.fallback is None else LEVELS[-1:]
+    held = task.validation.between(0, task.warm_up + LEVEL_TICKS).save(work / "held.npz")
+    tried = _try_levels(export, score, held, levels)
     export.use_level(renoise := choose_level(tried))
     tested = score(task.test.save(work / "test.npz"), "--train", task.train.save(work / "train.npz"))
     slow = f"a tick takes {tick_us:.0f} µs of {task.period_us} µs here; run `sbfm check` on the board"
@@ -131,9 +132,11 @@ def _fit(
     }
 
 
-def _try_levels(export: Export, score: Scorer, held: Path) -> dict[float, dict[str, float]]:
+def _try_levels(
+    export: Export, score: Scorer, held: Path, levels: tuple[float, ...]
+) -> dict[float, dict[str, float]]:
     tried = {}
-    for level in LEVELS:
+    for level in levels:
         export.use_level(level)
         report = score(held, "--set=adaptation.on=false")
         tried[level] = {name: overall(report, name) for name in ("energy", "jump", "coverage_90")}

@@ -74,8 +74,10 @@ class Search:
     def from_earlier(self, earlier: Earlier) -> Trial:
         trial = self._new(earlier.design, earlier.has_fallback)
         earlier.load_encoder(trial.encoder)
-        self._lengthen(self._train(trial, GENTLE))
-        return trial
+        # The earlier linear model is fixed, and a plant may have changed by more than the network can mend.
+        best = self._first_better(self._train(trial, GENTLE), [earlier.design], NEAR_TIE)
+        self._lengthen(best)
+        return best
 
     def _first_better(
         self, best: Trial, designs: Iterable[Design], margin: float, dither: float = 0.0
