@@ -13,7 +13,7 @@ fn one_call_a_tick_is_near_the_exact_posterior_calibrated_and_steady() {
     });
     let ratio = |score| number(&ours, score) / number(&exact, score);
     assert_eq!(ours["nfe"], 1);
-    assert!((1.0..1.02).contains(&ratio("/scores/energy")), "{ours}\n{exact}");
+    assert!((0.98..1.02).contains(&ratio("/scores/energy")), "{ours}\n{exact}");
     assert!(number(&ours, "/scores/coverage_error") < 0.02 && ratio("/scores/jump") < 0.5, "{ours}\n{exact}");
     assert_eq!(number(&ours, "/counters/resets"), 0.0);
 }

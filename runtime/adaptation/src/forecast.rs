@@ -4,17 +4,19 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::knots::Lanes;
 
-/// How far each part of the correction is applied. Each is from 0 to 1.
+/// How far each part of the correction is applied.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Shares {
-    /// What the evidence for each part proposes.
+    /// What the evidence for each part proposes, from 0 to 1.
     pub bias: f32,
     pub regression: f32,
     pub spread: f32,
     /// How much of the proposed shift and widening is withheld, since they would have made the forecasts worse.
     pub shift_veto: f32,
     pub spread_veto: f32,
+    /// The logarithm of a further widening, for the band's [debt](crate::spread::Debt).
+    pub owed: f32,
 }
 
 impl Shares {
@@ -33,7 +35,7 @@ impl Shares {
     }
 
     pub fn change_anything(&self) -> bool {
-        (self.bias + self.regression) * (1.0 - self.shift_veto) + self.applied_spread() > 0.0
+        (self.bias + self.regression) * (1.0 - self.shift_veto) + self.applied_spread() + self.owed > 0.0
     }
 }
 
@@ -67,6 +69,13 @@ impl Forecast {
     #[inline(always)]
     pub fn shift(&self, lane: usize) -> f32 {
         (1.0 - self.shares.shift_veto) * self.proposed_shift(lane)
+    }
+
+    /// Returns the logarithm of the band's widening with this `share` of what was learnt, at a knot that needs so much
+    /// more than its group.
+    #[inline(always)]
+    pub fn log_widening_at(&self, own: f32, share: f32) -> f32 {
+        share * (self.log_widening + own) + self.shares.owed
     }
 
     /// Returns the size of an error from the median over that of the band on its side.

@@ -14,7 +14,7 @@ use crate::{
     knots::{LANES, Lanes},
     regression::{Lesson, Regression},
     running::Rates,
-    spread::{MOST_LOG_REACH, Spread, miss},
+    spread::{Debt, MOST_LOG_REACH, Spread, miss},
     state::{State, numbers_of},
     whitener::Whitener,
 };
@@ -84,6 +84,7 @@ struct Learnt {
     constant: Offset,
     usual_band: Lanes,
     spread: Spread,
+    debt: Debt,
     change: Change,
     for_bias: Evidence,
     for_regression: Evidence,
@@ -160,14 +161,14 @@ impl Group {
         [
             (1.0 - shares.shift_veto) * shares.bias * bias.value[lane],
             shares.applied_regression() * self.regression.gains()[lane],
-            shares.applied_spread() * spread.log_widening(lane),
+            shares.applied_spread() * spread.log_widening(lane) + shares.owed,
         ]
     }
 
     /// Returns how far a kept forecast's band reached below and above its median, with this share of its widening.
     #[inline(always)]
     pub fn band(&self, forecast: &Forecast, lane: usize, share: f32) -> [f32; 2] {
-        let log_widening = share * (forecast.log_widening + self.learnt.spread.own[lane]);
+        let log_widening = forecast.log_widening_at(self.learnt.spread.own[lane], share);
         let widening = if log_widening == 0.0 { 1.0 } else { log_widening.exp() };
         [forecast.below[lane] * widening, forecast.above[lane] * widening]
     }
@@ -239,11 +240,16 @@ impl Group {
     #[inline(always)]
     fn learn_spread(&mut self, outcome: &Outcome, miss_share: f32, share: f32) {
         let (gain, forecast, overlap) = (self.rates().centres, outcome.forecast, self.overlap);
-        let Learnt { spread, change, for_spread, shares, .. } = &mut self.learnt;
+        let Learnt { spread, debt, change, for_spread, shares, .. } = &mut self.learnt;
         let log_reaches: Lanes = std::array::from_fn(|lane| {
             let reach = forecast.reach(lane, outcome.own_error(lane) - forecast.shift(lane));
             reach.ln().clamp(-MOST_LOG_REACH, MOST_LOG_REACH)
         });
+        let answered =
+            |lane: usize| forecast.log_widening_at(spread.own[lane], forecast.shares.applied_spread());
+        let misses = outcome.known().map(|lane| miss(log_reaches[lane] - answered(lane))).sum::<f32>();
+        debt.add(misses / (share * self.knots) - miss_share, share / overlap);
+        shares.owed = debt.log_widening();
         let haste = SPREAD_HASTE.min(SHORT_MEMORY_HORIZONS / change.settled_horizons).max(1.0);
         spread.learn(&log_reaches, (haste * gain).min(0.5) * share, miss_share, change.horizons, overlap);
         let excess =

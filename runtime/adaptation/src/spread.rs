@@ -13,6 +13,8 @@ pub const MOST_LOG_REACH: f32 = 7.0;
 const BIN_WIDTH: f32 = 2.0 * MOST_LOG_REACH / (BINS - 2) as f32;
 /// The density of a Gaussian error's log-reach at the edge of the band.
 const EDGE_DENSITY: f32 = 0.34;
+/// A truth counts as a whole miss once its log-reach is so far beyond the band.
+const EDGE_WIDTH: f32 = 0.03;
 /// A knot's own width starts as if it had equalled the group's for so many horizons.
 const PRIOR_HORIZONS: f32 = 16.0;
 
@@ -30,7 +32,7 @@ pub struct Spread {
 /// replays different ways.
 #[inline(always)]
 pub fn miss(log_reach: f32) -> f32 {
-    (0.5 + log_reach / BIN_WIDTH).clamp(0.0, 1.0)
+    (log_reach / EDGE_WIDTH).clamp(0.0, 1.0)
 }
 
 impl Spread {
@@ -79,5 +81,32 @@ impl Spread {
             left -= bin;
         }
         -MOST_LOG_REACH
+    }
+}
+
+/// Each horizon adds this times its excess of misses to the debt. A band may miss so much more than it should for nothing.
+const DEBT_GAIN: f32 = 0.1;
+const FREE_MISS_SHARE: f32 = 0.005;
+/// The debt that one change of the plant runs up is forgiven, and the debt widens a band at most ten times.
+const FORGIVEN_DEBT: f32 = 0.3;
+const MOST_DEBT: f32 = 2.6;
+
+/// The misses of the answered band beyond its share, summed over time.
+///
+/// If trouble comes in bursts, a widening that follows each is too late, and is vetoed. The debt then widens the band
+/// for good, so that it holds its share of the truths in the long run.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Debt(f32);
+
+impl Debt {
+    /// Adds a share of misses above the usual one that lasted for so many `horizons`.
+    #[inline(always)]
+    pub fn add(&mut self, excess_share: f32, horizons: f32) {
+        self.0 = (self.0 + DEBT_GAIN * horizons * (excess_share - FREE_MISS_SHARE)).clamp(0.0, MOST_DEBT);
+    }
+
+    pub fn log_widening(&self) -> f32 {
+        (self.0 - FORGIVEN_DEBT).max(0.0)
     }
 }

@@ -71,6 +71,19 @@ fn another_gain_and_a_ripple_are_learnt_from_the_context() {
 }
 
 #[test]
+fn trouble_that_comes_in_bursts_is_covered_in_the_long_run() {
+    let mut the_loop = settled(20, 0);
+    let mut round = || {
+        [(40.0, 20), (1.4, 380)].map(|(scale, ticks)| {
+            the_loop.plant.scale = scale;
+            the_loop.run(ticks).coverage * ticks as f32 / 400.0
+        })
+    };
+    let coverage = (0..30).flat_map(|_| round()).skip(30).sum::<f32>() / 15.0;
+    assert!((0.85..0.95).contains(&coverage), "{coverage}");
+}
+
+#[test]
 fn a_single_particle_is_shifted_too() {
     let mut the_loop = settled(1, 0);
     the_loop.plant.level = 100.0;
