@@ -32,6 +32,13 @@ fn separators_are_read_where_the_column_settles_them() {
 }
 
 #[test]
+fn a_ramp_with_no_time_keeps_its_missing_samples() {
+    let ramp = lines(30, |row| if row == 7 { "nan".into() } else { row.to_string() });
+    let found = values(&read(&format!("level\n{ramp}")));
+    assert!(found[0].len() == 30 && found[0][7].is_nan() && found[0][8] == 8.0, "{found:?}");
+}
+
+#[test]
 fn units_in_cells_are_scaled_to_one() {
     let logs = read(&column(&["950 W", "1.5 kW", "0", "20mW"]));
     assert_eq!((values(&logs), logs.units), (vec![vec![950.0, 1500.0, 0.0, 0.02]], vec!["W".to_owned()]));

@@ -140,8 +140,7 @@ fn extension(path: &Path) -> String {
 
 fn is_bag(path: &Path) -> bool {
     let mut start = [0; MCAP_PROFILE_AT + 3];
-    let is_ros =
-        path.is_file() && std::fs::File::open(path).and_then(|mut it| it.read_exact(&mut start)).is_ok();
+    let is_ros = files::open(path).is_ok_and(|mut file| file.read_exact(&mut start).is_ok());
     (is_ros && start.ends_with(b"ros")) || path.join("metadata.yaml").is_file()
 }
 
@@ -160,7 +159,7 @@ fn file_rows(path: &Path, request: &Request) -> Result<Rows> {
     }
     // Such files are often past the size limit, so only their start is read.
     let mut start = Vec::new();
-    if let Some(file) = std::fs::File::open(path).ok().filter(|_| path.is_file()) {
+    if let Ok(file) = files::open(path) {
         file.take(16).read_to_end(&mut start)?;
     }
     if let Some((_, format, extra)) = PYTHON_FORMATS.iter().find(|(magic, ..)| start.starts_with(magic)) {

@@ -30,6 +30,8 @@ pub struct Body<'a> {
     request: &'a Request,
     /// The key is a time, so a line without one is no row.
     is_timed: bool,
+    /// The key is named as a time, or holds dates.
+    is_surely_timed: bool,
     /// Columns whose cells are kept as they are written, since an option says how to read them.
     verbatim: Vec<bool>,
     table: Table,
@@ -61,11 +63,14 @@ impl<'a> Body<'a> {
             is_unnamed: header.is_unnamed,
             ..Table::default()
         };
+        let is_surely_timed =
+            block.kinds[block.key()] == Kind::Date || headers().nth(block.key()).is_some_and(is_time);
         Self {
             block,
             header,
             request,
-            is_timed: block.has_rising_key() || headers().nth(block.key()).is_some_and(is_time),
+            is_timed: block.has_rising_key() || is_surely_timed,
+            is_surely_timed,
             verbatim: headers().map(is_verbatim).collect(),
             table,
             left_out: None,
@@ -166,7 +171,9 @@ impl<'a> Body<'a> {
             Kind::Text if self.is_timed => false,
             Kind::Text => line.width() > self.block.last_column() && !self.block.is_all_names(line),
             Kind::Absent if self.is_timed => {
-                line.cell(0) == key && line.cells().any(numbers::starts_as_number)
+                // A column that only rises may be a ramp, whose missing samples must keep their ticks.
+                let lacks_all = !self.is_surely_timed && line.width() == self.header.names.len();
+                line.cell(0) == key && (lacks_all || line.cells().any(numbers::starts_as_number))
             }
             _ => true,
         }
