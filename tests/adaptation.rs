@@ -195,7 +195,7 @@ fn one_channels_trouble_does_not_blank_the_other() {
             let flow = if dead.contains(&tick) { f32::NAN } else { 2.0 * sample(tick) };
             let answer = filter.step(&[sample(tick), flow]).unwrap().unwrap().clone();
             let (is_blind, is_dead) = (dead.contains(&tick) && tick >= dead.start + 4, dead.contains(&tick));
-            if padding == "zeros" || tick >= 4 {
+            if padding == "zeros" || tick > 4 {
                 assert_eq!(
                     answer.status,
                     if is_dead { Status::Imputed } else { Status::Valid },
@@ -211,6 +211,28 @@ fn one_channels_trouble_does_not_blank_the_other() {
         }
         let statuses = [(); 5].map(|()| filter.step(&[f32::NAN; 2]).unwrap().unwrap().status);
         assert_eq!(statuses[3..], [Status::Imputed, Status::Invalid]);
+    }
+}
+
+#[test]
+fn an_answer_that_lacks_a_channel_is_never_valid() {
+    for planning in ["every = 3", "every = 3, worker_ticks = 2"] {
+        for dead in [20..40, 20..41, 20..42] {
+            let settings = format!("engine = 'tract'\nplanning = {{ {planning} }}");
+            let (mut filter, mut lacked) = (Filter::new(Files::tracking_two().setup(&settings)).unwrap(), 0);
+            filter.begin().unwrap();
+            for tick in 0..60 {
+                let flow = if dead.contains(&tick) { f32::NAN } else { 2.0 * sample(tick) };
+                let answer = filter.step(&[sample(tick), flow]).unwrap().unwrap();
+                let lacks = answer.forecast.iter().any(|value| value.is_nan());
+                assert!(!(lacks && answer.status == Status::Valid), "{planning}, {dead:?}: {tick}");
+                lacked += u32::from(lacks && tick >= dead.end);
+            }
+            assert!(
+                lacked <= 4 && (lacked >= 2 || planning == "every = 3"),
+                "{planning}, {dead:?}: {lacked}"
+            );
+        }
     }
 }
 

@@ -157,8 +157,8 @@ fn forecast_writes_every_kth_tick_and_scores_as_eval_does() {
 #[test]
 fn a_failed_forecast_loses_nothing() {
     let folder = Folder::new();
-    folder.write("old.npz", "precious").write("protons.csv", "intensity\n4e7\n5e7\n");
-    folder.refuses("forecast spill protons.csv --out old.npz", &["2 of 2 samples", "scale them"]);
+    folder.write("old.npz", "precious").write("far.csv", "position\n4e7\n5e7\n");
+    folder.refuses("forecast walk far.csv --out old.npz", &["2 of 2 samples", "scale them"]);
     assert_eq!(std::fs::read(folder.path("old.npz")).unwrap(), b"precious");
 
     array![1f32, 2.0].write_npy(File::create(folder.path("data.npy")).unwrap()).unwrap();

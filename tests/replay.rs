@@ -223,9 +223,8 @@ fn a_slow_disk_leaves_a_marked_gap_and_replay_takes_up_after_it() {
 
     let report = folder.json("replay run.mcap");
     assert!(report["bit_exact"] == true && report["files"][0]["gaps"] == 1, "{report}");
-    assert_eq!(
-        number(&report, "/ticks") + number(&report, "/files/0/unchecked_ticks") + lost as f64,
-        41_000.0
-    );
+    // The lost events are the ticks that are not there, and one standing in every 250 of them.
+    let lost_ticks = 41_000.0 - number(&report, "/ticks") - number(&report, "/files/0/unchecked_ticks");
+    assert!((lost as f64 - lost_ticks - lost_ticks / 250.0).abs() <= 1.0, "{lost}: {report}");
     assert!(lost > 7000 && number(&report, "/files/0/unchecked_ticks") == 1.0, "{report}");
 }

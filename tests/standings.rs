@@ -18,7 +18,12 @@ fn an_alarm_reaches_all_who_look_and_clears_by_itself() {
         || Folder::new().json(&format!("status {}", runtime.id()))["loops"][0]["channels"]["level"].take();
     let mut play = |ticks: std::ops::Range<u32>, level: f32| {
         let alarms = ticks.map(|tick| {
-            assert_eq!(bench.step(&[level + sample(tick)]).answer().0, Status::Valid);
+            // The first samples that are far outside the range of training are taken for glitches.
+            let status = bench.step(&[level + sample(tick)]).answer().0;
+            assert!(
+                status == Status::Valid || (status == Status::Imputed && level > 50.0),
+                "{tick}: {status:?}"
+            );
             bench.alarm.clone()
         });
         alarms.collect::<Vec<_>>()

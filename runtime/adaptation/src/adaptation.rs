@@ -121,7 +121,11 @@ impl Adaptation {
     }
 
     /// Reads the normalised context, [C, O], that a plan starts from. So many `ticks` of it are the episode's.
-    pub fn start_plan(&mut self, window: &[f32], ticks: usize) {
+    ///
+    /// If some sensor has long been missing, the plan `is_partial`: the values that depend on one become NaN.
+    pub fn start_plan(&mut self, window: &[f32], ticks: usize, is_partial: bool) {
+        self.blind.clear();
+        self.add_blind(is_partial);
         let episodes_are_short =
             (1.0..(SHORT_CONTEXTS * self.design.history) as f32).contains(&self.episode_ticks[0]);
         for learner in &mut self.learners {
@@ -135,16 +139,14 @@ impl Adaptation {
         }
     }
 
-    /// Takes the summary of a plan that started `age_ticks` ago.
-    ///
-    /// If some sensor has long been missing, the plan `is_partial`: the values that depend on one become NaN.
+    /// Takes the summary of a plan that started `age_ticks` ago. It also `is_partial` if a sensor has died since.
     pub fn finish_plan(&mut self, summary: &Summary, particles: usize, age_ticks: usize, is_partial: bool) {
         for learner in &mut self.learners {
             dispatch!(self.level, _ => learner.keep(&self.design, summary, particles, age_ticks));
         }
-        self.find_blind(is_partial);
+        self.add_blind(is_partial);
         self.particles.take().into_iter().for_each(|buffer| self.spare.set(buffer));
-        self.is_active = is_partial || self.learners.iter().any(Learner::is_active);
+        self.is_active = !self.blind.is_empty() || self.learners.iter().any(Learner::is_active);
         if self.is_active {
             self.correct(summary, self.design.answered_steps);
             let len = self.design.answered_steps * self.design.step_values;
@@ -157,14 +159,13 @@ impl Adaptation {
         self.is_active = false;
     }
 
-    fn find_blind(&mut self, is_partial: bool) {
-        self.blind.clear();
+    fn add_blind(&mut self, is_partial: bool) {
         if is_partial {
             self.blind.resize(self.design.step_values, false);
             self.design.unobserved.iter().for_each(|&column| self.blind[column] = true);
             for learner in &self.learners {
                 for (at, point) in learner.truths.points.iter().enumerate() {
-                    self.blind[self.design.column(&learner.output, at)] =
+                    self.blind[self.design.column(&learner.output, at)] |=
                         point.missing_ticks > self.design.max_gap_ticks as f32;
                 }
             }

@@ -256,7 +256,8 @@ impl Group {
             outcome.known().map(|lane| miss(log_reaches[lane]) - miss_share).sum::<f32>() / self.knots;
         for_spread.add(excess, share, overlap, overlap * LONG_MEMORY_HORIZONS);
         let trust = for_spread.trust(ALIKE_SHARE * miss_share * (1.0 - miss_share) * overlap * overlap);
-        shares.spread = trust.max(change.within(UNSETTLED_HORIZONS) * spread.widens());
+        let agreed = trust * spread.agrees_with(for_spread.ratio());
+        shares.spread = agreed.max(change.within(UNSETTLED_HORIZONS) * spread.widens());
     }
 
     /// Learns the bias and the regression, and returns the deviation of each knot's error.

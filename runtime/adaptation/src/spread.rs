@@ -47,6 +47,14 @@ impl Spread {
         (self.shared / BIN_WIDTH * 4.0).clamp(0.0, 1.0)
     }
 
+    /// Returns 0 if the width is to change against an `excess` of misses, and otherwise 1, with no jump between.
+    ///
+    /// The two disagree when truths gather at the band's very edge, as whole numbers do, since a bin straddles it.
+    #[inline(always)]
+    pub fn agrees_with(&self, excess: f32) -> f32 {
+        (1.0 + excess.signum() * self.shared / BIN_WIDTH * 16.0).clamp(0.0, 1.0)
+    }
+
     /// Learns from the log-reaches of one case, which are NaN where there is no truth.
     ///
     /// `gain` is the share of the histogram that a whole case replaces, and `miss_share` the share of truths that the

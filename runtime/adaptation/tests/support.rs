@@ -146,7 +146,7 @@ impl Loop {
             });
         }
         self.summary.update(&self.particles);
-        self.adaptation.start_plan(&self.window, self.tick as usize);
+        self.adaptation.start_plan(&self.window, self.tick as usize, false);
         self.adaptation.finish_plan(&self.summary, self.particles.len() / HORIZON, 0, false);
     }
 

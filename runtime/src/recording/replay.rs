@@ -119,7 +119,8 @@ pub struct Replay {
     extent: Extent,
     /// Whether keyframes describe the run being computed, which they do not for another model.
     resynchronises: bool,
-    has_same_model: bool,
+    /// Whether the recorded correction is in the model's units. It then stays, so that a mere re-export replays alike.
+    has_same_units: bool,
     /// False from a gap to the next keyframe.
     in_step: bool,
     started: bool,
@@ -174,7 +175,7 @@ impl Replay {
             time,
             comparison: Comparison::new(setup.terms.answer_names(), tolerance),
             resynchronises: same_model && recorder.is_none(),
-            has_same_model: same_model,
+            has_same_units: setup.manifest.particle.is_scaled_as(&recorded.manifest.particle),
             recorder,
             extent: Extent::default(),
             in_step: true,
@@ -343,7 +344,7 @@ impl Replay {
         // Another model takes over the recorded state, if that has its shapes, and otherwise draws its own.
         if !self.resynchronises {
             let restored = self.pipeline.restore(position, plan_tick, stops, values);
-            if !self.has_same_model {
+            if !self.has_same_units {
                 self.pipeline.forget_adaptation();
             }
             self.pipeline.set_particles(position.wanted_particles.unwrap_or(self.setup.particles))?;

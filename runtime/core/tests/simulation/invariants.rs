@@ -36,6 +36,7 @@ struct Seen {
     terms: Terms,
     limits: Actions,
     planning: Planning,
+    is_corrected: bool,
     oldest_ns: u64,
     hang_ns: u64,
     /// When each tick of the episodes in hand last reached the runtime.
@@ -81,6 +82,7 @@ impl Invariants {
         let unknown_ticks = if delays { LINE_DELAY_TICKS + u64::from(terms.observation_batch) } else { 0 };
         let seen = Seen {
             seed: scenario.seed,
+            is_corrected: config.adaptation.on,
             oldest_ns: terms.latency_ns() + unknown_ticks * terms.period_ns(),
             hang_ns: terms.latency_ns() + config.timeouts().watchdog_ns,
             delivered_ns: HashMap::new(),
@@ -220,11 +222,15 @@ impl Invariants {
         if self.seen.safe.is_none() {
             return;
         }
-        let error = episode
-            .iter()
-            .map(|&(tick, _, mean)| (mean - sample((tick - first) / every * every)).abs())
-            .sum::<f32>()
-            / episode.len() as f32;
+        let distance = |aim: &dyn Fn(u32) -> f32| {
+            episode.iter().map(|&(tick, _, mean)| (mean - aim(tick)).abs()).sum::<f32>()
+                / episode.len() as f32
+        };
+        // The model itself only repeats the newest sample, and its correction learns to foretell the plant.
+        let error = match self.seen.is_corrected {
+            true => distance(&|tick| sample(tick + u32::from(terms.leads[0]))),
+            false => distance(&|tick| sample((tick - first) / every * every)),
+        };
         // An update goes three quarters of the way, so rarer ones lag more.
         assert!(error < 0.15 * (every as f32).sqrt(), "seed {seed}: the forecast is {error} off");
     }

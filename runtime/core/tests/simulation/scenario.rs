@@ -68,9 +68,10 @@ impl Scenario {
             .replacing("#prior", &format!("before_episode = {early}"));
         let mut config = format!(
             "period_us = {period_us}\nlatency_ticks = {latency}\nparticles = 4\nseed = {seed}\npacing = '{}'\n\
-             [planning]\nevery = {every}\nworker_ticks = {worker_ticks}\n\
+             adaptation.on = {}\n[planning]\nevery = {every}\nworker_ticks = {worker_ticks}\n\
              [observations]\nbatch = {batch}\n[recording]\nkeyframe_ticks = {KEYFRAME_TICKS}\n[answers]\nevery = {}\n",
             if timer { "timer" } else { "bench" },
+            seed % 5 > 0,
             dice.pick(1..batch + 1),
         );
         if acts {

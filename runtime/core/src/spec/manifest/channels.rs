@@ -71,6 +71,11 @@ pub struct Channels {
 }
 
 impl Channels {
+    /// Whether the networks see these channels in the same units as the `other`'s.
+    pub fn is_scaled_as(&self, other: &Self) -> bool {
+        (self.transform, &self.mean, &self.scale) == (other.transform, &other.mean, &other.scale)
+    }
+
     /// Returns the number of values in one tick or step. The methods that take a `channel` count it among these.
     pub fn count(&self) -> usize {
         self.shape.iter().product::<usize>() * self.names.len()

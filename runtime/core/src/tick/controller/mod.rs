@@ -204,7 +204,7 @@ impl Controller {
         let whole = self.context.push(first, tick, channels, images);
         self.at.next_tick = tick + 1;
         // The other channels do not wait for one that has been missing from the start.
-        let is_first = !has_had_a_sample && (whole || (tick >= self.max_gap_ticks && self.sees_in_part()));
+        let is_first = !has_had_a_sample && (whole || (tick > self.max_gap_ticks && self.sees_in_part()));
         if is_first && self.pads_by_repeating {
             self.context.repeat_newest();
         }
@@ -223,9 +223,8 @@ impl Controller {
         match self.at.next_tick - self.at.whole_until {
             0 => Sight::Whole,
             _ if lacks_first => Sight::Blind,
-            ticks if ticks < self.max_gap_ticks => Sight::FilledIn,
+            ticks if ticks <= self.max_gap_ticks => Sight::FilledIn,
             _ if self.sees_in_part() => Sight::Partial,
-            ticks if ticks == self.max_gap_ticks => Sight::FilledIn,
             _ => Sight::Blind,
         }
     }
@@ -454,8 +453,9 @@ impl Controller {
         let particles = self.planned_particles.unwrap_or(self.all_particles);
         let poisoned = std::mem::take(&mut self.at.poisoned);
         self.runner.start(Job { particles, shift_ticks, poisoned, ..self.job(work) }, &self.context.window);
-        self.adaptation.start_plan(self.context.channel_rows(), self.at.next_tick as usize);
-        self.plans_blind = self.sight() == Sight::Blind;
+        let (sight, ticks) = (self.sight(), self.at.next_tick as usize);
+        self.adaptation.start_plan(self.context.channel_rows(), ticks, sight == Sight::Partial);
+        self.plans_blind = sight == Sight::Blind;
         let idle_ticks = if self.is_drawing() { 0 } else { self.every - 1 };
         self.at.replan_from = self.at.next_tick.saturating_add(idle_ticks);
         (self.at.particles_from, self.is_planning) = (self.at.next_tick, true);

@@ -7,6 +7,7 @@ use sbfm_wire::{Encoding, Statistic};
 
 use super::more::MoreStatistics;
 use crate::{
+    math::summary::ROWS,
     spec::{
         Spec,
         terms::{F16_MIN_NORMAL, f16_step},
@@ -18,6 +19,11 @@ use crate::{
 const LEAST_SPREAD_PARTICLES: usize = 8;
 /// Particles that are closer than this share of their value differ only by rounding, and have no spread to lose.
 const ROUNDING_SHARE: f32 = 32.0 * f32::EPSILON;
+
+/// Whether every value is finite. It has no early exit, so that the loop is vectorised.
+pub fn are_finite(values: &[f32]) -> bool {
+    values.iter().fold(true, |all, value| all & value.is_finite())
+}
 
 pub struct Forecasts {
     /// A row for each age of the plan, as the bench will read it.
@@ -74,7 +80,10 @@ impl Forecasts {
     /// Takes a proposal's forecasts, `lag` steps late, and returns whether the encoding can carry them. The endpoints
     /// are those of the particle whose values start at `offset`.
     pub fn adopt(&mut self, proposal: &Proposal, offset: usize, lag: usize) -> bool {
-        if proposal.count >= LEAST_SPREAD_PARTICLES && self.is_too_narrow(proposal) {
+        // The model's own particles count too, since a correction that widens them may be withdrawn at any time.
+        let summaries = [proposal.summary.rows(), proposal.rows];
+        if proposal.count >= LEAST_SPREAD_PARTICLES && summaries.into_iter().any(|it| self.is_too_narrow(it))
+        {
             return false;
         }
         let (channels, count) = (self.channels, self.width);
@@ -104,8 +113,7 @@ impl Forecasts {
             }
             self.drafted.iter_mut().for_each(|value| *value = self.encoding.rounded(*value));
         }
-        // No early exit, so that this loop is vectorised.
-        let is_finite = self.drafted.iter().fold(true, |all, value| all & value.is_finite());
+        let is_finite = are_finite(&self.drafted);
         if is_finite {
             blank(&mut self.drafted, proposal.blind, count, f32::NAN);
             std::mem::swap(&mut self.rows, &mut self.drafted);
@@ -114,8 +122,7 @@ impl Forecasts {
     }
 
     /// Whether the particles lie within one step of f16 somewhere that it has to carry them.
-    fn is_too_narrow(&self, proposal: &Proposal) -> bool {
-        let [.., lowest, highest] = proposal.rows;
+    fn is_too_narrow(&self, [.., lowest, highest]: [&[f32]; ROWS]) -> bool {
         self.resolved.iter().any(|&place| {
             let width = highest[place] - lowest[place];
             ROUNDING_SHARE * highest[place].abs() < width && width < f16_step(highest[place])

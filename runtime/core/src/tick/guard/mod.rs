@@ -12,7 +12,12 @@ mod stops;
 use sbfm_wire::Status;
 
 pub use self::stops::Stops;
-use self::{choice::Chooser, commands::Commands, forecast::Forecasts, plan::Plan};
+use self::{
+    choice::Chooser,
+    commands::Commands,
+    forecast::{Forecasts, are_finite},
+    plan::Plan,
+};
 use crate::{
     spec::{Spec, config::NS_PER_MS},
     tick::controller::{Proposal, Sight},
@@ -152,7 +157,8 @@ impl Guard {
         let status = match (forecast, planned) {
             (_, None) => Status::Safe,
             (None, _) => Status::Invalid,
-            _ if sight == Sight::Whole => Status::Valid,
+            // A plan from before a sensor came back still lacks that channel.
+            (Some(values), _) if sight == Sight::Whole && are_finite(values) => Status::Valid,
             _ => Status::Imputed,
         };
         let actions = self.commands.step(tick, planned);
