@@ -1,4 +1,4 @@
-"""The spill's forecast on machines that it was not trained on, beside the exact posterior of each."""
+"""The spill's forecast on machines within and outside its training, beside the exact posterior of each."""
 
 import argparse
 import json

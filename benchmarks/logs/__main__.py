@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from . import fitted
-from .baselines import Chronos, Mlp, Ridge, RollingRidge
+from .baselines import Chronos, Ridge, RollingRidge, tuned_mlp
 from .scores import crps, share_inside
 from .signals import SIGNALS, Array, Problem, Trial, load
 
@@ -20,7 +20,7 @@ Forecaster = Callable[[Trial], Array]
 BASELINES: dict[str, Callable[[Problem], Forecaster]] = {
     "ridge": Ridge,
     "rolling-ridge": RollingRidge,
-    "mlp": Mlp,
+    "mlp": tuned_mlp,
     "chronos": Chronos,
 }
 FITS = {"fit": True, "fit-uncorrected": False}
@@ -124,7 +124,8 @@ def main() -> None:
             problem = load(name, options.data)
             table = Table(problem)
             if FITS.keys() & options.methods:
-                run_fit(problem, table, Path(options.fits or work, name), options)
+                out = Path(options.fits or work, f"{name}-{options.seed}-{options.effort:g}")
+                run_fit(problem, table, out, options)
             for method in filter(BASELINES.__contains__, options.methods):
                 # Chronos cannot be given an input, and would only be made to look bad.
                 if method != "chronos" or not SIGNALS[name].known:

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .scores import SHARES
+from .scores import SHARES, crps
 from .signals import LEAD_IN_TICKS, Array, Problem, Rows, Trial
 
 HISTORY_HORIZONS = 4
+TRIED_HORIZONS = (1, 4, 16)
+"""The histories that `fit` may choose."""
 STRENGTHS = 10.0 ** np.arange(-12, 1.5, 0.5)
 ROLLING_CASES = 500
 MLP_WIDTH = 128
@@ -29,8 +31,8 @@ GAUSSIAN_BAND_RATIO = 1.645 / 1.282
 class Ridge:
     """Its quantiles are those of its errors in validation, which also chooses each channel's strength."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self._history = problem, HISTORY_HORIZONS * problem.horizon
+    def __init__(self, problem: Problem, horizons: int = HISTORY_HORIZONS) -> None:
+        self.problem, self._history = problem, horizons * problem.horizon
         self._mean, self._scale = problem.train.mean(axis=0), problem.train.std(axis=0)
         (inputs, futures), (held, held_futures) = map(self.cases, (problem.train, problem.validation))
         self._centre, self._usual = inputs.mean(axis=0), futures.mean(axis=0)
@@ -82,8 +84,8 @@ class RollingRidge:
 class Mlp:
     """Two layers that predict the quantiles of ridge's error. It keeps the weights that validate best."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._ridge = Ridge(problem)
+    def __init__(self, problem: Problem, horizons: int) -> None:
+        self._ridge = Ridge(problem, horizons)
         self._size = self._ridge.held_errors.std(axis=0)
         (inputs, errors), held = map(self._cases, (problem.train, problem.validation))
         held_inputs, held_errors = (it[:: len(it) // MLP_VALIDATION_CASES | 1] for it in held)
@@ -123,6 +125,18 @@ class Mlp:
         gaps = errors[:, None] - self._network(inputs).view(*errors.shape, -1).transpose(1, 2)
         loss: Tensor = (gaps * (torch.tensor(SHARES).float()[:, None] - (gaps < 0).float())).mean()
         return loss
+
+
+def tuned_mlp(problem: Problem) -> Mlp:
+    """The MLP whose history validates best, judged from the same ticks."""
+    first, last = max(TRIED_HORIZONS) * problem.horizon, len(problem.validation) - problem.horizon
+    rows = np.arange(first, last, (last - first) // MLP_VALIDATION_CASES | 1)
+    held, truths = (
+        Trial("validation", problem.validation, rows, rows[:0]),
+        problem.futures(problem.validation, rows),
+    )
+    tried = (Mlp(problem, horizons) for horizons in TRIED_HORIZONS)
+    return min(tried, key=lambda mlp: np.log(crps(mlp(held), truths)).mean())
 
 
 class Chronos:

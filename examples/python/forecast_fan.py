@@ -9,7 +9,7 @@ frame = pd.read_csv("ecg.csv", index_col="time (s)")
 earlier, later = frame.iloc[:-1000], frame.iloc[-1000:]
 
 fitted = sbfm_train.fit(earlier, horizon=16, overwrite=True)
-forecast = sbfm.forecast(fitted.bundle, later, particles=200, warm_up=64)
+forecast = sbfm.forecast(fitted.bundle, later, particles=200, warm_up=fitted.report["warm_up"])
 print(f"energy score {forecast.scores['energy']:.3f}")
 print(f"persistence  {forecast.report['baselines']['persistence']['energy']:.3f}")
 

@@ -1,5 +1,6 @@
 """`sbfm-train fit` learns a user's logs, `convert` reads them, and `MODEL` makes a shipped model."""
 
+import signal
 import sys
 import warnings
 
@@ -8,6 +9,8 @@ from .runtime import TrainingError
 
 
 def main() -> None:
+    # A `kill` then clears up temporary folders, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _warn(message)

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import shutil
 import subprocess
 import sysconfig
@@ -30,9 +31,10 @@ def command() -> str:
     return binary
 
 
-def sbfm(*arguments: object, may_fail: bool = False) -> dict[str, Any]:
+def sbfm(*arguments: object, may_fail: bool = False, is_quiet: bool = False) -> dict[str, Any]:
     """Runs one command and returns its JSON report; with `may_fail`, also that of a check that failed."""
-    result = subprocess.run([command(), *map(str, arguments), "--json"], stdout=subprocess.PIPE, check=False)
+    words, quiet = [command(), *map(str, arguments), "--json"], {"SBFM_LOG": "error"} if is_quiet else {}
+    result = subprocess.run(words, stdout=subprocess.PIPE, env=os.environ | quiet, check=False)
     if result.returncode != 0 and not (may_fail and result.returncode == 1):
         raise TrainingError(f"`sbfm {arguments[0]}` failed with status {result.returncode}")
     report: dict[str, Any] = json.loads(result.stdout)

@@ -15,6 +15,7 @@ from sbfm import Filter, forecast
 from sbfm_bench import Bench, Runtime
 from sbfm_train.fitting.belief import Belief
 from sbfm_train.fitting.earlier import Earlier
+from sbfm_train.fitting.glitches import without_glitches
 from sbfm_train.fitting.logs import Logs
 from sbfm_train.fitting.norms import Norms
 from sbfm_train.fitting.scores import choose_level
@@ -200,6 +201,7 @@ def test_a_fit_goes_on_from_an_earlier_one(wave, tmp_path):
     [
         ("height", {}, "observes wave and forecasts wave, but this fit would observe height"),
         ("wave", {"horizon": 8}, "with --horizon 4"),
+        ("wave", {"period_us": 300}, "rows 0.0001 s apart, and these are 0.0003 s"),
         ("wave", {"log": True}, "without --log"),
         ("wave", {"start_from": RELEASED_FIT}, "not made by this release's `fit`"),
         ("wave", {"start_from": RELEASED_FIT.parents[1] / "arm"}, "not made by this release's `fit`"),
@@ -209,7 +211,7 @@ def test_a_fit_goes_on_from_an_earlier_one(wave, tmp_path):
 def test_an_earlier_fit_that_does_not_suit_is_refused(wave, tmp_path, name, options, phrase):
     with pytest.raises(TrainingError, match=phrase):
         logs = {name: noisy_wave(1500, seed=12)}
-        sbfm_train.fit(logs, tmp_path, period_us=100, **{"start_from": wave.bundle, **options})
+        sbfm_train.fit(logs, tmp_path, **{"period_us": 100, "start_from": wave.bundle, **options})
 
 
 @pytest.mark.filterwarnings("ignore::sbfm.SbfmWarning")
@@ -223,6 +225,7 @@ def test_particles_keep_within_physical_limits(tmp_path):
     manifest = tomllib.loads((fitted.bundle / "model.toml").read_text())
     assert (manifest["observation"]["min"], manifest["particle"]["max"]) == ([0], [3])
     assert manifest["trained"]["range"]["flow"][0] == 0
+    assert "of 3000 samples of `flow` are outside its limits" in fitted.report["warnings"][0]
     found = forecast(fitted.bundle, fitted.test, particles=200, settings={"adaptation.on": False})
     assert found.report["counters"]["resets"] == 0 and found.particles.min() > -1e-5
     assert np.mean(found.particles < 1e-5) > 0.1
@@ -345,3 +348,50 @@ def test_the_level_is_the_steadiest_of_those_that_are_calibrated_and_score_best(
     tried = {0.2: (1.1, 1.0, 0.9), 0.4: (0.99, 1.5, 0.85), 0.6: (1.002, 2.0, 0.898), 1.0: (1.0, 3.0, 0.9)}
     names = ("energy", "jump", "coverage_90")
     assert choose_level({level: dict(zip(names, it, strict=True)) for level, it in tried.items()}) == 0.6
+
+
+def wandering(ticks, kept, size, seed):
+    steps, values = size * np.random.default_rng(seed).normal(size=ticks), np.zeros(ticks)
+    for tick in range(1, ticks):
+        values[tick] = kept * values[tick - 1] + steps[tick]
+    return values
+
+
+SMALL = {"period_us": 10_000, "horizon": 8, "history": 16, "width": 16, "effort": 0.15}
+COARSE = {
+    "a coarse sensor": lambda: np.round(2 * wandering(8000, 0.999, 0.03, 1)) / 2,
+    "rare counts": lambda: np.random.default_rng(2).poisson(np.exp(wandering(8000, 0.97, 0.3, 3) - 2.5)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:the model does not beat")
+@pytest.mark.parametrize("signal", COARSE)
+def test_a_signal_that_mostly_repeats_itself_gets_a_sound_mean_and_band(signal, tmp_path):
+    report = sbfm_train.fit(COARSE[signal]().astype(float), tmp_path, **SMALL).report
+    model, linear = (report["channels"]["x0"][it] for it in ("model", "linear"))
+    assert model["energy"] < linear["energy"] and model["rmse"] < 1.2 * linear["rmse"], report["channels"]
+    assert model["coverage_90"] > 0.87 and model["particle_rmse"] < 2 * linear["particle_rmse"]
+
+
+@pytest.mark.filterwarnings("ignore::sbfm.SbfmWarning")
+def test_an_error_code_in_the_training_part_is_reported_and_costs_nothing(tmp_path):
+    clean = np.sin(np.arange(5000) / 5) + wandering(5000, 0.8, 0.05, 4)
+    spoilt = np.where(np.arange(5000) == 2000, 6553.5, clean)
+    before, after = (sbfm_train.fit(it, tmp_path, overwrite=True, **SMALL) for it in (clean, spoilt))
+    energies = [it.report["channels"]["x0"]["model"]["energy"] for it in (before, after)]
+    assert energies[1] < 1.05 * energies[0]
+    assert "1 training sample(s) of `x0`, such as 6553.5" in after.report["warnings"][0]
+    assert tomllib.loads((after.bundle / "model.toml").read_text())["trained"]["range"]["x0"][1] < 2
+
+
+def test_frequent_spikes_and_lasting_levels_are_no_glitches():
+    noise, ticks = wandering(10_000, 0, 1, 5), np.arange(10_000)
+    columns = {
+        "spikes": noise + 150 * (ticks % 200 == 0),
+        "codes": noise + 65535 * (ticks % 200 == 0),
+        "step": noise + 150 * (ticks > 9000),
+        "pulse": 1.0 * (ticks == 77),
+    }
+    logs = Logs(np.column_stack([*columns.values()]).astype("f"), np.array([10_000]), [*columns], [""] * 4)
+    kept, found = without_glitches(logs, np.ones(4, dtype=bool), log=False)
+    assert np.isnan(kept.values).sum(axis=0).tolist() == [0, 50, 0, 0] and len(found) == 1

@@ -14,11 +14,17 @@ use crate::{design::Design, group::BAND_DEVIATIONS};
 
 const WIDTH: usize = 8;
 
-/// Each list is [H, D], padded to whole vectors. A value x becomes x + `shift` + `stretch`·(x − `pivot`).
+/// Values are stretched up to so many widths of the band from the median, and those beyond only move along. Otherwise,
+/// widening a band that is far narrower than its tails would throw them out by orders of magnitude.
+pub const STRETCHED_BANDS: f32 = 3.0;
+
+/// Each list is [H, D], padded to whole vectors. A value x becomes x + `shift` + `stretch`·(x − `pivot`), where that
+/// difference is held within ± `reach`.
 pub struct Correction {
     pub shift: Vec<f32>,
     pub stretch: Vec<f32>,
     pub pivot: Vec<f32>,
+    pub reach: Vec<f32>,
     min: Vec<f32>,
     max: Vec<f32>,
     is_log: bool,
@@ -46,6 +52,7 @@ impl Correction {
             shift: zeros(),
             stretch: zeros(),
             pivot: zeros(),
+            reach: zeros(),
             min,
             max,
             is_log: design.is_log,
@@ -77,10 +84,9 @@ impl Correction {
             };
         }
         let values = f32x8::from_slice(simd, values);
-        let corrected = match self.is_log {
-            true => values * exp(load!(shift) + load!(stretch) * (ln(values) - load!(pivot))),
-            false => values + (load!(shift) + load!(stretch) * (values - load!(pivot))),
-        };
+        let distances = if self.is_log { ln(values) } else { values } - load!(pivot);
+        let moves = load!(shift) + load!(stretch) * load!(reach).min((-load!(reach)).max(distances));
+        let corrected = if self.is_log { values * exp(moves) } else { values + moves };
         // With the value second, both x86 and Arm pass a NaN on.
         load!(max).min(load!(min).max(corrected))
     }

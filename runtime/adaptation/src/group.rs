@@ -240,14 +240,12 @@ impl Group {
     #[inline(always)]
     fn learn_spread(&mut self, outcome: &Outcome, miss_share: f32, share: f32) {
         let (gain, forecast, overlap) = (self.rates().centres, outcome.forecast, self.overlap);
+        let misses = outcome.known().map(|lane| self.answered_miss(outcome, lane)).sum::<f32>();
         let Learnt { spread, debt, change, for_spread, shares, .. } = &mut self.learnt;
         let log_reaches: Lanes = std::array::from_fn(|lane| {
             let reach = forecast.reach(lane, outcome.own_error(lane) - forecast.shift(lane));
             reach.ln().clamp(-MOST_LOG_REACH, MOST_LOG_REACH)
         });
-        let answered =
-            |lane: usize| forecast.log_widening_at(spread.own[lane], forecast.shares.applied_spread());
-        let misses = outcome.known().map(|lane| miss(log_reaches[lane] - answered(lane))).sum::<f32>();
         debt.add(misses / (share * self.knots) - miss_share, share / overlap);
         shares.owed = debt.log_widening();
         let haste = SPREAD_HASTE.min(SHORT_MEMORY_HORIZONS / change.settled_horizons).max(1.0);
@@ -258,6 +256,17 @@ impl Group {
         let trust = for_spread.trust(ALIKE_SHARE * miss_share * (1.0 - miss_share) * overlap * overlap);
         let agreed = trust * spread.agrees_with(for_spread.ratio());
         shares.spread = agreed.max(change.within(UNSETTLED_HORIZONS) * spread.widens());
+    }
+
+    /// Returns 1 for a truth outside the answered band. A miss that is tiny beside the usual error counts for less, since
+    /// a band that hugs a repeated value would otherwise run up a debt by missing it in the last digits.
+    #[inline(always)]
+    fn answered_miss(&self, outcome: &Outcome, lane: usize) -> f32 {
+        let forecast = outcome.forecast;
+        let [below, above] = self.band(forecast, lane, forecast.shares.applied_spread());
+        let error = outcome.own_error(lane) - forecast.shift(lane);
+        let slight = LEAST_SHARE * self.learnt.bias.usual_error[lane] + TINY;
+        ((-error - below).max(error - above) / slight).clamp(0.0, 1.0)
     }
 
     /// Learns the bias and the regression, and returns the deviation of each knot's error.

@@ -7,7 +7,7 @@ use sbfm_wire::Statistic;
 use crate::{
     cases::{Case, Cases, Origin},
     contest::quantile_loss,
-    correction::Correction,
+    correction::{Correction, STRETCHED_BANDS},
     design::{Design, Output},
     features::{Features, MOST_FEATURES},
     group::{Group, Outcome},
@@ -128,7 +128,9 @@ impl Learner {
     /// Writes this channel's part of the correction of a forecast's first `steps`.
     #[inline(always)]
     pub fn correct(&self, design: &Design, summary: &Summary, steps: usize, correction: &mut Correction) {
-        let (medians, mean, scale) = (summary.row(Statistic::Q50), self.output.mean, self.output.scale);
+        let [lows, medians, highs] =
+            [Statistic::Q05, Statistic::Q50, Statistic::Q95].map(|it| summary.row(it));
+        let Output { mean, scale, .. } = self.output;
         let groups = self.knots.places[steps - 1].0 / LANES + 1;
         let regresses =
             self.learnt.groups[..groups].iter().any(|group| group.shares().applied_regression() > 0.0);
@@ -157,6 +159,11 @@ impl Learner {
                 correction.shift[place] = self.log_level + if shift.is_finite() { shift } else { 0.0 };
                 (correction.stretch[place], correction.pivot[place]) =
                     (between(&stretches), pivot.max(f32::MIN));
+                if correction.stretch[place] != 0.0 {
+                    let (low, high) = (lows[place], highs[place]);
+                    let band = if design.is_log { (high / low).ln() } else { high - low };
+                    correction.reach[place] = (STRETCHED_BANDS * band).min(f32::MAX);
+                }
             }
         }
     }

@@ -26,7 +26,7 @@ from .task import Task, read_task
 
 WRITTEN = (BUNDLE, "config.toml", "test.npz", "report.json")
 LEVEL_TICKS = 10_000
-"""Of the validation part, beyond the first warm-up, on which each level is tried."""
+"""Each re-noise level is tried on so many ticks of the validation part, beyond its first warm-up."""
 
 
 def fit(options: Options, device: torch.device) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def _fit(
     tested = score(task.test.save(work / "test.npz"), "--train", task.train.save(work / "train.npz"))
     slow = f"a tick takes {tick_us:.0f} µs of {task.period_us} µs here; run `sbfm check` on the board"
     copied = "the test part repeats earlier rows, so its scores are too good; is a log given twice?"
-    warnings = shortfalls(tested) + [slow] * (tick_us > PERIOD_SHARE * task.period_us)
+    warnings = task.warnings + shortfalls(tested) + [slow] * (tick_us > PERIOD_SHARE * task.period_us)
     if not task.actions and (latency_us := latency_ticks(task) * task.period_us) < ROUND_TRIP_US:
         warnings.append(
             f"an answer has only {latency_us} µs to reach the bench; a longer horizon allows more"
@@ -138,6 +138,6 @@ def _try_levels(
     tried = {}
     for level in levels:
         export.use_level(level)
-        report = score(held, "--set=adaptation.on=false")
+        report = score(held, "--set=adaptation.on=false", is_quiet=True)
         tried[level] = {name: overall(report, name) for name in ("energy", "jump", "coverage_90")}
     return tried

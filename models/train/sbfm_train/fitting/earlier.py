@@ -1,6 +1,7 @@
 """An earlier fit to start from. Its ONNX file carries a note of its design, and of where each weight is."""
 
 import json
+import math
 import tomllib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from .task import Task
 NOTE = "sbfm-train fit, network 1"
 """Its number rises when the network's layers change."""
 CALIBRATED = ("trust", "widening", "tail_shift")
+PERIOD_TOLERANCE = 0.01
 
 
 def note_weights(file: Path, network: FittedFlow) -> None:
@@ -108,6 +110,12 @@ class Earlier:
         for name, before, now in zip(task.train.names, observed["units"], task.train.units, strict=True):
             if before and now and before != now:
                 raise TrainingError(f"{self.folder} has `{name}` in {before}, and the logs have it in {now}")
+        before_s, now_s = self.manifest["trained"]["period_s"], task.rows_period_s
+        if not math.isclose(before_s, now_s, rel_tol=PERIOD_TOLERANCE):
+            raise TrainingError(
+                f"{self.folder} was fitted to rows {before_s:g} s apart, and these are {now_s:g} s apart; "
+                "use --resample, or fit without --from"
+            )
         low, high = np.array([ranges[name] for name in task.train.names], dtype=np.float32).T
         mean, scale = (np.array(observed[key], dtype=np.float32) for key in ("mean", "scale"))
         return Norms(new.log, mean, scale, np.minimum(low, new.low), np.maximum(high, new.high))

@@ -53,9 +53,7 @@ def shortest(values: NDArray[np.float32]) -> list[float]:
 
 
 def _trained(task: Task) -> dict[str, object]:
-    """The period is that of the rows, which --period-us may play faster or slower."""
-    period_s = task.described["period_s"] or task.period_us / 1e6
-    return {"period_s": period_s} | ({"delay_ticks": 1} if task.actions else {})
+    return {"period_s": task.rows_period_s} | ({"delay_ticks": 1} if task.actions else {})
 
 
 def _unchanged(task: Task) -> dict[str, object]:

@@ -11,7 +11,7 @@ from .logs import Logs
 from .options import Options
 
 LARGEST = 1e38
-"""It stands for no limit."""
+"""A limit of this size stands for no limit."""
 LEAST_POSITIVE = 1e-37
 LEAD = re.compile(r"@[+-]\d+$")
 
@@ -45,15 +45,20 @@ class Limits:
         """Whether any of the first so many channels has a limit."""
         return bool(self.is_given[:count].any())
 
-    def believed(self, logs: Logs) -> Logs:
-        """As in the runtime, a sample outside the limits is missing."""
+    def believed(self, logs: Logs) -> tuple[Logs, list[str]]:
+        """As in the runtime, a sample outside the limits is missing. Also returns the warnings of that."""
         is_outside = self.is_given & ((logs.values < self.low) | (logs.values > self.high))
         for name, outside, column in zip(logs.names, is_outside.T, logs.values.T, strict=True):
             if 2 * outside.sum() > np.isfinite(column).sum():
                 raise TrainingError(
                     f"most samples of `{name}` are outside its limits; are those in its unit?"
                 )
-        return replace(logs, values=np.where(is_outside, np.float32("nan"), logs.values))
+        warnings = [
+            f"{count} of {len(logs)} samples of `{name}` are outside its limits, and count as missing"
+            for name, count in zip(logs.names, is_outside.sum(axis=0), strict=True)
+            if count
+        ]
+        return replace(logs, values=np.where(is_outside, np.float32("nan"), logs.values)), warnings
 
 
 def _named(name: str, names: list[str]) -> NDArray[np.bool_]:

@@ -6,11 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime import TrainingError
+from .glitches import GLITCH_SPANS, are_glitches
 from .logs import Logs
-
-GLITCH_SPANS = 10
-GLITCH_TICKS = 4
-"""A sample so many of the training part's spans beyond it is a glitch, until it has lasted so many ticks."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +40,5 @@ class Norms:
         """With NaN for what the runtime would take for a glitch."""
         values, low, high = map(self.transformed, (values, self.low, self.high))
         margin = GLITCH_SPANS * np.maximum(high.astype(float) - low, self.scale)
-        is_wild = (values < low - margin) | (values > high + margin)
-        rows = np.arange(len(values))[:, None]
-        wild_ticks = rows - np.maximum.accumulate(np.where(is_wild, -1, rows))
-        is_glitch = is_wild & (wild_ticks <= GLITCH_TICKS)
+        is_glitch = are_glitches(values, low - margin, high + margin)
         return np.where(is_glitch, np.float32("nan"), (values - self.mean) / self.scale)

@@ -13,6 +13,9 @@ MARGIN = 0.01
 """Energy scores within this share of each other count as the same."""
 COVERAGE_MARGIN = 0.005
 """The band is calibrated for fresh particles. A level may hold so much less of the truths than they do."""
+LEAST_COVERAGE = 0.85
+MOST_RMSE_RATIO = 1.25
+"""Of the model's mean over the worse baseline's. Heavy tails can spoil the mean of a few particles."""
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,9 @@ class Scorer:
     particles: int
     seed: int
 
-    def __call__(self, data: Path, *more: object) -> dict[str, Any]:
+    def __call__(self, data: Path, *more: object, is_quiet: bool = False) -> dict[str, Any]:
         settings = ("--warm-up", self.warm_up, "--particles", self.particles, "--seed", self.seed)
-        return sbfm("forecast", self.bundle, data, *settings, *more)
+        return sbfm("forecast", self.bundle, data, *settings, *more, is_quiet=is_quiet)
 
 
 def overall(report: dict[str, Any], score: str) -> float:
@@ -54,6 +57,12 @@ def shortfalls(report: dict[str, Any]) -> list[str]:
         ]
         if unbeaten:
             found.append(f"the model does not beat {title} on {', '.join(unbeaten)}")
+    for name, it in report["channels"].items():
+        model, rivals = it["model"], [it[baseline].get("rmse", 0) for baseline in BASELINES]
+        if min(rivals) > 0 and model.get("rmse", 0) > MOST_RMSE_RATIO * max(rivals):
+            found.append(f"the mean forecast of `{name}` is far worse than the baselines'; use its median")
+        if model.get("coverage_90", 1) < LEAST_COVERAGE:
+            found.append(f"the band of `{name}` held only {model['coverage_90']:.0%} of the test part")
     invalid, episodes = report["counters"]["invalid_answers"], report["episodes"]
     # With actions, an episode's first sample is never whole.
     if invalid > episodes:

@@ -10,6 +10,7 @@ from ..pool import draw_from
 from .logs import Logs
 from .norms import Norms
 from .task import Task
+from .ties import blurred
 
 LEAST_CLEAN_SHARE = 0.1
 """Windows with a missing sample are left out, unless less than this would remain."""
@@ -50,6 +51,8 @@ class Series:
         whole = self._given.all(dim=1)
         first_whole = torch.where(whole, rows, len(rows)).flip(0).cummin(0).values.flip(0)[start]
         self._values = _filled(values, self._given, rows, first_whole)
+        truths = blurred(values[:, : self.channels], self.is_action[: self.channels] == 0)
+        self._truths = truths.where(self._given[:, : self.channels], self._values[:, : self.channels])
         last_lack = torch.where(whole | (rows < first_whole), -len(rows), rows).cummax(0).values
         usable = (rows >= first_whole) & (rows + 1 < end)
         clean = usable & ((last_lack < start) | (last_lack <= rows - task.history))
@@ -92,7 +95,7 @@ class Series:
         inside = rows < self._episode(at.start)[1].unsqueeze(1)
         rows = torch.where(inside, rows, at.row.unsqueeze(1))
         known = self._given[:, : self.channels][rows] & inside.unsqueeze(2)
-        return self._values[:, : self.channels][rows].flatten(1), known.flatten(1).float()
+        return self._truths[rows].flatten(1), known.flatten(1).float()
 
     def _episode(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         after = torch.searchsorted(self._bounds, rows, right=True)

@@ -14,7 +14,7 @@ PERIOD_SHARE = 0.5
 LEAST_TICK_US = 4.0
 PRODUCTS_PER_US = 15_000
 VALUES_PER_US = 200
-"""Of the particles, which are drawn, stretched and sorted. These three are of `tract` on a desktop's core."""
+"""The particles' values that are drawn, stretched and sorted. All three are `tract`'s on a desktop's core."""
 TIMING_MS = 200
 AMPLE_PERIOD_US = 10**8
 """With a period that is not held, `check` would go on to time smaller loops."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime import TrainingError
+from .glitches import without_glitches
 from .limits import Limits
 from .logs import Logs, read_logs
 from .options import MAX_PERIOD_US, Options
@@ -45,6 +46,13 @@ class Task:
     period_us: int
     described: dict[str, Any]
     """The report of `sbfm convert`."""
+    warnings: list[str]
+    """Which samples are not believed."""
+
+    @property
+    def rows_period_s(self) -> float:
+        """The period of the rows, which --period-us may play faster or slower."""
+        return float(self.described["period_s"] or self.period_us / 1e6)
 
     def with_history(self, history: int) -> "Task":
         return replace(self, history=history, warm_up=history if self.warm_up else 0)
@@ -64,10 +72,14 @@ def read_task(options: Options) -> Task:
     history = options.history or _usual_history(logs, options, horizon)
     _require_windows(options, history, horizon, len(logs.names), len(forecast))
     limits = Limits.of(options, logs.names)
-    logs = limits.believed(logs)
+    logs, outside = limits.believed(logs)
     _require_samples(logs, options.log)
     warm_up = history if 2 * logs.ticks_beyond(history + horizon) >= logs.ticks_beyond(horizon) else 0
-    parts = logs.split()
+    train, validation, test = logs.split()
+    # A command is no reading, and limits say themselves what is believed.
+    is_checked = ~limits.is_given & ~np.isin(logs.names, [name + ACTION_LEAD for name in actions])
+    train, glitches = without_glitches(train, is_checked, options.log)
+    parts, warnings = (train, validation, test), outside + glitches
     if min(part.ticks_beyond(warm_up + horizon) for part in parts) < LEAST_SCORED_TICKS:
         raise TrainingError(
             f"{len(logs)} ticks in {len(logs.ends)} episode(s) are too few to train, validate and test on, "
@@ -78,7 +90,18 @@ def read_task(options: Options) -> Task:
     is_free = warm_up and not (options.history or actions)
     others = _other_histories(parts, options, history, horizon) if is_free else []
     return Task(
-        *parts, forecast, actions, inputs, limits, history, others, horizon, warm_up, period_us, described
+        *parts,
+        forecast,
+        actions,
+        inputs,
+        limits,
+        history,
+        others,
+        horizon,
+        warm_up,
+        period_us,
+        described,
+        warnings,
     )
 
 

@@ -13,7 +13,7 @@ from .recipe import PERIOD_S
 
 DELAY_TICKS = 10
 STRANGE_SHARE = 0.02
-"""Of the settings are not the policy's, as when an answer is lost and the bench's PID takes over."""
+"""The share of settings that are not the policy's, as when an answer is lost and the PID takes over."""
 
 Policy = Callable[[Tensor, Tensor, Tensor], Tensor]
 """From contexts of log-intensities and corrections, each [B, C], and the ticks so far, to settings [B]."""

@@ -27,7 +27,7 @@ LIMIT = 0.6
 LEAST_INTENSITY = 1e-3
 MEAN, SCALE = (1.0, 0.0), (1.0, LIMIT)
 """Of the intensity over its level, and of the correction. Zeros then read as a usual, uncorrected beam."""
-MEAN_CORRECTION = -0.03
+MEAN_CORRECTION = -0.072
 """With this the default plant delivers its nominal rate, as the PID that it is compared with does."""
 MEAN_CORRECTION_PRICE = 3.0
 OVERSHOOT_PRICE = 0.002
