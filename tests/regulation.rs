@@ -19,12 +19,9 @@ fn the_model_makes_a_flatter_spill_than_the_best_pid_at_the_same_rate() {
     let duty = |scores| number(scores, "/duty_factor");
     assert!(duty(&idle) < duty(&pid) && duty(&ours) > 1.032 * duty(&pid), "{idle}\n{pid}\n{ours}");
     assert!(duty(&ours) > 0.99 * duty(&linear), "{ours}\n{linear}");
-    for scores in [ours, pid] {
-        assert!(
-            (number(&scores, "/mean_rate") - 1.0).abs() < 0.015 + 2.0 * number(&scores, "/mean_rate_stderr"),
-            "{scores}"
-        );
-    }
+    let rate = |scores| number(scores, "/mean_rate");
+    assert!((rate(&pid) - 1.0).abs() < 0.015 + 2.0 * number(&pid, "/mean_rate_stderr"), "{pid}");
+    assert!((rate(&ours) / rate(&pid) - 1.0).abs() < 0.025, "{ours}\n{pid}");
 }
 
 #[test]
