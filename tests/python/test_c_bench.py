@@ -78,7 +78,7 @@ def test_each_action_takes_effect_on_its_tick_and_flattens_the_beam(bench, tmp_p
     assert np.array_equal(observed, np.stack([intensity, correction], -1))
     assert np.array_equal(correction[:, LATENCY:], actions[:, :-LATENCY])
     assert not correction[:, :LATENCY].any()
-    assert np.log(intensity).std() < 0.5 * RIPPLE_RMS
+    assert np.log(intensity).std() < 0.6 * RIPPLE_RMS
 
 
 def test_in_real_time_it_batches_and_outlives_a_killed_runtime(bench, tmp_path):

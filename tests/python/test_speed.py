@@ -88,6 +88,8 @@ def test_given_its_noise_every_peer_answers_as_sbfm_does(tmp_path, name, particl
     shipped = SHIPPED[name]
     manifest = tomllib.loads((shipped.folder / "model.toml").read_text())
     manifest["prior"]["before_episode"], manifest["update"]["steps"] = False, 2
+    # The peers are spared the running level.
+    manifest["observation"].pop("relative", None)
     whole = write_manifest(shutil.copytree(shipped.folder, tmp_path / "whole"), manifest)
     without_update = {key: table for key, table in manifest.items() if key != "update"}
     prior = write_manifest(shutil.copytree(shipped.folder, tmp_path / "prior"), without_update)

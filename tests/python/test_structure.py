@@ -64,7 +64,7 @@ def module_graph(root):
     top = re.sub(r"//.*", "", without_tests(root))
     modules = re.findall(r"^(?:pub\S* )?mod (\w+);", top, flags=re.M)
     # The root's own items belong to no module, and it may give another name to what a module holds.
-    homes = dict.fromkeys(re.findall(ITEM, top))
+    homes = dict.fromkeys(re.findall(ITEM, top) + re.findall(r"^pub use sbfm_\w+ as (\w+);", top, flags=re.M))
     homes |= {module: module for module in modules}
     for imported in re.findall(r"^(?:pub\S* )?use (?:self::|crate::)?([^;]*);", top, flags=re.M):
         names = re.findall(r"\w+", imported)

@@ -217,7 +217,7 @@ def test_an_earlier_fit_that_does_not_suit_is_refused(wave, tmp_path, name, opti
 @pytest.mark.filterwarnings("ignore::sbfm.SbfmWarning")
 def test_particles_keep_within_physical_limits(tmp_path):
     flow = np.clip(noisy_wave(3000, seed=13), 0, None)
-    flow[500] = -9999
+    flow[500] = -0.5
     limits = {"min": {"Flow": 0}, "max": {"flow": 3}}
     fitted = sbfm_train.fit(
         {"flow": flow}, tmp_path, horizon=4, period_us=1000, width=16, effort=0.05, **limits

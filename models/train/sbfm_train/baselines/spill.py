@@ -23,6 +23,8 @@ from .budget import PRIOR_SHARE, Budget, sized_like
 from .diffusion import Denoiser
 from .one_step import MeanFlow, consistency_loss, meanflow_loss
 
+RECIPE = ONE_MACHINE
+
 Loss = Callable[[AnyModule, Episodes, int], Tensor]
 """From a network, the data and the size of a batch."""
 
@@ -36,7 +38,7 @@ ALGORITHM1_SHARE = 0.02
 class Spill:
     def __init__(self, budget: Budget, level: float | None) -> None:
         self.run, self.budget, self.second_half = budget.run, budget, budget.share(1 - PRIOR_SHARE)
-        recipe = ONE_MACHINE.scaled(self.run.effort)
+        recipe = RECIPE.scaled(self.run.effort)
         self.recipe = replace(recipe, renoise=level or recipe.renoise)
         self.batch = recipe.prior.batch
         self.data = Episodes(simulated(self.run, recipe, "observation"), recipe.history, recipe.horizon)

@@ -1,5 +1,7 @@
 """Sets each channel's last numbers on the validation part, since errors in training are too small."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -13,7 +15,9 @@ TAIL_SHIFTS = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)
 """Tails are never made lighter, because a short validation part holds few of the rare errors."""
 BAND_SHARE = 0.91
 """It is above 0.9 because the validation part has chosen the weights, and so flatters them a little."""
-FAR_SHARE = 0.998
+FAR_SHARE, FAR_TRUTH_SHARE = 0.998, 0.9993
+"""The particles' central 99.8 % must hold more of the truths than that, since later data has rare errors of
+kinds that the validation part lacks."""
 WIDENINGS = (0.25, 100.0)
 PARTICLES = 4
 
@@ -39,9 +43,8 @@ def calibrate(network: FittedFlow, trial: Trial) -> None:
     for shift in TAIL_SHIFTS:
         encoder.tail_shift.fill_(shift)
         belief, truth, known = trial.held_belief()
-        band, far = (
-            _widening(belief, truth.where(known > 0, torch.nan), scores, it) for it in (BAND_SHARE, FAR_SHARE)
-        )
+        reaches = partial(_reaches, belief, truth.where(known > 0, torch.nan), scores)
+        band, far = _widening(reaches(BAND_SHARE), BAND_SHARE), _widening(reaches(FAR_SHARE), FAR_TRUTH_SHARE)
         belief = belief._replace(spread=belief.spread * band.repeat(horizon))
         widenings.append(band)
         are_thin.append(far > band)
@@ -59,14 +62,18 @@ def _fresh_scores(network: FittedFlow, trial: Trial) -> Tensor:
     return network.land(noise, torch.ones_like(at.tick), last, new).view(-1, network.channels)
 
 
-def _widening(belief: Belief, truth: Tensor, scores: Tensor, share: float) -> Tensor:
-    """For each channel, the factor at which the particles' central `share` holds as many of the truths."""
+def _reaches(belief: Belief, truth: Tensor, scores: Tensor, share: float) -> Tensor:
+    """For each truth [cases, D], the factor at which the particles' central `share` just holds it."""
     channels = scores.shape[1]
     ends = (_quantiles(scores, (1 + side * share) / 2).repeat(truth.shape[1] // channels) for side in (-1, 1))
     low, high = map(belief.values, ends)
     edge = torch.where(truth < belief.median, low, high)
-    reach = ((truth - belief.median) / (edge - belief.median)).abs()
-    return _quantiles(reach.view(-1, channels), share).nan_to_num(1).clamp(*WIDENINGS)
+    return ((truth - belief.median) / (edge - belief.median)).abs().view(-1, channels)
+
+
+def _widening(reaches: Tensor, share: float) -> Tensor:
+    """For each channel, the factor that holds this share of the truths."""
+    return _quantiles(reaches, share).nan_to_num(1).clamp(*WIDENINGS)
 
 
 def _quantiles(columns: Tensor, share: float) -> Tensor:
