@@ -246,3 +246,17 @@ fn a_sample_far_outside_the_range_of_training_is_a_glitch_only_until_it_lasts() 
     assert_eq!(is_valid, [true, true, false, true, false, false, false, false, true, true]);
     assert!((filter.standings().next().unwrap().outside_training.unwrap() - 0.6).abs() < 1e-6);
 }
+
+/// One step of the prior gives particles that have nearly collapsed on most ticks, but not on all.
+#[test]
+fn widening_a_collapsed_band_of_logarithms_makes_no_wild_forecast() {
+    let scores = |on: bool| {
+        let words =
+            format!("eval spill --episodes 100 --seed 1 --method prior --steps 1 --set adaptation.on={on}");
+        Folder::new().json(&words)["scores"].clone()
+    };
+    let (own, corrected) = (scores(false), scores(true));
+    assert!(number(&own, "/coverage_90") < 0.2 && number(&corrected, "/coverage_90") > 0.8, "{corrected}");
+    assert!(number(&corrected, "/energy") < number(&own, "/energy"), "{corrected}");
+    assert!(number(&corrected, "/rmse") < 2.0 * number(&own, "/rmse"), "{corrected}");
+}

@@ -16,7 +16,10 @@ const WIDTH: usize = 8;
 
 /// Values are stretched up to so many widths of the band from the median, and those beyond only move along. Otherwise,
 /// widening a band that is far narrower than its tails would throw them out by orders of magnitude.
-pub const STRETCHED_BANDS: f32 = 3.0;
+const STRETCHED_BANDS: f32 = 3.0;
+/// A widening moves a logarithm by at most this, which is a factor of 20. The stretch that suits a band which has mostly
+/// collapsed would otherwise multiply the few wide ones by millions.
+const MOST_LOG_WIDENING: f32 = 3.0;
 
 /// Each list is [H, D], padded to whole vectors. A value x becomes x + `shift` + `stretch`·(x − `pivot`), where that
 /// difference is held within ± `reach`.
@@ -24,7 +27,7 @@ pub struct Correction {
     pub shift: Vec<f32>,
     pub stretch: Vec<f32>,
     pub pivot: Vec<f32>,
-    pub reach: Vec<f32>,
+    reach: Vec<f32>,
     min: Vec<f32>,
     max: Vec<f32>,
     is_log: bool,
@@ -58,6 +61,18 @@ impl Correction {
             is_log: design.is_log,
             level: Level::new(),
         }
+    }
+
+    /// Sets how far the stretch at `place` reaches, from the ends of the model's band there.
+    #[inline(always)]
+    pub fn limit_stretch(&mut self, place: usize, low: f32, high: f32) {
+        self.reach[place] = match self.is_log {
+            true => {
+                (STRETCHED_BANDS * (high / low).ln()).min(MOST_LOG_WIDENING / self.stretch[place].max(0.0))
+            }
+            false => STRETCHED_BANDS * (high - low),
+        }
+        .min(f32::MAX);
     }
 
     /// Writes the corrected values of a path's first steps, for as many as `out` has room.

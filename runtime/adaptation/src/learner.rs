@@ -7,7 +7,7 @@ use sbfm_wire::Statistic;
 use crate::{
     cases::{Case, Cases, Origin},
     contest::quantile_loss,
-    correction::{Correction, STRETCHED_BANDS},
+    correction::Correction,
     design::{Design, Output},
     features::{Features, MOST_FEATURES},
     group::{Group, Outcome},
@@ -160,9 +160,7 @@ impl Learner {
                 (correction.stretch[place], correction.pivot[place]) =
                     (between(&stretches), pivot.max(f32::MIN));
                 if correction.stretch[place] != 0.0 {
-                    let (low, high) = (lows[place], highs[place]);
-                    let band = if design.is_log { (high / low).ln() } else { high - low };
-                    correction.reach[place] = (STRETCHED_BANDS * band).min(f32::MAX);
+                    correction.limit_stretch(place, lows[place], highs[place]);
                 }
             }
         }

@@ -156,7 +156,8 @@ class FamilyFlow(PathFlow):
         widening = (self.spread_by_age(age) + self.spread_by_context(features) / 4).tanh()
         widening = (widening * (1 + self.spread_by_time(time))).unsqueeze(1)
         velocity = super().towards(x, tau, time, age, features, mean)
-        return velocity * (1 + widening * tau.view(-1, 1, 1)) - widening * x + widening * mean
+        widened: Tensor = velocity * (1 + widening * tau.view(-1, 1, 1)) - widening * x + widening * mean
+        return widened
 
 
 def _filter(paths: Tensor, taps: Tensor) -> Tensor:

@@ -91,9 +91,9 @@ def ends(policy: Backbone, ticks: Ticks) -> Ends:
     ]
     # The correction is a command, and rightly stands still at its limit.
     frozen = unchanged_limits({"intensity": [ticks.frames[:, 0].cpu()]})
-    ranges = [ticks.frames[:, 0].aminmax(), (-1.0, 1.0)]
+    ranges = [[it.item() for it in ticks.frames[:, 0].aminmax()], [-1.0, 1.0]]
     usual = {
-        row[0]: [float(f"{float(it) * row[3] + row[2]:.3g}") for it in pair]
+        row[0]: [float(f"{it * row[3] + row[2]:.3g}") for it in pair]
         for row, pair in zip(observed, ranges, strict=True)
     }
     return Ends(
