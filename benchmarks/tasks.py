@@ -17,6 +17,7 @@ LORENZ_METHODS = {
     "Bootstrap, 1,000 particles": ["--method=particle-filter"],
     "Measurement": ["--method=measurement"],
 }
+UNCORRECTED = "--set=adaptation.on=false"
 MAZE = (
     500,
     ("return", "normalised", "arrived"),
@@ -30,11 +31,12 @@ TABLES: dict[str, tuple[int, tuple[str, ...], dict[str, list[str]]]] = {
         200,
         ("wasserstein", "wasserstein_later"),
         {
-            "SBFM, 1 step": [],
-            "SBFM, 3 steps": ["--steps=3"],
-            "Prior, 20 steps": ["--method=prior"],
-            "Prior, 3 steps": ["--method=prior", "--steps=3"],
-            "Prior, 1 step": ["--method=prior", "--steps=1"],
+            "SBFM, 1 step, corrected online": [],
+            "SBFM, 1 step": [UNCORRECTED],
+            "SBFM, 3 steps": [UNCORRECTED, "--steps=3"],
+            "Prior, 20 steps": [UNCORRECTED, "--method=prior"],
+            "Prior, 3 steps": [UNCORRECTED, "--method=prior", "--steps=3"],
+            "Prior, 1 step": [UNCORRECTED, "--method=prior", "--steps=1"],
             "Exact law": ["--method=exact"],
         },
     ),

@@ -71,7 +71,7 @@ impl Scenario {
              adaptation.on = {}\n[planning]\nevery = {every}\nworker_ticks = {worker_ticks}\n\
              [observations]\nbatch = {batch}\n[recording]\nkeyframe_ticks = {KEYFRAME_TICKS}\n[answers]\nevery = {}\n",
             if timer { "timer" } else { "bench" },
-            seed % 5 > 0,
+            !seed.is_multiple_of(5),
             dice.pick(1..batch + 1),
         );
         if acts {
