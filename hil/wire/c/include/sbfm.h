@@ -30,6 +30,8 @@
 
 #define SBFM_PASS 10
 
+#define SBFM_ALARM 11
+
 // An encoding.
 #define SBFM_F32 0
 
@@ -144,6 +146,8 @@ typedef struct SbfmBench {
     // These count what `sbfm_receive` has dropped.
     uint32_t bad_frames;
     uint32_t late_answers;
+    // The number of channels whose forecasts have lost their skill, as the last Alarm said.
+    uint32_t alarm_channels;
     uint8_t sequence;
     bool has_begun;
     uint32_t batched_rows;
@@ -161,7 +165,7 @@ typedef struct SbfmFrame {
     uint32_t tick;
     // Of a Refuse or a Safe.
     uint8_t code;
-    // The rows of Observations or Answers, the text of a Refuse, or the actions of a Safe.
+    // The rows of Observations or Answers, the text of a Refuse or an Alarm, or the actions of a Safe.
     struct SbfmBytes body;
     // These five are of a Hello or an Accept.
     uint32_t nonce;
@@ -169,9 +173,10 @@ typedef struct SbfmFrame {
     uint8_t bundle_hash[32];
     struct SbfmBytes observation_channels;
     struct SbfmBytes action_channels;
-    // These two are of an Accept.
+    // These three are of an Accept.
     struct SbfmBytes forecast_channels;
     struct SbfmLayout layout;
+    struct SbfmBytes more_statistics;
 } SbfmFrame;
 
 // Gathers one frame from a stream. Set `buffer` and `capacity`, and leave `held` at 0.
