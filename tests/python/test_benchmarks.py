@@ -18,7 +18,7 @@ BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
         ("control.py", "smoke --episodes 2", 12),
         ("control.py", "regulation --episodes 2", 9),
         ("tasks.py", "lorenz --episodes 2", 6),
-        ("tasks.py", "walk --episodes 2", 6),
+        ("tasks.py", "walk --episodes 2", 7),
         ("python_step.py", "spill --rounds 2", 4),
         ("reading.py", "--rows 800", 4),
         ("pusht.py", "--episodes 2 --only SDE,", 4),

@@ -30,7 +30,8 @@ fn deframe(stream: &[u8], piece_bytes: usize, capacity: usize) -> Vec<(i32, Vec<
 #[test]
 fn the_documented_frames_are_read_from_pieces_of_any_size_and_written_again() {
     let examples = page::blocks("## Examples");
-    let expected: Vec<_> = (SBFM_HELLO..=SBFM_ALARM).chain([SBFM_ACCEPT]).map(i32::from).zip(examples.clone()).collect();
+    let expected: Vec<_> =
+        (SBFM_HELLO..=SBFM_ALARM).chain([SBFM_ACCEPT]).map(i32::from).zip(examples.clone()).collect();
     for piece_bytes in [1, 7, 1000] {
         assert_eq!(deframe(&examples.join(&0), piece_bytes, 256), expected);
     }
