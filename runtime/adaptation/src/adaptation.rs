@@ -146,7 +146,9 @@ impl Adaptation {
         }
         self.add_blind(is_partial);
         self.particles.take().into_iter().for_each(|buffer| self.spare.set(buffer));
-        self.is_active = !self.blind.is_empty() || self.learners.iter().any(Learner::is_active);
+        let has_tails = self.learners.iter().any(|learner| learner.stretches_tails(particles));
+        self.correction.get_mut().has_tails = has_tails;
+        self.is_active = has_tails || !self.blind.is_empty() || self.learners.iter().any(Learner::is_active);
         if self.is_active {
             self.correct(summary, self.design.answered_steps);
             let len = self.design.answered_steps * self.design.step_values;

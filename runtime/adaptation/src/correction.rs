@@ -1,7 +1,8 @@
 //! The map from the model's values to the corrected ones, for each step and channel.
 //!
 //! It is a shift, and a stretch about the model's median: of the value, or of its logarithm in a bundle that models
-//! that. It keeps the order of values, so it maps a summary's quantiles just as it does the particles.
+//! that. Values beyond the band may be moved further out. The map keeps the order of values, so it maps a summary's
+//! quantiles just as it does the particles.
 
 use fearless_simd::{Level, dispatch, f32x8, prelude::*};
 use sbfm_math::{
@@ -16,10 +17,19 @@ const WIDTH: usize = 8;
 
 /// Values are stretched up to so many widths of the band from the median, and those beyond only move along. Otherwise,
 /// widening a band that is far narrower than its tails would throw them out by orders of magnitude.
-const STRETCHED_BANDS: f32 = 3.0;
+pub const STRETCHED_BANDS: f32 = 3.0;
 /// A widening moves a logarithm by at most this, which is a factor of 20. The stretch that suits a band which has mostly
 /// collapsed would otherwise multiply the few wide ones by millions.
 const MOST_LOG_WIDENING: f32 = 3.0;
+
+/// The values beyond one end of the band. Each moves by `furthest_move` times the square of how far it lies on the way
+/// from that `edge` to the outermost particle, so that those near the band hardly move.
+struct Tail {
+    /// It is a distance from the pivot.
+    edge: Vec<f32>,
+    inverse_length: Vec<f32>,
+    furthest_move: Vec<f32>,
+}
 
 /// Each list is [H, D], padded to whole vectors. A value x becomes x + `shift` + `stretch`·(x − `pivot`), where that
 /// difference is held within ± `reach`.
@@ -28,6 +38,9 @@ pub struct Correction {
     pub stretch: Vec<f32>,
     pub pivot: Vec<f32>,
     reach: Vec<f32>,
+    /// Whether the lower and the upper tail are in use.
+    pub has_tails: bool,
+    tails: [Tail; 2],
     min: Vec<f32>,
     max: Vec<f32>,
     is_log: bool,
@@ -56,6 +69,8 @@ impl Correction {
             stretch: zeros(),
             pivot: zeros(),
             reach: zeros(),
+            has_tails: false,
+            tails: [(); 2].map(|()| Tail { edge: zeros(), inverse_length: zeros(), furthest_move: zeros() }),
             min,
             max,
             is_log: design.is_log,
@@ -73,6 +88,21 @@ impl Correction {
             false => STRETCHED_BANDS * (high - low),
         }
         .min(f32::MAX);
+    }
+
+    /// Moves the outermost values at `place` outwards, by `stretch` times their corrected distance from the median.
+    ///
+    /// Each of the `sides` is an end of the model's band, and the outermost particle beyond it.
+    #[inline(always)]
+    pub fn stretch_tails(&mut self, place: usize, sides: [[f32; 2]; 2], stretch: f32) {
+        let (reach, most) = (self.reach[place], if self.is_log { MOST_LOG_WIDENING } else { f32::MAX });
+        for (tail, side) in self.tails.iter_mut().zip(sides) {
+            let [edge, end] = side.map(|it| if self.is_log { it.ln() } else { it } - self.pivot[place]);
+            let corrected_end = end + self.stretch[place] * end.max(-reach).min(reach);
+            let parts = [edge, 1.0 / (end - edge), (stretch * corrected_end).clamp(-most, most)];
+            [tail.edge[place], tail.inverse_length[place], tail.furthest_move[place]] =
+                if parts.iter().all(|part| part.is_finite()) { parts } else { [0.0; 3] };
+        }
     }
 
     /// Writes the corrected values of a path's first steps, for as many as `out` has room.
@@ -94,16 +124,23 @@ impl Correction {
     #[inline(always)]
     fn corrected<S: Simd>(&self, simd: S, vector: usize, values: &[f32; WIDTH]) -> f32x8<S> {
         macro_rules! load {
-            ($list:ident) => {
-                f32x8::from_slice(simd, &self.$list[vector * WIDTH..][..WIDTH])
+            ($list:expr) => {
+                f32x8::from_slice(simd, &$list[vector * WIDTH..][..WIDTH])
             };
         }
         let values = f32x8::from_slice(simd, values);
-        let distances = if self.is_log { ln(values) } else { values } - load!(pivot);
-        let moves = load!(shift) + load!(stretch) * load!(reach).min((-load!(reach)).max(distances));
+        let distances = if self.is_log { ln(values) } else { values } - load!(self.pivot);
+        let mut moves = load!(self.shift)
+            + load!(self.stretch) * load!(self.reach).min((-load!(self.reach)).max(distances));
+        for tail in self.tails.iter().filter(|_| self.has_tails) {
+            // The logarithm of zero is −∞, which a tail that is not in use would turn into NaN.
+            let way = (distances.max(-1e37) - load!(tail.edge)) * load!(tail.inverse_length);
+            let way = way.max(0.0).min(1.0);
+            moves += load!(tail.furthest_move) * way * way;
+        }
         let corrected = if self.is_log { values * exp(moves) } else { values + moves };
         // With the value second, both x86 and Arm pass a NaN on.
-        load!(max).min(load!(min).max(corrected))
+        load!(self.max).min(load!(self.min).max(corrected))
     }
 
     /// Writes the first `len` values of each of a summary's rows, corrected.

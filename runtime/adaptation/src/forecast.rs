@@ -47,6 +47,8 @@ pub struct Forecast {
     /// The band's distances from the median.
     pub below: Lanes,
     pub above: Lanes,
+    /// The distances of the lowest and the highest particle from the median, if there are enough to have [tails](crate::tails).
+    pub outermost: [Lanes; 2],
     /// The model's mean error, and the one that the regression foretold.
     pub bias: Lanes,
     pub foretold: Lanes,

@@ -9,12 +9,14 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     change::{Change, LONG_MEMORY_HORIZONS, SHORT_MEMORY_HORIZONS},
     contest::{Contest, Rules, quantile_loss},
+    correction::STRETCHED_BANDS,
     evidence::Evidence,
     forecast::{Forecast, Shares},
     knots::{LANES, Lanes},
+    reaches::MOST_LOG_REACH,
     regression::{Lesson, Regression},
     running::Rates,
-    spread::{Debt, MOST_LOG_REACH, Spread, miss},
+    spread::{Debt, Spread, miss},
     state::{State, numbers_of},
     whitener::Whitener,
 };
@@ -171,6 +173,19 @@ impl Group {
         let log_widening = forecast.log_widening_at(self.learnt.spread.own[lane], share);
         let widening = if log_widening == 0.0 { 1.0 } else { log_widening.exp() };
         [forecast.below[lane] * widening, forecast.above[lane] * widening]
+    }
+
+    /// Returns the size of an answered `error` over the distance of the outermost particle on its side, as widened.
+    ///
+    /// That distance counts as at least a little of the usual error, or a tiny miss of collapsed particles would ask for vast tails.
+    #[inline(always)]
+    pub fn tail_reach(&self, forecast: &Forecast, lane: usize, error: f32) -> f32 {
+        let share = forecast.shares.applied_spread();
+        let stretch = forecast.log_widening_at(self.learnt.spread.own[lane], share).exp_m1();
+        let distance = forecast.outermost[usize::from(error > 0.0)][lane];
+        let stretched = distance.min(STRETCHED_BANDS * (forecast.below[lane] + forecast.above[lane]));
+        error.abs()
+            / (distance + stretch * stretched).max(LEAST_SHARE * self.learnt.bias.usual_error[lane] + TINY)
     }
 
     #[inline(always)]

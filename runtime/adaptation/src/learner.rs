@@ -15,6 +15,7 @@ use crate::{
     pace::Pace,
     skill::{Scores, Skill},
     state::{State, mapped, numbers_of},
+    tails::{LEAST_PARTICLES, Tails},
     truths::Truths,
     whitener::Whitener,
 };
@@ -23,12 +24,14 @@ use crate::{
 pub struct Learnt {
     whitener: Whitener,
     groups: Vec<Group>,
+    tails: Tails,
 }
 
 impl State for Learnt {
     fn visit(&mut self, visit: &mut dyn FnMut(&mut [f32])) {
         self.whitener.visit(visit);
         self.groups.iter_mut().for_each(|group| group.visit(visit));
+        visit(numbers_of(&mut self.tails));
     }
 }
 
@@ -63,7 +66,11 @@ impl Learner {
             output: output.clone(),
             truths: Truths::new(design.horizon, design.points),
             skill: Skill::zeroed(),
-            learnt: Learnt { whitener: Whitener::new(features.len(), features.levels()), groups },
+            learnt: Learnt {
+                whitener: Whitener::new(features.len(), features.levels()),
+                groups,
+                tails: Tails::zeroed(),
+            },
             cases: Cases::new(pace, features.len(), knots.groups()),
             read: mapped(design.points * features.len()),
             read_len: features.len(),
@@ -106,6 +113,11 @@ impl Learner {
     /// Whether the correction changes any value.
     pub fn is_active(&self) -> bool {
         self.log_level != 0.0 || self.learnt.groups.iter().any(|group| group.shares().change_anything())
+    }
+
+    /// Whether the correction moves the tails of so many `particles`.
+    pub fn stretches_tails(&self, particles: usize) -> bool {
+        particles >= LEAST_PARTICLES && self.learnt.tails.stretch > 0.0
     }
 
     /// Gives the innovations of a point's known features, in `room`.
@@ -162,6 +174,11 @@ impl Learner {
                 if correction.stretch[place] != 0.0 {
                     correction.limit_stretch(place, lows[place], highs[place]);
                 }
+                if correction.has_tails {
+                    let (lowest, highest) = summary.extremes();
+                    let sides = [[lows[place], lowest[place]], [highs[place], highest[place]]];
+                    correction.stretch_tails(place, sides, self.learnt.tails.stretch);
+                }
             }
         }
     }
@@ -202,6 +219,12 @@ impl Learner {
                 let [low, median, high] = [Statistic::Q05, Statistic::Q50, Statistic::Q95]
                     .map(|statistic| self.at_knots(design, summary.row(statistic), point, at));
                 *forecast = group.correct(innovations, median).with_band(&low, &high);
+                if particles >= LEAST_PARTICLES {
+                    forecast.outermost = <[_; 2]>::from(summary.extremes()).map(|row| {
+                        let ends = self.at_knots(design, row, point, at);
+                        std::array::from_fn(|lane| (ends[lane] - median[lane]).abs())
+                    });
+                }
             }
             let case = self.cases.open();
             *case.origin = origin;
@@ -247,7 +270,8 @@ impl Learner {
         let innovations = &features[..(origin.known_features as usize).min(features.len())];
         // N particles cut the line into N + 1 equally likely pieces, and the band leaves out at least the outer two.
         let miss_share = (origin.particles > 1.0).then(|| (2.0 / (origin.particles + 1.0)).max(0.1));
-        let mut sums = [0.0; 6];
+        let (mut sums, mut tail_weight) = ([0.0; 6], 0.0);
+        let step_weight = 1.0 / (design.horizon as f32 * self.pace.overlap);
         for (at, (group, forecast)) in self.learnt.groups.iter_mut().zip(&*forecasts).enumerate() {
             let entry = |step: usize| {
                 age.checked_sub(step + 1).map_or([f32::NAN; 2], |ago| self.truths.ago(ago, point))
@@ -271,8 +295,22 @@ impl Learner {
                 // A sample less itself is 0, unless it should teach nothing.
                 let mask = self.knots.gather(at, |step| entry(step)[0] - entry(step)[1]);
                 let truths = &std::array::from_fn(|lane| truths[lane] + mask[lane]);
+                if origin.particles >= LEAST_PARTICLES as f32 {
+                    for (lane, width) in self.knots.widths(at).into_iter().enumerate() {
+                        let error = truths[lane] - forecast.median[lane] - forecast.shift(lane);
+                        if !error.is_nan() && !forecast.outermost[usize::from(error > 0.0)][lane].is_nan() {
+                            self.learnt
+                                .tails
+                                .add(group.tail_reach(forecast, lane, error), width * step_weight);
+                            tail_weight += width * step_weight;
+                        }
+                    }
+                }
                 group.learn(&Outcome { forecast, truths, innovations, miss_share }, &self.learnt.whitener);
             }
+        }
+        if tail_weight > 0.0 {
+            self.learnt.tails.settle(origin.particles, tail_weight);
         }
         if sums[0] > 0.0 && sums.iter().all(|sum| sum.is_finite()) {
             let [_, model, persistence, climatology, misses, quantile_loss] = sums.map(|sum| sum / sums[0]);

@@ -21,11 +21,13 @@ mod inputs;
 mod knots;
 mod learner;
 mod pace;
+mod reaches;
 mod regression;
 mod running;
 mod skill;
 mod spread;
 mod state;
+mod tails;
 mod truths;
 mod whitener;
 

@@ -5,12 +5,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::knots::Lanes;
+use crate::{
+    knots::Lanes,
+    reaches::{BIN_WIDTH, MOST_LOG_REACH, Reaches},
+};
 
-const BINS: usize = 64;
-/// The logarithms of the reaches that are told apart lie within ± this.
-pub const MOST_LOG_REACH: f32 = 7.0;
-const BIN_WIDTH: f32 = 2.0 * MOST_LOG_REACH / (BINS - 2) as f32;
 /// The density of a Gaussian error's log-reach at the edge of the band.
 const EDGE_DENSITY: f32 = 0.34;
 /// A truth counts as a whole miss once its log-reach is so far beyond the band.
@@ -21,8 +20,8 @@ const PRIOR_HORIZONS: f32 = 16.0;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Spread {
-    /// A fading histogram of the log-reaches, each less its knot's `own`.
-    bins: [f32; BINS],
+    /// The log-reaches, each less its knot's `own`.
+    reaches: Reaches,
     /// The logarithm of the widening that the group needs, and of what each knot needs beyond that.
     pub shared: f32,
     pub own: Lanes,
@@ -63,12 +62,9 @@ impl Spread {
     pub fn learn(&mut self, log_reaches: &Lanes, gain: f32, miss_share: f32, horizons: f32, overlap: f32) {
         let known = || log_reaches.iter().enumerate().filter(|(_, reach)| !reach.is_nan());
         let (count, mut misses) = (known().count() as f32, 0.0);
-        self.bins.iter_mut().for_each(|bin| *bin = (*bin * (1.0 - gain)).max(1e-12));
+        self.reaches.fade(1.0 - gain);
         for (lane, reach) in known() {
-            let place = ((reach - self.own[lane]).clamp(-MOST_LOG_REACH, MOST_LOG_REACH) + MOST_LOG_REACH)
-                / BIN_WIDTH;
-            self.bins[place as usize] += gain / count * (1.0 - place.fract());
-            self.bins[place as usize + 1] += gain / count * place.fract();
+            self.reaches.add(reach - self.own[lane], gain / count);
             misses += miss(reach - self.log_widening(lane)) / count;
         }
         let own_gain = 1.0 / (EDGE_DENSITY * overlap * (horizons + PRIOR_HORIZONS));
@@ -76,19 +72,7 @@ impl Spread {
             let own = self.own[lane] + own_gain * (miss(reach - self.log_widening(lane)) - misses);
             self.own[lane] = own.clamp(-MOST_LOG_REACH / 2.0, MOST_LOG_REACH / 2.0);
         }
-        self.shared = self.exceeded_by(miss_share);
-    }
-
-    #[inline(always)]
-    fn exceeded_by(&self, share: f32) -> f32 {
-        let mut left = share * self.bins.iter().sum::<f32>();
-        for (place, &bin) in self.bins.iter().enumerate().rev() {
-            if bin >= left {
-                return (place as f32 + 0.5 - left / bin) * BIN_WIDTH - MOST_LOG_REACH;
-            }
-            left -= bin;
-        }
-        -MOST_LOG_REACH
+        self.shared = self.reaches.exceeded_by(miss_share * self.reaches.weight());
     }
 }
 

@@ -84,6 +84,24 @@ fn trouble_that_comes_in_bursts_is_covered_in_the_long_run() {
 }
 
 #[test]
+fn the_tails_grow_to_hold_rare_kicks_but_not_one_step() {
+    let [matched, stepped, kicked] =
+        [MATCHED, Plant { level: 300.0, ..MATCHED }, Plant { kick: 40.0, ..MATCHED }].map(|plant| {
+            let mut the_loop = Loop::new(design(true), 1000, 0);
+            the_loop.run(1000);
+            (the_loop.plant, the_loop.has_slack) = (plant, false);
+            the_loop.run(4000);
+            let scores = the_loop.run(8000);
+            let ((particles, rows), mut summary) = (the_loop.corrected(), Summary::new(1000, HORIZON));
+            summary.update(particles);
+            assert_eq!(summary.extremes(), (rows[4], rows[5]));
+            scores
+        });
+    assert!(matched.outside < 0.004 && stepped.range < 1.2 * matched.range, "{matched:?} {stepped:?}");
+    assert!(kicked.outside < 0.006 && (0.87..0.93).contains(&kicked.coverage), "{kicked:?}");
+}
+
+#[test]
 fn a_single_particle_is_shifted_too() {
     let mut the_loop = settled(1, 0);
     the_loop.plant.level = 100.0;

@@ -10,6 +10,7 @@ pub const HORIZON: usize = 16;
 const HISTORY: usize = 32;
 /// The share of a sample that the model expects to last until the next.
 const MODEL_MEMORY: f32 = 0.9;
+const KICK_TICKS: u32 = 401;
 const CYCLE_TICKS: f32 = 23.0;
 
 #[derive(Clone, Copy)]
@@ -19,9 +20,11 @@ pub struct Plant {
     pub scale: f32,
     /// The size of a sine wave that the model knows nothing of.
     pub ripple: f32,
+    /// The size of a kick that comes once in `KICK_TICKS`, which nothing foretells.
+    pub kick: f32,
 }
 
-pub const MATCHED: Plant = Plant { memory: MODEL_MEMORY, level: 0.0, scale: 1.0, ripple: 0.0 };
+pub const MATCHED: Plant = Plant { memory: MODEL_MEMORY, level: 0.0, scale: 1.0, ripple: 0.0, kick: 0.0 };
 
 pub fn design(learns: bool) -> Design {
     let limits = f32::MIN..=f32::MAX;
@@ -53,6 +56,9 @@ pub struct Scores {
     pub error_ratio: f32,
     pub error: f32,
     pub coverage: f32,
+    /// The share of truths outside all particles, and the mean distance between the outermost two.
+    pub outside: f32,
+    pub range: f32,
     pub changed_ticks: usize,
     pub alarm_ticks: usize,
 }
@@ -101,7 +107,7 @@ impl Loop {
             truths.push(self.next_truth());
             self.forecast(sensor(tick, truths[tick]));
             let (rows, own) = (self.adaptation.rows(&self.summary), self.summary.rows());
-            forecasts.push([rows[1], rows[2], rows[3], own[2]].map(<[f32]>::to_vec));
+            forecasts.push([rows[1], rows[2], rows[3], rows[4], rows[5], own[2]].map(<[f32]>::to_vec));
             self.answers.push(rows[2][HORIZON - 1]);
             scores.changed_ticks += usize::from(rows != own);
             scores.alarm_ticks += usize::from(self.adaptation.standing(0).alarm);
@@ -110,10 +116,12 @@ impl Loop {
             }
         }
         let (mut count, mut own_error) = (0.0, 0.0);
-        for (tick, [low, median, high, own]) in forecasts.iter().enumerate() {
+        for (tick, [low, median, high, lowest, highest, own]) in forecasts.iter().enumerate() {
             for (step, truth) in truths[tick + 1..].iter().take(HORIZON).enumerate() {
                 scores.error += (truth - median[step]).abs();
                 scores.coverage += f32::from((low[step]..=high[step]).contains(truth));
+                scores.outside += f32::from(!(lowest[step]..=highest[step]).contains(truth));
+                scores.range += highest[step] - lowest[step];
                 (count, own_error) = (count + 1.0, own_error + (truth - own[step]).abs());
             }
         }
@@ -121,15 +129,17 @@ impl Loop {
             error_ratio: scores.error / own_error,
             error: scores.error / count,
             coverage: scores.coverage / count,
+            outside: scores.outside / count,
+            range: scores.range / count,
             ..scores
         }
     }
 
     fn next_truth(&mut self) -> f32 {
-        let (Plant { memory, level, scale, ripple }, mut kick) = (self.plant, [0.0]);
+        let (Plant { memory, level, scale, ripple, kick }, mut noise) = (self.plant, [0.0]);
         self.tick += 1;
-        self.noise.fill(Purpose::Plant, 0, self.tick, &mut kick);
-        self.state = memory * self.state + kick[0];
+        self.noise.fill(Purpose::Plant, 0, self.tick, &mut noise);
+        self.state = memory * self.state + noise[0] + kick * f32::from(self.tick.is_multiple_of(KICK_TICKS));
         level + scale * self.state + ripple * (std::f32::consts::TAU * self.tick as f32 / CYCLE_TICKS).sin()
     }
 
