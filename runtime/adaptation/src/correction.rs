@@ -107,22 +107,27 @@ impl Correction {
 
     /// Writes the corrected values of a path's first steps, for as many as `out` has room.
     pub fn apply(&self, path: &[f32], out: &mut [f32]) {
+        self.map(path, self.has_tails, out);
+    }
+
+    fn map(&self, path: &[f32], moves_tails: bool, out: &mut [f32]) {
+        let tails = if moves_tails { &self.tails[..] } else { &[] };
         dispatch!(self.level, simd => {
             let ((whole, rest), (outs, last_out)) = (path[..out.len()].as_chunks(), out.as_chunks_mut::<WIDTH>());
             for (vector, (values, out)) in whole.iter().zip(outs).enumerate() {
-                self.corrected(simd, vector, values).store_slice(out);
+                self.corrected(simd, tails, vector, values).store_slice(out);
             }
             if !rest.is_empty() {
                 let mut last = [1.0; WIDTH];
                 last[..rest.len()].copy_from_slice(rest);
-                self.corrected(simd, whole.len(), &last).store_slice(&mut last);
+                self.corrected(simd, tails, whole.len(), &last).store_slice(&mut last);
                 last_out.copy_from_slice(&last[..rest.len()]);
             }
         });
     }
 
     #[inline(always)]
-    fn corrected<S: Simd>(&self, simd: S, vector: usize, values: &[f32; WIDTH]) -> f32x8<S> {
+    fn corrected<S: Simd>(&self, simd: S, tails: &[Tail], vector: usize, values: &[f32; WIDTH]) -> f32x8<S> {
         macro_rules! load {
             ($list:expr) => {
                 f32x8::from_slice(simd, &$list[vector * WIDTH..][..WIDTH])
@@ -132,7 +137,7 @@ impl Correction {
         let distances = if self.is_log { ln(values) } else { values } - load!(self.pivot);
         let mut moves = load!(self.shift)
             + load!(self.stretch) * load!(self.reach).min((-load!(self.reach)).max(distances));
-        for tail in self.tails.iter().filter(|_| self.has_tails) {
+        for tail in tails {
             // The logarithm of zero is −∞, which a tail that is not in use would turn into NaN.
             let way = (distances.max(-1e37) - load!(tail.edge)) * load!(tail.inverse_length);
             let way = way.max(0.0).min(1.0);
@@ -148,7 +153,10 @@ impl Correction {
     /// A stretch of logarithms moves the mean by more than the map says. A GPU sends only the summary, so that excess
     /// is taken as a log-normal's with the same band, on every engine alike.
     pub fn apply_to_summary(&self, summary: &Summary, rows: &mut [Vec<f32>; ROWS], len: usize) {
-        summary.rows().into_iter().zip(&mut *rows).for_each(|(row, out)| self.apply(row, &mut out[..len]));
+        for (at, (row, out)) in summary.rows().into_iter().zip(&mut *rows).enumerate() {
+            // A skewed forecast's mean may lie beyond the band, but it is no particle of a tail.
+            self.map(row, self.has_tails && at != Statistic::Mean as usize, &mut out[..len]);
+        }
         let (low, high, [means, .., lowest, highest]) =
             (summary.row(Statistic::Q05), summary.row(Statistic::Q95), rows);
         for (place, &stretch) in

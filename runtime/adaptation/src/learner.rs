@@ -299,9 +299,12 @@ impl Learner {
                     for (lane, width) in self.knots.widths(at).into_iter().enumerate() {
                         let error = truths[lane] - forecast.median[lane] - forecast.shift(lane);
                         if !error.is_nan() && !forecast.outermost[usize::from(error > 0.0)][lane].is_nan() {
-                            self.learnt
-                                .tails
-                                .add(group.tail_reach(forecast, lane, error), width * step_weight);
+                            // A repeated sample may be the start of a stuck run, and a few of those would fill the tails.
+                            let agos = [age, age - 1 - self.knots.steps[at * LANES + lane]];
+                            let is_doubtful = agos.into_iter().any(|ago| self.truths.is_repeated(ago, point));
+                            let reach =
+                                if is_doubtful { 0.0 } else { group.tail_reach(forecast, lane, error) };
+                            self.learnt.tails.add(reach, width * step_weight);
                             tail_weight += width * step_weight;
                         }
                     }

@@ -36,7 +36,8 @@ impl Tails {
     /// Learns from a truth of this `weight`, whose `reach` is against tails that were not stretched.
     #[inline(always)]
     pub fn add(&mut self, reach: f32, weight: f32) {
-        let log_reach = reach.ln().max(f32::MIN);
+        // A truth that no tail could grow to hold is wild, and counts as held.
+        let log_reach = if reach < MOST_LOG_STRETCH.exp() { reach.ln() } else { f32::MIN };
         let all = weight * miss(log_reach);
         let counted = all.min(1.0 - self.burst).max(0.0);
         self.reaches.add(log_reach, weight - all + counted);

@@ -109,6 +109,13 @@ impl Truths {
         let row = (self.newest_row as usize).min(self.rows - 1);
         self.ring[row.checked_sub(ticks).unwrap_or(row + self.rows - ticks) * self.points.len() + point]
     }
+
+    /// Whether a point's sample of so many `ticks` before the newest equals one next to it.
+    #[inline(always)]
+    pub fn is_repeated(&self, ticks: usize, point: usize) -> bool {
+        let mut neighbours = [ticks.wrapping_sub(1), ticks + 1].into_iter().filter(|&it| it < self.rows);
+        neighbours.any(|other| self.ago(other, point)[0] == self.ago(ticks, point)[0])
+    }
 }
 
 impl State for Truths {

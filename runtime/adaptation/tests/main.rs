@@ -102,6 +102,18 @@ fn the_tails_grow_to_hold_rare_kicks_but_not_one_step() {
 }
 
 #[test]
+fn a_sensor_that_often_sticks_at_a_rail_leaves_the_tails_alone() {
+    for (rail, ticks) in [(200.0, 100), (200.0, 12), (1e4, 100), (1e4, 12)] {
+        let mut the_loop = Loop::new(design(true), 400, 0);
+        let before = the_loop.run(1000).range;
+        the_loop.run_with_sensor(3000, |tick, truth| if tick % 500 < ticks { rail } else { truth });
+        the_loop.run(1000);
+        let after = the_loop.run(500).range;
+        assert!(after < 1.1 * before, "{rail} for {ticks} ticks: {after} {before}");
+    }
+}
+
+#[test]
 fn a_single_particle_is_shifted_too() {
     let mut the_loop = settled(1, 0);
     the_loop.plant.level = 100.0;
