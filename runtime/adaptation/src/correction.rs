@@ -11,9 +11,11 @@ use sbfm_math::{
 };
 use sbfm_wire::Statistic;
 
-use crate::{design::Design, group::BAND_DEVIATIONS};
+use crate::design::Design;
 
 const WIDTH: usize = 8;
+/// The width of a Gaussian's 5 to 95 % band, in deviations.
+pub const BAND_DEVIATIONS: f32 = 3.29;
 
 /// Values are stretched up to so many widths of the band from the median, and those beyond only move along. Otherwise,
 /// widening a band that is far narrower than its tails would throw them out by orders of magnitude.

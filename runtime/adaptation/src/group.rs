@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     change::{Change, LONG_MEMORY_HORIZONS, SHORT_MEMORY_HORIZONS},
     contest::{Contest, Rules, quantile_loss},
-    correction::STRETCHED_BANDS,
+    correction::{BAND_DEVIATIONS, STRETCHED_BANDS},
     evidence::Evidence,
     forecast::{Forecast, Shares},
     knots::{LANES, Lanes},
@@ -21,8 +21,7 @@ use crate::{
     whitener::Whitener,
 };
 
-/// The width of a Gaussian's 5 to 95 % band in deviations, and its mean absolute error.
-pub const BAND_DEVIATIONS: f32 = 3.29;
+/// A Gaussian's mean absolute error, in deviations.
 const MEAN_DEVIATIONS: f32 = 0.8;
 /// An error counts only up to so many deviations, which comes near fitting the median. A skewed forecast has that right.
 const ERROR_DEVIATIONS: f32 = 1.2;
