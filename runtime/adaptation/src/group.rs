@@ -174,17 +174,28 @@ impl Group {
         [forecast.below[lane] * widening, forecast.above[lane] * widening]
     }
 
-    /// Returns the size of an answered `error` over the distance of the outermost particle on its side, as widened.
+    /// Lists the knots that have a truth and tails, each with the size of its answered error over the distance of the
+    /// outermost particle on that side, as widened.
     ///
     /// That distance counts as at least a little of the usual error, or a tiny miss of collapsed particles would ask for vast tails.
     #[inline(always)]
-    pub fn tail_reach(&self, forecast: &Forecast, lane: usize, error: f32) -> f32 {
-        let share = forecast.shares.applied_spread();
-        let stretch = forecast.log_widening_at(self.learnt.spread.own[lane], share).exp_m1();
-        let distance = forecast.outermost[usize::from(error > 0.0)][lane];
-        let stretched = distance.min(STRETCHED_BANDS * (forecast.below[lane] + forecast.above[lane]));
-        error.abs()
-            / (distance + stretch * stretched).max(LEAST_SHARE * self.learnt.bias.usual_error[lane] + TINY)
+    pub fn tail_reaches(&self, outcome: &Outcome) -> impl Iterator<Item = (usize, f32)> {
+        let (forecast, spread) = (outcome.forecast, &self.learnt.spread);
+        (0..LANES).filter_map(move |lane| {
+            let error = outcome.own_error(lane) - forecast.shift(lane);
+            let distance = forecast.outermost[usize::from(error > 0.0)][lane];
+            let stretch =
+                forecast.log_widening_at(spread.own[lane], forecast.shares.applied_spread()).exp_m1();
+            let stretched = distance.min(STRETCHED_BANDS * (forecast.below[lane] + forecast.above[lane]));
+            let widened = (distance + stretch * stretched).max(self.slight_error(lane));
+            (!error.is_nan() && !distance.is_nan()).then(|| (lane, error.abs() / widened))
+        })
+    }
+
+    /// Returns the size of a miss that is tiny beside a knot's usual error.
+    #[inline(always)]
+    fn slight_error(&self, lane: usize) -> f32 {
+        LEAST_SHARE * self.learnt.bias.usual_error[lane] + TINY
     }
 
     #[inline(always)]
@@ -279,8 +290,7 @@ impl Group {
         let forecast = outcome.forecast;
         let [below, above] = self.band(forecast, lane, forecast.shares.applied_spread());
         let error = outcome.own_error(lane) - forecast.shift(lane);
-        let slight = LEAST_SHARE * self.learnt.bias.usual_error[lane] + TINY;
-        ((-error - below).max(error - above) / slight).clamp(0.0, 1.0)
+        ((-error - below).max(error - above) / self.slight_error(lane)).clamp(0.0, 1.0)
     }
 
     /// Learns the bias and the regression, and returns the deviation of each knot's error.

@@ -278,7 +278,8 @@ impl Learner {
             };
             let truths =
                 self.knots.gather(at, |step| design.normalised(&self.output, entry(step)[0] / origin.level));
-            for (lane, width) in self.knots.widths(at).into_iter().enumerate() {
+            let widths = self.knots.widths(at);
+            for (lane, width) in widths.into_iter().enumerate() {
                 let error = truths[lane] - forecast.median[lane] - forecast.shift(lane);
                 if !error.is_nan() {
                     let [below, above] = group.band(forecast, lane, forecast.shares.applied_spread());
@@ -295,21 +296,18 @@ impl Learner {
                 // A sample less itself is 0, unless it should teach nothing.
                 let mask = self.knots.gather(at, |step| entry(step)[0] - entry(step)[1]);
                 let truths = &std::array::from_fn(|lane| truths[lane] + mask[lane]);
+                let outcome = Outcome { forecast, truths, innovations, miss_share };
                 if origin.particles >= LEAST_PARTICLES as f32 {
-                    for (lane, width) in self.knots.widths(at).into_iter().enumerate() {
-                        let error = truths[lane] - forecast.median[lane] - forecast.shift(lane);
-                        if !error.is_nan() && !forecast.outermost[usize::from(error > 0.0)][lane].is_nan() {
-                            // A repeated sample may be the start of a stuck run, and a few of those would fill the tails.
-                            let agos = [age, age - 1 - self.knots.steps[at * LANES + lane]];
-                            let is_doubtful = agos.into_iter().any(|ago| self.truths.is_repeated(ago, point));
-                            let reach =
-                                if is_doubtful { 0.0 } else { group.tail_reach(forecast, lane, error) };
-                            self.learnt.tails.add(reach, width * step_weight);
-                            tail_weight += width * step_weight;
-                        }
+                    for (lane, reach) in group.tail_reaches(&outcome) {
+                        // A repeated sample may be the start of a stuck run, and a few of those would fill the tails.
+                        let agos = [age, age - 1 - self.knots.steps[at * LANES + lane]];
+                        let is_doubtful = agos.into_iter().any(|ago| self.truths.is_repeated(ago, point));
+                        let weight = widths[lane] * step_weight;
+                        self.learnt.tails.add(if is_doubtful { 0.0 } else { reach }, weight);
+                        tail_weight += weight;
                     }
                 }
-                group.learn(&Outcome { forecast, truths, innovations, miss_share }, &self.learnt.whitener);
+                group.learn(&outcome, &self.learnt.whitener);
             }
         }
         if tail_weight > 0.0 {
